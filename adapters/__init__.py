@@ -1,0 +1,1 @@
+"""Chat platforms, found by the core through entry points."""

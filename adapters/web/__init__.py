@@ -1,0 +1,1 @@
+"""The browser console: transcripts, and a channel of its own."""

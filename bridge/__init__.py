@@ -1,0 +1,1 @@
+"""The core of dingbridge. It knows no chat platform."""

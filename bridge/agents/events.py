@@ -1,0 +1,114 @@
+"""What a back end reports while it works on a prompt."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+
+@dataclass(frozen=True, slots=True)
+class Waiting:
+    """The prompt is held back until the back end has room for its pictures."""
+
+
+@dataclass(frozen=True, slots=True)
+class Sending:
+    """Waits and uploads are over. The prompt leaves when the next event is asked for, and not before."""
+
+
+@dataclass(frozen=True, slots=True)
+class Accepted:
+    """The back end took the prompt. `handle` lets `recover` find the turn after the bridge restarts."""
+
+    handle: str
+
+
+@dataclass(frozen=True, slots=True)
+class Working:
+    """A sign of life with nothing to show, such as a thought or a sub-agent's output."""
+
+
+@dataclass(frozen=True, slots=True)
+class Text:
+    """More of the agent's message; with `replaces`, all of it."""
+
+    text: str
+    replaces: bool = False
+
+
+@dataclass(frozen=True, slots=True)
+class ImageOutput:
+    base64: str
+    mime_type: str
+
+
+@dataclass(frozen=True, slots=True)
+class ToolCall:
+    """A tool call or plan, or news of one. Text before a new id was narration. Empty fields are unchanged."""
+
+    id: str
+    title: str = ""
+    status: str = ""
+
+
+@dataclass(frozen=True, slots=True)
+class PermissionOption:
+    id: str
+    kind: str  # allow_once, allow_always, reject_once or reject_always
+    name: str = ""
+
+
+@dataclass(frozen=True, slots=True)
+class Question:
+    text: str
+    options: tuple[str, ...]
+    multiple: bool = False
+
+
+@dataclass(frozen=True, slots=True)
+class PermissionRequest:
+    """`detail` is the whole command, or a diff. With `questions`, the agent wants answers, not leave to act."""
+
+    id: str
+    title: str
+    detail: str
+    options: tuple[PermissionOption, ...]
+    questions: tuple[Question, ...] = ()
+
+
+@dataclass(frozen=True, slots=True)
+class PermissionWithdrawn:
+    """The request needs no answer any more, as when another client of the daemon voted."""
+
+    id: str
+
+
+@dataclass(frozen=True, slots=True)
+class Ended:
+    stop_reason: str
+
+
+AgentEvent = (
+    Waiting
+    | Sending
+    | Accepted
+    | Working
+    | Text
+    | ImageOutput
+    | ToolCall
+    | PermissionRequest
+    | PermissionWithdrawn
+    | Ended
+)
+
+Failure = Literal["unavailable", "login", "upload", "crashed", "rejected", "lost"]
+
+
+class AgentError(Exception):
+    """A turn cannot go on. `detail` is for the log, never for the chat.
+
+    unavailable: not started or not reachable. login: it wants credentials. upload: a picture could not be handed
+    over. crashed: it died mid-turn. rejected: it answered with an error. lost: the outcome cannot be learnt.
+    """
+
+    def __init__(self, failure: Failure, detail: str) -> None:
+        super().__init__(detail)
+        self.failure: Failure = failure

@@ -1,0 +1,1 @@
+"""Config, logging, the runtime that wires everything together, and the CLI."""

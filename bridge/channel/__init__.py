@@ -1,0 +1,1 @@
+"""ChannelBase and the behaviour that every channel shares."""

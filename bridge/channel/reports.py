@@ -1,0 +1,42 @@
+"""What a channel reports to operators, through `channel status` and `doctor`."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+
+@dataclass(frozen=True, slots=True)
+class Outage:
+    """A time with no connection. `end` is None while it lasts."""
+
+    start: float
+    end: float | None
+
+
+@dataclass(frozen=True, slots=True)
+class Allowance:
+    """Use of a platform's monthly allowance. `forecast` is the use expected by the month's end."""
+
+    name: str
+    used: int
+    limit: int
+    forecast: int
+    exhausted: bool = False
+
+
+@dataclass(frozen=True, slots=True)
+class LinkStatus:
+    """`connections` holds a word or two for each, such as "connected" or "bad credentials"."""
+
+    healthy: bool
+    connections: tuple[str, ...] = ()
+    outages: tuple[Outage, ...] = ()
+    allowances: tuple[Allowance, ...] = ()
+    last_error: str = ""
+
+
+@dataclass(frozen=True, slots=True)
+class Check:
+    name: str
+    outcome: Literal["ok", "warn", "fail", "skipped"]
+    detail: str
+    fix: str = ""

@@ -1,0 +1,1 @@
+"""Attachment files on disk: naming, checking, fitting and sharing them."""

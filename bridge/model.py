@@ -1,0 +1,247 @@
+"""The values that travel between adapters, the core and the agent back ends."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field
+from enum import StrEnum
+from pathlib import Path
+from typing import Any, Literal
+
+Language = Literal["zh", "en"]
+Json = dict[str, Any]
+
+
+# What a person sent
+
+
+@dataclass(frozen=True, slots=True)
+class Chat:
+    """A DM or a group. The id is empty for a DM that we open ourselves."""
+
+    id: str
+    is_group: bool = False
+    title: str = ""
+
+
+@dataclass(frozen=True, slots=True)
+class Sender:
+    id: str
+    name: str = ""
+    in_organisation: bool = True
+
+
+@dataclass(frozen=True, slots=True)
+class Attachment:
+    """Something sent along with the words, not yet fetched. Only its adapter can read `source`."""
+
+    kind: Literal["image", "file", "audio", "video"]
+    source: dict[str, str]
+    name: str = ""
+
+
+@dataclass(frozen=True, slots=True)
+class Excerpt:
+    """Words that are not the sender's: a quote, a forwarded record, or one entry of a record.
+
+    With no parts, the content is unavailable. A quote of our own reply may still be found again by its
+    `receipt` (what `send` returned) or by `sent_at`.
+    """
+
+    kind: Literal["quote", "own_reply", "record", "entry"]
+    label: str = ""
+    parts: tuple[Part, ...] = ()
+    receipt: str = ""
+    sent_at: float = 0.0
+
+
+Part = str | Attachment | Excerpt
+
+
+def attachments_in(parts: Iterable[Part]) -> Iterator[Attachment]:
+    for part in parts:
+        if isinstance(part, Attachment):
+            yield part
+        elif isinstance(part, Excerpt):
+            yield from attachments_in(part.parts)
+
+
+@dataclass(frozen=True, slots=True)
+class Envelope:
+    """One inbound message.
+
+    `parts` are in reading order, and text parts are joined exactly as they are. `route` is whatever the adapter
+    needs to answer; it is stored, comes back in each `Reply`, and is never logged. `unsupported` names a type of
+    message that the adapter cannot read. The image pair is shorthand for one picture ahead of the attachments.
+    """
+
+    message_id: str
+    chat: Chat
+    sender: Sender
+    parts: tuple[Part, ...] = ()
+    quote: Excerpt | None = None
+    created_at: float = 0.0
+    route: Json = field(default_factory=dict)
+    unsupported: str = ""
+    image_base64: str | None = None
+    image_mime_type: str | None = None
+
+    @property
+    def content(self) -> tuple[Part, ...]:
+        """The message's own parts, then its quote."""
+        return (*self.parts, self.quote) if self.quote else self.parts
+
+    @property
+    def attachments(self) -> tuple[Attachment, ...]:
+        return tuple(attachments_in(self.content))
+
+    @property
+    def text(self) -> str:
+        """The sender's own words."""
+        return "".join(part for part in self.parts if isinstance(part, str)).strip()
+
+
+# Files
+
+
+class Problem(StrEnum):
+    """Why a file could not be used. Each has a sentence for people in the text catalogue."""
+
+    EXPIRED = "expired"
+    NOT_PROVIDED = "not_provided"
+    UNREACHABLE = "unreachable"
+    STALLED = "stalled"
+    UNTRUSTED_HOST = "untrusted_host"
+    NO_PERMISSION = "no_permission"
+    ALLOWANCE_SPENT = "allowance_spent"
+    TOO_LARGE = "too_large"
+    TOO_MANY = "too_many"
+    TOO_MANY_PIXELS = "too_many_pixels"
+    NOT_A_PICTURE = "not_a_picture"
+    DAMAGED = "damaged"
+    DISK_FULL = "disk_full"
+    NOT_FOUND = "not_found"
+    NOT_ALLOWED = "not_allowed"
+
+
+class AttachmentError(Exception):
+    """`detail` is logged, so it holds no URL, code or file name. A transient failure is tried again."""
+
+    def __init__(self, problem: Problem, detail: str = "", *, transient: bool = False) -> None:
+        super().__init__(detail or problem)
+        self.problem = problem
+        self.detail = detail
+        self.transient = transient
+
+
+@dataclass(frozen=True, slots=True)
+class StoredFile:
+    """Bytes on disk. Only a checked picture has a width and a height."""
+
+    path: Path
+    mime_type: str
+    size: int
+    width: int = 0
+    height: int = 0
+
+    @property
+    def is_picture(self) -> bool:
+        return self.width > 0
+
+
+# What the agent gets
+
+
+@dataclass(frozen=True, slots=True)
+class PromptImage:
+    """A picture that is fetched, checked and within the model's limits. `number` counts through the turn."""
+
+    number: int
+    path: Path
+    mime_type: str
+    size: int
+
+
+@dataclass(frozen=True, slots=True)
+class Prompt:
+    images: tuple[PromptImage, ...]
+    text: str
+
+
+class TurnState(StrEnum):
+    QUEUED = "queued"
+    RUNNING = "running"
+    ANSWERED = "answered"
+    FAILED = "failed"
+    CANCELLED = "cancelled"
+    INTERRUPTED = "interrupted"
+
+
+def turn_reference(turn_id: int) -> str:
+    """How a turn is named in chats, logs and `trace`."""
+    return f"T{turn_id}"
+
+
+def conversation_key(conversation_id: int) -> str:
+    """How a conversation is named in folders, logs and URLs."""
+    return f"c{conversation_id}"
+
+
+# What goes back to the chat
+
+
+@dataclass(frozen=True, slots=True)
+class Choice:
+    value: str
+    label: str
+
+
+@dataclass(frozen=True, slots=True)
+class Ask:
+    """Something the agent waits for a person to decide. `title` and `detail` are literal text.
+
+    A permission's choices are among "approve", "approve-turn", "approve-always" and "deny".
+    """
+
+    id: str
+    kind: Literal["permission", "question"]
+    title: str
+    detail: str
+    choices: tuple[Choice, ...]
+    multiple: bool = False
+
+
+@dataclass(frozen=True, slots=True)
+class OutboundFile:
+    path: Path
+    name: str
+    is_picture: bool = False
+
+
+@dataclass(frozen=True, slots=True)
+class Reply:
+    """One message to a chat: text or a file. An answer is markdown; a notice is literal text.
+
+    `id` stays the same when a send is repeated. `whole` is false for a piece of a text that was split. `text` is
+    complete without `ask`, which lets an adapter offer buttons instead.
+    """
+
+    id: str
+    chat: Chat
+    recipient: Sender | None
+    route: Json
+    kind: Literal["answer", "notice"]
+    text: str = ""
+    file: OutboundFile | None = None
+    ask: Ask | None = None
+    turn_id: int | None = None
+    mention: bool = False
+    whole: bool = True
+
+
+class SendError(Exception):
+    """`detail` is logged and shown to operators. A permanent failure is not tried again."""
+
+    def __init__(self, detail: str, *, permanent: bool) -> None:
+        super().__init__(detail)
+        self.permanent = permanent

@@ -1,0 +1,124 @@
+"""The shapes of the config file that the layers below `app` read. Sizes are bytes and times are seconds."""
+
+from pathlib import Path
+from typing import Annotated, Literal
+
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    NonNegativeFloat,
+    PositiveFloat,
+    PositiveInt,
+    SecretStr,
+    ValidationInfo,
+)
+
+MB = 1_000_000
+MIB = 1 << 20
+
+
+def _beside_config(path: Path, info: ValidationInfo) -> Path:
+    return (Path((info.context or {}).get("folder", ".")) / path.expanduser()).resolve()
+
+
+def _as_text(value: object) -> object:
+    if isinstance(value, float):
+        raise ValueError("put it in quotes")
+    return str(value).strip() if type(value) in (int, str) else value
+
+
+def _as_list(value: object) -> object:
+    return [value] if isinstance(value, str | int) else value
+
+
+def _web_address(url: str) -> str:
+    scheme, _, rest = url.partition("://")
+    if scheme not in ("http", "https") or not rest.strip("/"):
+        raise ValueError("must be an absolute URL that starts with http:// or https://")
+    return url.rstrip("/")
+
+
+ConfigPath = Annotated[Path, AfterValidator(_beside_config)]
+Id = Annotated[str, Field(min_length=1), BeforeValidator(_as_text)]
+Ids = Annotated[tuple[Id, ...], BeforeValidator(_as_list)]
+Secret = Annotated[SecretStr, Field(min_length=1), BeforeValidator(_as_text)]
+BaseUrl = Annotated[str, AfterValidator(_web_address)]
+
+
+class Settings(BaseModel):
+    model_config = ConfigDict(
+        extra="forbid",
+        frozen=True,
+        str_strip_whitespace=True,
+        coerce_numbers_to_str=True,
+        hide_input_in_errors=True,
+        allow_inf_nan=False,
+        defer_build=True,
+    )
+
+
+class Limits(Settings):
+    download_bytes: PositiveInt = 100 * MB
+    download_stall: PositiveFloat = 15
+    pictures_per_turn: PositiveInt = 50
+    picture_pixels: PositiveInt = 120_000_000
+    picture_bytes: PositiveInt = 3_750_000
+    picture_side: PositiveInt = 8000
+    turn_picture_bytes: PositiveInt = 15 * MB
+    session_picture_bytes: PositiveInt = 24 * MB
+    waiting_messages: PositiveInt = 50
+    answer_bytes: PositiveInt = 60_000
+    outgoing_file_bytes: PositiveInt = 20 * MB
+
+
+class AgentSettings(Settings):
+    """What every back end shares."""
+
+    approval_mode: Id = "default"
+    images: bool = True
+    file_access: Literal["path", "url", "none"] = "path"
+    max_turns: PositiveInt = 16
+    turn_timeout: PositiveFloat = 600
+    cancel_timeout: PositiveFloat = 10
+    start_timeout: PositiveFloat = 60
+    session_idle: PositiveFloat = 1800
+
+
+class AcpSettings(AgentSettings):
+    type: Literal["acp"] = "acp"
+    command: Annotated[tuple[str, ...], Field(min_length=1)]
+    cwd: ConfigPath
+    env: dict[str, str] = Field(default_factory=dict, repr=False)
+    line_bytes: PositiveInt = 64 * MIB
+
+
+class DaemonSettings(AgentSettings):
+    type: Literal["daemon"] = "daemon"
+    url: BaseUrl
+    token: Secret | None = None
+    cwd: ConfigPath | None = None
+    picture_budget: PositiveInt = 32 * MIB
+
+
+class ChannelSettings(Settings):
+    """What every channel shares. An adapter adds its own keys in a subclass."""
+
+    type: str
+    agent: Id
+    enabled: bool = True
+    allow_users: Ids = ()
+    allow_groups: Ids = ()
+    admins: Ids = ()
+    pairing: bool = True
+    daily_limit: PositiveInt | None = None
+    scope: Literal["user", "chat"] = "user"
+    busy: Literal["collect", "followup", "steer"] = "collect"
+    merge_window: NonNegativeFloat = 3
+    instructions: str = ""
+    agent_commands: Ids = ()
+    approvers: Literal["asker", "admins"] = "asker"
+    approval_timeout: PositiveFloat = 300
+    download_concurrency: PositiveInt = 10

@@ -1,0 +1,1 @@
+"""The SQLite state. No other package holds SQL."""

@@ -1,0 +1,121 @@
+"""The SQLite file: migrations, and reads and durable writes off the event loop."""
+
+import asyncio
+import queue
+import sqlite3
+import threading
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+from typing import Any, TypeVar
+
+T = TypeVar("T")
+Work = Callable[[sqlite3.Connection], T]
+_Job = tuple[Work[Any], asyncio.Future[Any]]
+_Outcome = tuple[asyncio.Future[Any], Any, Exception | None]
+
+FILE_NAME = "dingbridge.db"
+MIGRATIONS = sorted((Path(__file__).parent / "migrations").glob("*.sql"))
+LARGEST_BATCH = 64
+
+
+class StoreError(Exception):
+    """The database cannot be opened or written, as on a full disk."""
+
+
+def _connect(path: Path) -> sqlite3.Connection:
+    connection = sqlite3.connect(path, isolation_level=None, check_same_thread=False, cached_statements=256)
+    connection.row_factory = sqlite3.Row
+    return connection
+
+
+def _migrate(connection: sqlite3.Connection) -> None:
+    version = connection.execute("PRAGMA user_version").fetchone()[0]
+    if version > len(MIGRATIONS):
+        raise StoreError(
+            f"the state is in format {version}, from a newer dingbridge; this one reads up to {len(MIGRATIONS)}. "
+            "Upgrade dingbridge. Nothing was changed"
+        )
+    connection.executescript("PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL; PRAGMA foreign_keys = ON")
+    for number, script in enumerate(MIGRATIONS[version:], version + 1):
+        connection.executescript(f"BEGIN; {script.read_text('utf-8')} PRAGMA user_version = {number}; COMMIT")
+
+
+class Database:
+    """One writer thread, which commits whatever is waiting under a single sync, and one reader thread.
+
+    Writes run and resolve in the order of the calls. `failure` says why the latest one failed, until one succeeds.
+    """
+
+    def __init__(self, state_dir: Path) -> None:
+        self.state_dir = state_dir
+        self.failure = ""
+        try:
+            self._writer = _connect(state_dir / FILE_NAME)
+            _migrate(self._writer)
+            self._reader = _connect(state_dir / FILE_NAME)
+        except sqlite3.Error as error:
+            raise StoreError(f"cannot open {state_dir / FILE_NAME}: {error}") from error
+        self._loop = asyncio.get_running_loop()
+        self._jobs: queue.SimpleQueue[_Job | None] = queue.SimpleQueue()
+        self._reading = ThreadPoolExecutor(1, "store-reader")
+        self._writing = threading.Thread(target=self._write_forever, name="store-writer", daemon=True)
+        self._writing.start()
+
+    def write(self, work: Work[T]) -> asyncio.Future[T]:
+        """Runs `work` atomically, even if the caller stops waiting. Resolves once it is on disk."""
+        future = self._loop.create_future()
+        self._jobs.put((work, future))
+        return future
+
+    async def read(self, work: Work[T]) -> T:
+        """Runs `work` on one consistent snapshot."""
+
+        def on_snapshot() -> T:
+            with self._reader:
+                self._reader.execute("BEGIN")
+                return work(self._reader)
+
+        return await self._loop.run_in_executor(self._reading, on_snapshot)
+
+    async def close(self) -> None:
+        self._jobs.put(None)
+        await asyncio.to_thread(self._writing.join)
+        await asyncio.to_thread(self._reading.shutdown)
+        self._reader.close()
+        self._writer.close()
+
+    def _write_forever(self) -> None:
+        while True:
+            batch = [self._jobs.get()]
+            while len(batch) < LARGEST_BATCH and not self._jobs.empty():
+                batch.append(self._jobs.get())
+            self._loop.call_soon_threadsafe(_resolve, self._commit([job for job in batch if job]))
+            if None in batch:
+                return
+
+    def _commit(self, jobs: list[_Job]) -> list[_Outcome]:
+        changes = self._writer.total_changes
+        try:
+            with self._writer:
+                self._writer.execute("BEGIN IMMEDIATE")
+                outcomes: list[_Outcome] = [(future, work(self._writer), None) for work, future in jobs]
+        except sqlite3.OperationalError as error:
+            self.failure = str(error)
+            return [(future, None, StoreError(str(error))) for _, future in jobs]
+        except Exception as error:
+            # One job's own fault must not fail those that shared its commit.
+            return [(jobs[0][1], None, error)] if len(jobs) == 1 else [self._commit([job])[0] for job in jobs]
+        if self._writer.total_changes > changes:
+            self.failure = ""
+        return outcomes
+
+
+def _resolve(outcomes: list[_Outcome]) -> None:
+    for future, result, error in outcomes:
+        if future.cancelled():
+            continue
+        if error:
+            future.set_exception(error)
+        else:
+            future.set_result(result)

@@ -1,0 +1,38 @@
+"""The full-text index of turns."""
+
+import re
+import sqlite3
+from collections.abc import Iterable
+
+from bridge.store.records import Message
+
+INDEXED_CHARACTERS = 20_000
+# Chinese has no spaces, so each character is indexed as a word and a query is a phrase of them.
+_IDEOGRAPH = re.compile("[\u3040-\u30ff\u3400-\u9fff\uf900-\ufaff]")
+
+
+def _spaced(text: str) -> str:
+    return _IDEOGRAPH.sub(r" \g<0> ", text)
+
+
+def _document(messages: Iterable[Message], answer: str) -> str:
+    # The index keeps no copy, and removing a row needs the very text that was added: changing this needs a migration.
+    names = (attachment.name for message in messages for attachment in message.attachments)
+    texts = [*(message.envelope.text for message in messages), *names, answer]
+    return _spaced("\n".join(text[:INDEXED_CHARACTERS] for text in texts))
+
+
+def index_turn(db: sqlite3.Connection, turn_id: int, messages: Iterable[Message], answer: str) -> None:
+    db.execute("INSERT INTO turn_search (rowid, text) VALUES (?, ?)", (turn_id, _document(messages, answer)))
+
+
+def unindex_turn(db: sqlite3.Connection, turn_id: int, messages: Iterable[Message], answer: str) -> None:
+    db.execute(
+        "INSERT INTO turn_search (turn_search, rowid, text) VALUES ('delete', ?, ?)",
+        (turn_id, _document(messages, answer)),
+    )
+
+
+def match_expression(query: str) -> str:
+    """An FTS5 query for turns that hold every word typed, each as a prefix. Empty if there is none."""
+    return " ".join(f'"{_spaced(word)}"*' for word in re.findall(r"[^\W_]+", query))

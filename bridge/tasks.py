@@ -1,0 +1,47 @@
+"""Ownership of background tasks."""
+
+import asyncio
+from collections.abc import Coroutine
+from contextvars import Context
+from typing import Any, TypeVar
+
+import structlog
+
+log = structlog.get_logger()
+T = TypeVar("T")
+
+
+class Tasks:
+    """Holds tasks that outlive their caller, logs their failures and stops them together.
+
+    Unlike a `TaskGroup`, one failure leaves the others running.
+    """
+
+    def __init__(self) -> None:
+        self._running: set[asyncio.Task[Any]] = set()
+
+    def __len__(self) -> int:
+        return len(self._running)
+
+    def spawn(self, work: Coroutine[Any, Any, T], *, detached: bool = False) -> asyncio.Task[T]:
+        """A detached task does not inherit the caller's log context."""
+        task = asyncio.create_task(work, context=Context() if detached else None)
+        self._running.add(task)
+        task.add_done_callback(self._finished)
+        return task
+
+    def _finished(self, task: asyncio.Task[Any]) -> None:
+        self._running.discard(task)
+        if not task.cancelled() and (error := task.exception()):
+            log.error("task.failed", exc_info=error)
+
+    async def wait(self) -> None:
+        """Returns once none is left. Cancelling the wait leaves them running."""
+        while self._running:
+            await asyncio.wait(self._running)
+
+    async def close(self) -> None:
+        while self._running:
+            for task in self._running:
+                task.cancel()
+            await asyncio.wait(self._running)
