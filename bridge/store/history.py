@@ -1,0 +1,267 @@
+"""Read-only queries for showing conversations to people. Each costs a page's worth, however much is stored."""
+
+import heapq
+import json
+import math
+import sqlite3
+from collections.abc import Iterator
+from dataclasses import dataclass
+from itertools import islice
+from pathlib import Path
+from typing import NamedTuple
+
+from bridge.model import Chat, OutboundFile, Reply, TurnState
+from bridge.store.database import Database
+from bridge.store.records import (
+    AttachmentRecord,
+    Message,
+    Step,
+    attachment_from,
+    load_message,
+    load_turn_messages,
+    outgoing_from,
+)
+from bridge.store.search import match_expression
+
+PREVIEW_PICTURES = 3
+PREVIEW_MESSAGES = 10
+
+
+class Position(NamedTuple):
+    """A place in the list of conversations, which runs from the latest to the earliest."""
+
+    at: float
+    conversation_id: int
+
+
+TOP = Position(math.inf, 0)
+
+
+@dataclass(frozen=True, slots=True)
+class Heading:
+    id: int
+    channel: str
+    chat: Chat
+    sender_name: str
+    title: str
+    is_current: bool
+    updated_at: float
+
+
+@dataclass(frozen=True, slots=True)
+class Listed:
+    """`pictures` are the ids of a few recent ones. `found_turn` is the latest turn that matched a search."""
+
+    heading: Heading
+    position: Position
+    state: TurnState | None
+    pictures: tuple[int, ...]
+    found_turn: int | None
+
+
+@dataclass(frozen=True, slots=True)
+class Said:
+    """A reply in the outbox, and how its delivery went."""
+
+    id: int
+    reply: Reply
+    at: float
+    state: str
+    error: str
+
+
+@dataclass(frozen=True, slots=True)
+class PastTurn:
+    id: int
+    state: TurnState
+    outcome: str
+    rank: int
+    queued_at: float
+    sent_at: float | None
+    ended_at: float | None
+    answer: str
+    messages: list[Message]
+    steps: list[Step]
+    replies: list[Said]
+
+
+Entry = PastTurn | Message | Said
+
+
+@dataclass(frozen=True, slots=True)
+class Transcript:
+    """Turns, with the commands and notices between them. `earlier` is the `before` of the previous page, if any."""
+
+    heading: Heading
+    entries: list[Entry]
+    earlier: float | None
+
+
+class History:
+    def __init__(self, database: Database) -> None:
+        self._database = database
+        self._state_dir = database.state_dir
+
+    async def conversations(self, limit: int, query: str = "", after: Position = TOP) -> list[Listed]:
+        """The latest first. A search covers what was said, titles and names, and puts the latest match first."""
+
+        def work(db: sqlite3.Connection) -> list[Listed]:
+            places = _found(db, query, after) if query else _recent(db, after)
+            return [listed for place in list(islice(places, limit)) if (listed := _listed(db, *place))]
+
+        return await self._database.read(work)
+
+    async def heading(self, conversation_id: int) -> Heading | None:
+        return await self._database.read(lambda db: _heading(db, conversation_id))
+
+    async def transcript(self, conversation_id: int, limit: int, before: float = math.inf) -> Transcript | None:
+        """About `limit` entries. The latest page also holds every turn that has not ended."""
+
+        def work(db: sqlite3.Connection) -> Transcript | None:
+            if not (heading := _heading(db, conversation_id)):
+                return None
+            window = {"id": conversation_id, "before": before, "limit": limit + 1}
+            times = [at for (at,) in db.execute(_ENTRY_TIMES, window)]
+            earlier = times[limit - 1] if len(times) > limit else None
+            entries = _entries(db, window | {"since": earlier or 0}, self._state_dir)
+            return Transcript(heading, sorted(entries, key=_reading_order), earlier)
+
+        return await self._database.read(work)
+
+    async def turn(self, conversation_id: int, turn_id: int) -> PastTurn | None:
+        def work(db: sqlite3.Connection) -> PastTurn | None:
+            sql = "SELECT * FROM turns WHERE id = ? AND conversation_id = ?"
+            row = db.execute(sql, (turn_id, conversation_id)).fetchone()
+            return _turn(db, row, self._state_dir) if row else None
+
+        return await self._database.read(work)
+
+    async def attachment(self, conversation_id: int, attachment_id: int) -> AttachmentRecord | None:
+        row = await self._row(
+            "SELECT a.* FROM attachments a JOIN messages m ON m.id = a.message"
+            " WHERE a.id = ? AND m.conversation_id = ?",
+            attachment_id,
+            conversation_id,
+        )
+        return attachment_from(row, self._state_dir) if row else None
+
+    async def sent_file(self, conversation_id: int, outbox_id: int) -> OutboundFile | None:
+        row = await self._row("SELECT * FROM outbox WHERE id = ? AND conversation_id = ?", outbox_id, conversation_id)
+        return outgoing_from(row, self._state_dir).reply.file if row else None
+
+    async def busy_conversations(self) -> set[int]:
+        """Those with a turn that has not ended."""
+        sql = "SELECT conversation_id FROM turns INDEXED BY turns_open WHERE ended_at IS NULL"
+        return await self._database.read(lambda db: {row[0] for row in db.execute(sql)})
+
+    async def _row(self, sql: str, *values: int) -> sqlite3.Row | None:
+        row: sqlite3.Row | None = await self._database.read(lambda db: db.execute(sql, values).fetchone())
+        return row
+
+
+# The list
+
+_Place = tuple[Position, int | None]
+
+
+def _recent(db: sqlite3.Connection, after: Position) -> Iterator[_Place]:
+    sql = "SELECT updated_at, id FROM conversations WHERE (updated_at, id) < (?, ?) ORDER BY updated_at DESC, id DESC"
+    return ((Position(*row), None) for row in db.execute(sql, after))
+
+
+def _found(db: sqlite3.Connection, query: str, after: Position) -> Iterator[_Place]:
+    """Walks the matches from the latest, so that a word found everywhere costs no more than a rare one."""
+    pattern = "%" + "".join("\\" + letter if letter in "\\%_" else letter for letter in query) + "%"
+    matches = [db.execute(_NAME_MATCHES, {"pattern": pattern})]
+    if expression := match_expression(query):
+        matches.append(db.execute(_TURN_MATCHES, (expression,)))
+    seen = set()
+    for at, conversation_id, turn_id in heapq.merge(*matches, key=lambda row: (row[0], row[1]), reverse=True):
+        if conversation_id not in seen:
+            seen.add(conversation_id)
+            if (position := Position(at, conversation_id)) < after:
+                yield position, turn_id
+
+
+_NAME_MATCHES = r"""
+    SELECT updated_at, id, NULL FROM conversations
+    WHERE title LIKE :pattern ESCAPE '\' OR chat_title LIKE :pattern ESCAPE '\' OR sender_name LIKE :pattern ESCAPE '\'
+    ORDER BY updated_at DESC, id DESC
+"""
+_TURN_MATCHES = """
+    SELECT t.queued_at, t.conversation_id, t.id FROM turn_search(?) s JOIN turns t ON t.id = s.rowid
+    ORDER BY s.rowid DESC
+"""
+_PREVIEWS = f"""
+    SELECT id FROM attachments WHERE width > 0 AND message IN (
+        SELECT id FROM messages WHERE conversation_id = ? ORDER BY id DESC LIMIT {PREVIEW_MESSAGES}
+    ) ORDER BY message DESC, position LIMIT {PREVIEW_PICTURES}
+"""
+
+
+def _heading(db: sqlite3.Connection, conversation_id: int) -> Heading | None:
+    if not (row := db.execute("SELECT * FROM conversations WHERE id = ?", (conversation_id,)).fetchone()):
+        return None
+    chat = Chat(row["chat_id"], bool(row["is_group"]), row["chat_title"])
+    return Heading(
+        row["id"], row["channel"], chat, row["sender_name"], row["title"], bool(row["is_current"]), row["updated_at"]
+    )
+
+
+def _listed(db: sqlite3.Connection, position: Position, found_turn: int | None) -> Listed | None:
+    key = (position.conversation_id,)
+    heading = _heading(db, *key)
+    latest = db.execute("SELECT state FROM turns WHERE conversation_id = ? ORDER BY id DESC LIMIT 1", key).fetchone()
+    pictures = tuple(picture for (picture,) in db.execute(_PREVIEWS, key))
+    return heading and Listed(heading, position, TurnState(latest[0]) if latest else None, pictures, found_turn)
+
+
+# A transcript
+
+_ENDED_TURNS = "turns WHERE conversation_id = :id AND ended_at IS NOT NULL AND queued_at < :before"
+_COMMANDS = "messages WHERE conversation_id = :id AND kind != 'prompt' AND received_at < :before"
+_NOTICES = "outbox WHERE conversation_id = :id AND turn_id IS NULL AND created_at < :before"
+_ENTRY_TIMES = f"""
+    SELECT queued_at FROM {_ENDED_TURNS}
+    UNION ALL SELECT received_at FROM {_COMMANDS}
+    UNION ALL SELECT created_at FROM {_NOTICES}
+    ORDER BY 1 DESC LIMIT :limit
+"""
+
+
+def _entries(db: sqlite3.Connection, window: dict[str, float], state_dir: Path) -> Iterator[Entry]:
+    turns = f"SELECT * FROM {_ENDED_TURNS} AND queued_at >= :since"
+    if window["before"] == math.inf:
+        turns += " UNION ALL SELECT * FROM turns WHERE conversation_id = :id AND ended_at IS NULL"
+    for row in db.execute(f"SELECT id FROM {_COMMANDS} AND received_at >= :since", window):
+        yield load_message(db, row["id"], state_dir)
+    for row in db.execute(f"SELECT * FROM {_NOTICES} AND created_at >= :since", window):
+        yield _said(row, state_dir)
+    for row in db.execute(turns, window):
+        yield _turn(db, row, state_dir)
+
+
+def _reading_order(entry: Entry) -> tuple[float, int]:
+    """Turns stand where they ran, and those still waiting come last, in the order in which they will."""
+    if not isinstance(entry, PastTurn):
+        return (entry.at if isinstance(entry, Said) else entry.received_at), 0
+    return (math.inf, entry.rank) if entry.state == TurnState.QUEUED else (entry.sent_at or entry.queued_at, 0)
+
+
+def _said(row: sqlite3.Row, state_dir: Path) -> Said:
+    return Said(row["id"], outgoing_from(row, state_dir).reply, row["created_at"], row["state"], row["error"])
+
+
+def _turn(db: sqlite3.Connection, row: sqlite3.Row, state_dir: Path) -> PastTurn:
+    steps = db.execute("SELECT at, kind, data FROM steps WHERE turn_id = ? ORDER BY at, id", (row["id"],))
+    replies = db.execute(
+        "SELECT * FROM outbox WHERE conversation_id = ? AND turn_id = ? ORDER BY id",
+        (row["conversation_id"], row["id"]),
+    )
+    return PastTurn(
+        **{column: row[column] for column in ("id", "outcome", "rank", "queued_at", "sent_at", "ended_at", "answer")},
+        state=TurnState(row["state"]),
+        messages=load_turn_messages(db, row["id"], state_dir),
+        steps=[Step(at, kind, json.loads(data)) for at, kind, data in steps],
+        replies=[_said(reply, state_dir) for reply in replies],
+    )
