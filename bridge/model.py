@@ -122,6 +122,7 @@ class Problem(StrEnum):
     DISK_FULL = "disk_full"
     NOT_FOUND = "not_found"
     NOT_ALLOWED = "not_allowed"
+    NOT_SHARED = "not_shared"
 
 
 class AttachmentError(Exception):

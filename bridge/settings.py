@@ -121,4 +121,4 @@ class ChannelSettings(Settings):
     agent_commands: Ids = ()
     approvers: Literal["asker", "admins"] = "asker"
     approval_timeout: PositiveFloat = 300
-    download_concurrency: PositiveInt = 10
+    download_concurrency: PositiveInt = 16

@@ -49,6 +49,8 @@ class Message:
 
 @dataclass(slots=True)
 class Turn:
+    """`absorbed` are the turns merged into this one. A turn moved to the front of its queue runs `alone`."""
+
     id: int
     conversation: Conversation
     messages: list[Message]
@@ -56,6 +58,12 @@ class Turn:
     queued_at: float
     state: TurnState = TurnState.QUEUED
     handle: str | None = None
+    alone: bool = False
+    absorbed: list[int] = field(default_factory=list)
+
+    @property
+    def attachments(self) -> list[AttachmentRecord]:
+        return [record for message in self.messages for record in message.attachments]
 
 
 @dataclass(frozen=True, slots=True)
@@ -67,9 +75,9 @@ class Step:
 
 @dataclass(frozen=True, slots=True)
 class Outgoing:
-    """A reply in the outbox."""
+    """A reply in the outbox. It has no id if the disk refused it."""
 
-    id: int
+    id: int | None
     channel: str
     conversation_id: int | None
     reply: Reply

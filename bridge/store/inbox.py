@@ -1,0 +1,140 @@
+"""Recording messages, once each, and what became of their attachments."""
+
+import asyncio
+import sqlite3
+import time
+from collections.abc import Callable, Collection
+from dataclasses import dataclass, field
+from functools import partial
+
+from bridge.model import Envelope, Reply
+from bridge.store.conversations import current_conversation
+from bridge.store.database import Database
+from bridge.store.outbox import add_replies
+from bridge.store.records import (
+    AttachmentRecord,
+    Conversation,
+    Message,
+    Outgoing,
+    Turn,
+    attachment_from,
+    conversation_from,
+    envelope_json,
+    load_message,
+)
+from bridge.store.turns import Caps, add_turn, cap_reached
+
+
+@dataclass(frozen=True, slots=True)
+class Arrival:
+    """An admitted message. `declined` is a reason not to run it, which `notice` turns into replies."""
+
+    channel: str
+    account: str
+    owner: str
+    envelope: Envelope
+    title: str
+    caps: Caps
+    notice: Callable[[str], list[Reply]]
+    is_command: bool = False
+    ends_conversation: bool = False
+    declined: str = ""
+
+
+@dataclass(slots=True)
+class Recorded:
+    conversation: Conversation
+    message: Message
+    turn: Turn | None = None
+    declined: str = ""
+    replies: list[Outgoing] = field(default_factory=list)
+
+
+class Inbox:
+    def __init__(self, database: Database) -> None:
+        self._database = database
+
+    def record(self, arrival: Arrival) -> asyncio.Future[Recorded | None]:
+        """Takes its place in the order at once. Resolves to None for a duplicate."""
+        return self._database.write(lambda db: self._record(db, arrival))
+
+    def _record(self, db: sqlite3.Connection, arrival: Arrival) -> Recorded | None:
+        envelope, now = arrival.envelope, time.time()
+        seen = (arrival.account, envelope.message_id, now)
+        if not db.execute("INSERT OR IGNORE INTO seen VALUES (?, ?, ?)", seen).rowcount:
+            return None
+        conversation = current_conversation(db, arrival.channel, envelope.chat, envelope.sender, arrival.owner)
+        declined = arrival.declined
+        if not declined and not arrival.is_command:
+            declined = cap_reached(db, conversation, envelope.sender.id, arrival.caps)
+        kind = "declined" if declined else "command" if arrival.is_command else "prompt"
+        encoded = envelope_json().dump_json(envelope, exclude_defaults=True).decode()
+        (message_id,) = db.execute(
+            """INSERT INTO messages (conversation_id, message_id, kind, handled, envelope, received_at)
+            VALUES (?, ?, ?, ?, ?, ?) RETURNING id""",
+            (conversation.id, envelope.message_id, kind, kind != "command", encoded, now),
+        ).fetchone()
+        recorded = Recorded(conversation, Message(message_id, envelope, now), declined=declined)
+        if declined:
+            replies = arrival.notice(declined)
+            state_dir = self._database.state_dir
+            recorded.replies = add_replies(db, state_dir, arrival.channel, conversation.id, replies, message_id)
+        elif arrival.ends_conversation:
+            db.execute("UPDATE conversations SET is_current = 0 WHERE id = ?", (conversation.id,))
+        elif not arrival.is_command:
+            _add_attachments(db, recorded.message)
+            recorded.turn = add_turn(db, conversation, [recorded.message], recorded.message)
+            db.execute("UPDATE conversations SET title = ? WHERE id = ? AND title = ''", (arrival.title, conversation.id))
+        return recorded
+
+    async def settle(self, record: AttachmentRecord) -> None:
+        file = record.file
+        path = str(file.path.relative_to(self._database.state_dir)) if file else None
+        details = (file.mime_type, file.size, file.width, file.height) if file else ("", 0, 0, 0)
+        row = (path, *details, record.problem, time.time(), record.id)
+        query = """UPDATE attachments
+            SET path = ?, mime_type = ?, size = ?, width = ?, height = ?, problem = ?, settled_at = ? WHERE id = ?"""
+        await self._database.write(lambda db: db.execute(query, row).rowcount)
+
+    async def attachment(self, attachment_id: int) -> AttachmentRecord | None:
+        def find(db: sqlite3.Connection) -> AttachmentRecord | None:
+            row = db.execute("SELECT * FROM attachments WHERE id = ?", (attachment_id,)).fetchone()
+            return attachment_from(row, self._database.state_dir) if row else None
+
+        return await self._database.read(find)
+
+    async def unhandled_commands(self, channels: Collection[str]) -> list[Recorded]:
+        def find(db: sqlite3.Connection) -> list[Recorded]:
+            rows = db.execute(
+                """SELECT c.*, m.id AS message FROM messages m JOIN conversations c ON c.id = m.conversation_id
+                WHERE NOT m.handled ORDER BY m.id"""
+            ).fetchall()
+            return [
+                Recorded(conversation_from(row), load_message(db, row["message"], self._database.state_dir))
+                for row in rows
+                if row["channel"] in channels
+            ]
+
+        return await self._database.read(find)
+
+    async def forget_seen(self, before: float) -> None:
+        """Redeliveries come within minutes, so old ids need not be kept."""
+        stale = await self._database.read(
+            lambda db: [tuple(row) for row in db.execute("SELECT account, message_id FROM seen WHERE at < ?", (before,))]
+        )
+        query = "DELETE FROM seen WHERE account = ? AND message_id = ?"
+        for start in range(0, len(stale), 500):
+            await self._database.write(partial(_run_many, query, stale[start : start + 500]))
+
+
+def _run_many(query: str, rows: list[tuple[str, ...]], db: sqlite3.Connection) -> None:
+    db.executemany(query, rows)
+
+
+def _add_attachments(db: sqlite3.Connection, message: Message) -> None:
+    for position, attachment in enumerate(message.envelope.attachments):
+        (attachment_id,) = db.execute(
+            "INSERT INTO attachments (message, position, kind, name) VALUES (?, ?, ?, ?) RETURNING id",
+            (message.id, position, attachment.kind, attachment.name),
+        ).fetchone()
+        message.attachments.append(AttachmentRecord(attachment_id, attachment.kind, attachment.name))

@@ -1,0 +1,95 @@
+"""Replies, from when they are written until they are delivered."""
+
+import sqlite3
+import time
+from collections.abc import Collection, Sequence
+from dataclasses import replace
+from pathlib import Path
+
+from bridge.model import Reply
+from bridge.store.database import Database
+from bridge.store.records import Outgoing, outgoing_from, queue_of, reply_json
+
+_SAME_MOMENT = 2
+_NO_RIVAL_WITHIN = 10
+
+
+def add_replies(
+    db: sqlite3.Connection,
+    state_dir: Path,
+    channel: str,
+    conversation_id: int | None,
+    replies: Sequence[Reply],
+    message: int | None = None,
+) -> list[Outgoing]:
+    now = time.time()
+    added = []
+    for reply in replies:
+        path = str(reply.file.path.relative_to(state_dir)) if reply.file else None
+        portable = replace(reply, file=replace(reply.file, path=Path())) if reply.file else reply
+        encoded = reply_json().dump_json(portable, exclude_defaults=True).decode()
+        cursor = db.execute(
+            """INSERT INTO outbox (channel, queue, conversation_id, turn_id, message, reply, path, created_at)
+            VALUES (?, ?, (SELECT id FROM conversations WHERE id = ?), ?, ?, ?, ?, ?)""",
+            (channel, queue_of(reply), conversation_id, reply.turn_id, message, encoded, path, now),
+        )
+        added.append(Outgoing(cursor.lastrowid, channel, conversation_id, reply, now))
+    return added
+
+
+class Outbox:
+    def __init__(self, database: Database) -> None:
+        self._database = database
+
+    async def add(
+        self, channel: str, conversation_id: int | None, replies: Sequence[Reply], answering: int | None = None
+    ) -> list[Outgoing]:
+        """`answering` is a command, which counts as handled from the same commit."""
+
+        def add(db: sqlite3.Connection) -> list[Outgoing]:
+            db.execute("UPDATE messages SET handled = 1 WHERE id = ?", (answering,))
+            return add_replies(db, self._database.state_dir, channel, conversation_id, replies, answering)
+
+        return await self._database.write(add)
+
+    async def record_attempt(self, outgoing_id: int, state: str, *, receipt: str = "", error: str = "") -> None:
+        row = (state, receipt, error, None if state == "pending" else time.time(), outgoing_id)
+        query = "UPDATE outbox SET state = ?, receipt = ?, error = ?, settled_at = ?, attempts = attempts + 1 WHERE id = ?"
+        await self._database.write(lambda db: db.execute(query, row).rowcount)
+
+    async def pending(self, channels: Collection[str]) -> list[Outgoing]:
+        def find(db: sqlite3.Connection) -> list[Outgoing]:
+            rows = db.execute("SELECT * FROM outbox WHERE state != 'sent' AND state = 'pending' ORDER BY +id")
+            return [outgoing_from(row, self._database.state_dir) for row in rows if row["channel"] in channels]
+
+        return await self._database.read(find)
+
+    async def undeliverable(self) -> dict[str, int]:
+        query = "SELECT channel, count(*) FROM outbox WHERE state != 'sent' AND state = 'undeliverable' GROUP BY channel"
+        return await self._database.read(lambda db: {channel: count for channel, count in db.execute(query)})
+
+    async def sent_text(self, channel: str, chat_id: str, receipt: str, sent_at: float) -> str:
+        """What we said in that chat under this receipt, or at that moment if we said nothing else near it."""
+
+        def find(db: sqlite3.Connection) -> str:
+            rows = db.execute(
+                "SELECT * FROM outbox WHERE receipt != '' AND receipt = ? AND +channel = ? AND +queue = ?",
+                (receipt, channel, chat_id),
+            ).fetchall()
+            if not rows:
+                near = db.execute(
+                    """SELECT * FROM outbox WHERE state = 'sent' AND channel = ? AND queue = ?
+                    AND settled_at BETWEEN ? AND ? LIMIT 2""",
+                    (channel, chat_id, sent_at - _NO_RIVAL_WITHIN, sent_at + _NO_RIVAL_WITHIN),
+                ).fetchall()
+                if len(near) == 1 and abs(near[0]["settled_at"] - sent_at) < _SAME_MOMENT:
+                    rows = [row for row in near if not (receipt and row["receipt"])]
+            return "\n".join(outgoing_from(row, self._database.state_dir).reply.text for row in rows)
+
+        return await self._database.read(find)
+
+    async def forget_loose(self, before: float) -> list[Path]:
+        """Drops settled replies that belong to no conversation, and returns their files."""
+        query = "DELETE FROM outbox WHERE conversation_id IS NULL AND settled_at < ? RETURNING path"
+        rows = await self._database.write(lambda db: db.execute(query, (before,)).fetchall())
+        return [self._database.state_dir / path for (path,) in rows if path]

@@ -1,0 +1,49 @@
+"""Requests for access, grants, and the latest refusals."""
+
+import sqlite3
+import time
+from dataclasses import astuple, dataclass
+
+from bridge.store.database import Database
+
+_REFUSALS_KEPT = 1000
+
+
+@dataclass(slots=True)
+class Pairing:
+    """A user's or a group's request for access; once approved, the grant."""
+
+    channel: str
+    kind: str
+    subject: str
+    label: str
+    code: str
+    requested_at: float
+    approved_at: float | None = None
+
+
+class Pairings:
+    def __init__(self, database: Database) -> None:
+        self._database = database
+
+    async def all(self) -> list[Pairing]:
+        return await self._database.read(lambda db: [Pairing(*row) for row in db.execute("SELECT * FROM pairings")])
+
+    async def save(self, pairing: Pairing) -> None:
+        row = astuple(pairing)
+        await self._database.write(lambda db: db.execute("REPLACE INTO pairings VALUES (?, ?, ?, ?, ?, ?, ?)", row).rowcount)
+
+    async def delete(self, pairing: Pairing) -> None:
+        row = (pairing.channel, pairing.kind, pairing.subject)
+        query = "DELETE FROM pairings WHERE channel = ? AND kind = ? AND subject = ?"
+        await self._database.write(lambda db: db.execute(query, row).rowcount)
+
+    async def note_refusal(self, channel: str, message_id: str, kind: str, subject: str) -> None:
+        def note(db: sqlite3.Connection) -> None:
+            (newest,) = db.execute(
+                "INSERT INTO refusals (channel, message_id, kind, subject, at) VALUES (?, ?, ?, ?, ?) RETURNING id",
+                (channel, message_id[:200], kind, subject[:200], time.time()),
+            ).fetchone()
+            db.execute("DELETE FROM refusals WHERE id <= ?", (newest - _REFUSALS_KEPT,))
+
+        await self._database.write(note)

@@ -1,0 +1,31 @@
+"""The parts of the state, behind one handle."""
+
+from pathlib import Path
+
+from bridge.model import Json
+from bridge.store.conversations import Conversations
+from bridge.store.database import Database
+from bridge.store.history import History
+from bridge.store.inbox import Inbox
+from bridge.store.notes import Notes
+from bridge.store.outbox import Outbox
+from bridge.store.pairings import Pairings
+from bridge.store.trace import trace
+from bridge.store.turns import Turns
+
+
+class Store:
+    def __init__(self, state_dir: Path) -> None:
+        self.database = Database(state_dir)
+        self.conversations = Conversations(self.database)
+        self.history = History(self.database)
+        self.inbox = Inbox(self.database)
+        self.outbox = Outbox(self.database)
+        self.pairings = Pairings(self.database)
+        self.turns = Turns(self.database)
+
+    def notes(self, scope: str) -> Notes:
+        return Notes(self.database, scope)
+
+    async def trace(self, target: str | None) -> Json | None:
+        return await self.database.read(lambda db: trace(db, target))

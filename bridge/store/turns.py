@@ -1,0 +1,216 @@
+"""The life of a turn: queued, running, ended."""
+
+import json
+import sqlite3
+import time
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass, replace
+from datetime import date
+
+from bridge.model import Reply, TurnState
+from bridge.store.database import Database
+from bridge.store.outbox import add_replies
+from bridge.store.records import (
+    AttachmentRecord,
+    Conversation,
+    Message,
+    Outgoing,
+    Step,
+    Turn,
+    attachment_from,
+    conversation_from,
+    load_message,
+    load_turn_messages,
+)
+from bridge.store.search import index_turn
+
+_RETRY_LOOKS_BACK = 200
+
+
+@dataclass(frozen=True, slots=True)
+class Caps:
+    waiting: int
+    daily: int | None
+
+
+@dataclass(frozen=True, slots=True)
+class Ending:
+    state: TurnState
+    outcome: str = ""
+    answer: str = ""
+    replies: Sequence[Reply] = ()
+
+
+def cap_reached(db: sqlite3.Connection, conversation: Conversation, sender_id: str, caps: Caps) -> str:
+    """Names the cap that forbids another turn; otherwise counts it against the day."""
+    (waiting,) = db.execute(
+        "SELECT count(*) FROM turns INDEXED BY turns_open WHERE conversation_id = ? AND ended_at IS NULL AND state = 'queued'",
+        (conversation.id,),
+    ).fetchone()
+    if waiting >= caps.waiting:
+        return "queue_full"
+    if caps.daily is None:
+        return ""
+    (used,) = db.execute(
+        """INSERT INTO daily_use VALUES (?, ?, ?, 1) ON CONFLICT DO UPDATE
+        SET messages = iif(day = excluded.day, messages + 1, 1), day = excluded.day RETURNING messages""",
+        (conversation.channel, sender_id, date.today().isoformat()),
+    ).fetchone()
+    return "daily_limit" if used > caps.daily else ""
+
+
+def add_turn(db: sqlite3.Connection, conversation: Conversation, messages: list[Message], asked_by: Message) -> Turn:
+    now = time.time()
+    (turn_id,) = db.execute(
+        "INSERT INTO turns (conversation_id, asked_by, rank, queued_at) VALUES (?, ?, ?, ?) RETURNING id",
+        (conversation.id, asked_by.id, asked_by.id, now),
+    ).fetchone()
+    turn = Turn(turn_id, conversation, messages, asked_by, now)
+    _link_messages(db, turn)
+    return turn
+
+
+def _link_messages(db: sqlite3.Connection, turn: Turn) -> None:
+    rows = [(turn.id, position, message.id) for position, message in enumerate(turn.messages)]
+    db.executemany("REPLACE INTO turn_messages VALUES (?, ?, ?)", rows)
+
+
+def _save_merge(db: sqlite3.Connection, turn: Turn) -> None:
+    """Part of the commit that starts or ends a turn, so that no absorbed message can also run by itself."""
+    if turn.absorbed:
+        db.executemany("DELETE FROM turns WHERE id = ?", [(absorbed,) for absorbed in turn.absorbed])
+        db.execute("UPDATE turns SET asked_by = ? WHERE id = ?", (turn.asked_by.id, turn.id))
+        _link_messages(db, turn)
+
+
+def _add_steps(db: sqlite3.Connection, turn_id: int, steps: Sequence[Step]) -> None:
+    rows = [(step.at, step.kind, json.dumps(step.data, ensure_ascii=False), turn_id) for step in steps]
+    db.executemany("INSERT INTO steps (at, kind, data, turn_id) SELECT ?, ?, ?, id FROM turns WHERE id = ?", rows)
+
+
+class Turns:
+    def __init__(self, database: Database) -> None:
+        self._database = database
+        self._state_dir = database.state_dir
+
+    async def mark_running(self, turn: Turn, steps: Sequence[Step], notices: Sequence[Reply]) -> list[Outgoing]:
+        """Also saves the conversation's session."""
+        turn = replace(turn, messages=list(turn.messages), absorbed=list(turn.absorbed))
+        c = turn.conversation
+        session = (c.agent, c.session_id, c.workspace, c.briefed, c.picture_bytes, c.id)
+
+        def mark(db: sqlite3.Connection) -> list[Outgoing]:
+            db.execute("UPDATE turns SET state = 'running', sent_at = ? WHERE id = ?", (time.time(), turn.id))
+            db.execute(
+                """UPDATE conversations SET agent = ?, session_id = ?, workspace = ?, briefed = ?, picture_bytes = ?
+                WHERE id = ?""",
+                session,
+            )
+            _save_merge(db, turn)
+            _add_steps(db, turn.id, steps)
+            return add_replies(db, self._state_dir, c.channel, c.id, notices)
+
+        return await self._database.write(mark)
+
+    async def set_handle(self, turn_id: int, handle: str) -> None:
+        query = "UPDATE turns SET handle = ? WHERE id = ?"
+        await self._database.write(lambda db: db.execute(query, (handle, turn_id)).rowcount)
+
+    async def add_steps(self, turn_id: int, steps: Sequence[Step]) -> None:
+        await self._database.write(lambda db: _add_steps(db, turn_id, steps))
+
+    async def end(self, turn: Turn, ending: Ending, steps: Sequence[Step]) -> list[Outgoing]:
+        """The ending and its replies commit together."""
+
+        def end(db: sqlite3.Connection) -> list[Outgoing]:
+            now, conversation = time.time(), turn.conversation
+            if not db.execute(
+                "UPDATE turns SET state = ?, outcome = ?, answer = ?, ended_at = ? WHERE id = ? AND ended_at IS NULL",
+                (ending.state, ending.outcome, ending.answer, now, turn.id),
+            ).rowcount:
+                return []
+            db.execute("UPDATE conversations SET updated_at = ? WHERE id = ?", (now, conversation.id))
+            _save_merge(db, turn)
+            _add_steps(db, turn.id, steps)
+            index_turn(db, turn.id, turn.messages, ending.answer)
+            return add_replies(db, self._state_dir, conversation.channel, conversation.id, ending.replies)
+
+        return await self._database.write(end)
+
+    async def move_to_front(self, turn_id: int) -> None:
+        row = (-time.time_ns(), turn_id)
+        await self._database.write(lambda db: db.execute("UPDATE turns SET rank = ? WHERE id = ?", row).rowcount)
+
+    async def retry(self, conversation: Conversation, command: Message, caps: Caps) -> Turn | str:
+        """A new turn with the messages of the sender's last one, or why there is none: "none", "busy" or a cap."""
+        sender_id = command.envelope.sender.id
+
+        def retry(db: sqlite3.Connection) -> Turn | str:
+            last = db.execute(
+                """SELECT t.* FROM (SELECT * FROM turns WHERE conversation_id = ? ORDER BY id DESC LIMIT ?) t
+                JOIN messages m ON m.id = t.asked_by WHERE json_extract(m.envelope, '$.sender.id') = ?
+                ORDER BY t.id DESC LIMIT 1""",
+                (conversation.id, _RETRY_LOOKS_BACK, sender_id),
+            ).fetchone()
+            if not last:
+                return "none"
+            if last["ended_at"] is None:
+                return "busy"
+            if cap := cap_reached(db, conversation, sender_id, caps):
+                return cap
+            db.execute("UPDATE messages SET handled = 1 WHERE id = ?", (command.id,))
+            db.execute(
+                "UPDATE attachments SET problem = NULL WHERE message IN (SELECT message FROM turn_messages WHERE turn_id = ?)",
+                (last["id"],),
+            )
+            fresh = db.execute("SELECT * FROM conversations WHERE id = ?", (conversation.id,)).fetchone()
+            return add_turn(db, conversation_from(fresh), load_turn_messages(db, last["id"], self._state_dir), command)
+
+        return await self._database.write(retry)
+
+    async def unfinished(self, channels: Collection[str]) -> list[Turn]:
+        """Running turns first, then the queued ones in order."""
+
+        def find(db: sqlite3.Connection) -> list[Turn]:
+            rows = db.execute(
+                """SELECT c.*, t.id AS turn_id, asked_by, queued_at, state, handle, rank
+                FROM turns t INDEXED BY turns_open CROSS JOIN conversations c ON c.id = t.conversation_id
+                WHERE ended_at IS NULL ORDER BY state = 'queued', rank"""
+            ).fetchall()
+            return [
+                Turn(
+                    row["turn_id"],
+                    conversation_from(row),
+                    load_turn_messages(db, row["turn_id"], self._state_dir),
+                    load_message(db, row["asked_by"], self._state_dir),
+                    row["queued_at"],
+                    TurnState(row["state"]),
+                    row["handle"],
+                    alone=row["rank"] < 0,
+                )
+                for row in rows
+                if row["channel"] in channels
+            ]
+
+        return await self._database.read(find)
+
+    async def earlier_pictures(self, turn: Turn, limit: int) -> list[list[AttachmentRecord]]:
+        """The latest pictures that the agent was sent before this turn, grouped by turn, newest turn first."""
+
+        def find(db: sqlite3.Connection) -> list[list[AttachmentRecord]]:
+            rows = db.execute(
+                """SELECT a.*, t.id AS turn_id FROM turns t
+                CROSS JOIN turn_messages tm ON tm.turn_id = t.id CROSS JOIN attachments a ON a.message = tm.message
+                WHERE t.conversation_id = ? AND t.id != ? AND t.sent_at IS NOT NULL AND a.width > 0
+                ORDER BY t.id DESC, tm.position, a.position LIMIT ?""",
+                (turn.conversation.id, turn.id, limit),
+            )
+            known = {record.id for record in turn.attachments}
+            groups: dict[int, list[AttachmentRecord]] = {}
+            for row in rows:
+                if row["id"] not in known:
+                    known.add(row["id"])
+                    groups.setdefault(row["turn_id"], []).append(attachment_from(row, self._state_dir))
+            return list(groups.values())
+
+        return await self._database.read(find)
