@@ -1,0 +1,106 @@
+"""Markdown as DingTalk needs it. Code passes byte for byte."""
+
+import re
+from collections import defaultdict, deque
+from itertools import zip_longest
+from typing import Literal
+
+from adapters.dingtalk.markdown.blocks import PIPE, Block, Line, blocks_of, cells_of
+
+Tables = Literal["keep", "list"]
+
+_LINE_BREAK = "  \n"
+_TITLE_LENGTH = 30
+_TITLE_SOURCE_LENGTH = 1000
+# A list repeats the header in every row, so a longer one would swell the answer.
+_LONGEST_LISTED_HEADER = 400
+_BACKTICKS = re.compile(r"`+")
+_INLINE = re.compile(r"\\[\\`]|`+|<(?:https?://|mailto:)[^\s<>`]*>|(?P<tag>\\?<(?=[A-Za-z/!?]))")
+_CELL_BREAK = re.compile(r"(`[^`]*`)|<br ?/?>", re.IGNORECASE)
+_LINK = re.compile(r"!?\[([^\[\]]*)\]\([^()]*\)")
+_MARKUP = re.compile(r"^ *#+ |\*\*|~~|[`|]|(?<!\w)\*(?=\S)|(?<=\S)\*(?!\w)|<(?=[A-Za-z/!?])|[\x00-\x1f\x7f]")
+
+
+def render(text: str, *, tables: Tables) -> str:
+    """Keeps line breaks, shows raw HTML as text, and sets tables apart or turns them into lists."""
+    blocks = blocks_of(text)
+    rendered: list[str] = []
+    for index, block in enumerate(blocks):
+        if index and _needs_gap(blocks[index - 1], block):
+            rendered.append(min(blocks[index - 1].lines[-1].margin, block.lines[0].margin, key=len).rstrip())
+        rendered.append(render_block(block, tables))
+    return "\n".join(rendered)
+
+
+def render_block(block: Block, tables: Tables) -> str:
+    if block.kind == "table":
+        return _as_list(block) if is_listed(block, tables) else "\n".join(_inert_row(row) for row in block.lines)
+    if block.kind in ("prose", "single"):
+        *broken, last = (line.source for line in block.lines)
+        return _inert(_LINE_BREAK.join([*(line.rstrip(" ") for line in broken), last]))
+    return "\n".join(line.source for line in block.lines)
+
+
+def is_listed(table: Block, tables: Tables) -> bool:
+    return tables == "list" and len(table.lines) > 2 and len(table.lines[0].content) <= _LONGEST_LISTED_HEADER
+
+
+def title_of(text: str) -> str:
+    """The line shown in the chat list and in notifications. DingTalk refuses an empty one."""
+    for block in blocks_of(text.lstrip()[:_TITLE_SOURCE_LENGTH]):
+        for line in block.lines[bool(block.fence) :]:
+            title = " ".join(_MARKUP.sub(_plain, _LINK.sub(r"\1", line.content)).split())
+            if title.strip("-=*_~: "):
+                return title if len(title) <= _TITLE_LENGTH else f"{title[: _TITLE_LENGTH - 1]}…"
+    return "…"
+
+
+def _plain(markup: re.Match[str]) -> str:
+    return {"|": " ", "<": "‹"}.get(markup[0], "")
+
+
+def _needs_gap(before: Block, after: Block) -> bool:
+    kinds = (before.kind, after.kind)
+    return "table" in kinds and "blank" not in kinds
+
+
+def _inert(text: str) -> str:
+    """Escapes what would open a tag, outside code spans."""
+    if "<" not in text:
+        return text
+    runs: defaultdict[int, deque[int]] = defaultdict(deque)
+    for run in _BACKTICKS.finditer(text):
+        runs[len(run[0])].append(run.end())
+    pieces, copied, position = [], 0, 0
+    while match := _INLINE.search(text, position):
+        position = match.end()
+        if match["tag"]:
+            pieces += [text[copied : match.start()], "&lt;"]
+            copied = position
+        elif match[0].startswith("`"):
+            ends = runs[len(match[0])]
+            while ends and ends[0] <= position:
+                ends.popleft()
+            position = ends[0] if ends else position
+    return "".join([*pieces, text[copied:]])
+
+
+def _unbroken(cell: str) -> str:
+    """Agents write <br> in cells, which cannot hold a line break."""
+    return _CELL_BREAK.sub(lambda match: match[1] or " ", cell)
+
+
+def _inert_row(row: Line) -> str:
+    return "|".join(_inert(_unbroken(cell)) for cell in PIPE.split(row.source))
+
+
+def _as_list(table: Block) -> str:
+    header, delimiter, *rows = table.lines
+    names = cells_of(header.content)
+    items = []
+    for row in rows:
+        cells = cells_of(row.content)
+        pairs = zip_longest(names[: len(cells)], cells, fillvalue="")
+        fields = [_unbroken(f"{name}: {cell}" if name else cell).replace("\\|", "|") for name, cell in pairs if cell]
+        items.append(_inert(f"{delimiter.margin}- " + f"{_LINE_BREAK}{delimiter.margin}  ".join(fields)))
+    return "\n".join(items)

@@ -1,0 +1,73 @@
+"""Removing the robot's mention.
+
+No field gives the robot's name, and the sender's words may follow it with no space. A mention left in is harmless
+and a lost word is not, so whatever could be either stays.
+"""
+
+import re
+
+from adapters.dingtalk.parsing.bodies import words_of
+from adapters.dingtalk.parsing.values import Fields, as_fields, as_list, first_text, type_of
+
+_SPACE = r"[ \u00a0\u2005\u3000]"
+_COMMAND = r"(?=[/／][A-Za-z-]+(?:\s|\Z))"
+_BEFORE_COMMAND = re.compile(rf"\A\s*@[^\s@/／]{{1,40}}\s+{_COMMAND}")
+_WHOLE_ITEM = re.compile(rf"@[^\s@,，。?？!！:：/／]{{1,24}}{_SPACE}?")
+_MENTION = re.compile(
+    rf"""(?<![A-Za-z0-9_.@/-])@(?:
+        [^\s@/／]{{1,40}}(?={_SPACE}+{_COMMAND})
+      | [\w-]{{0,8}}(?:助手|助理|机器人|機器人)(?=\s|\Z)
+      | [\u4e00-\u9fff]{{2,3}}(?=\s|\Z)
+      | [A-Za-z0-9][A-Za-z0-9_-]{{0,39}}(?=[\s,:]|[^\x00-\x7f]|\Z)
+    )[,，:：]?{_SPACE}?""",
+    re.VERBOSE,
+)
+
+
+def text_without_mention(text: str, *, in_group: bool) -> str:
+    """DingTalk takes the mention out of plain text and leaves a space, though it has stayed before a command."""
+    if in_group or not text.startswith("  "):
+        text = text.removeprefix(" ")
+    return _BEFORE_COMMAND.sub("", text) if in_group else text
+
+
+def items_without_mention(items: list[Fields], message: Fields) -> list[Fields]:
+    """Rich text keeps its mentions, as items of their own or within the words."""
+    robot = first_text(message, "chatbotUserId")
+    mentioned = [first_text(as_fields(user), "dingtalkId") for user in as_list(message.get("atUsers"))]
+    only_robot = len(mentioned) <= 1 and message.get("isInAtList") is not False
+    texts = [words_of(item) if type_of(item) in ("", "text") else "" for item in items]
+    structured = {index: first_text(item, "atUserId") for index, item in enumerate(items) if type_of(item) == "at"}
+    ours = [index for index, user in structured.items() if user and user == robot]
+    if not ours and only_robot and len(structured) == 1:
+        ours = list(structured)
+    edits = dict.fromkeys(ours, "")
+    # The client cuts a line into items at a mention, which shows where the name ends.
+    apart = [
+        index for index, text in enumerate(texts[:-1]) if _WHOLE_ITEM.fullmatch(text) and _goes_on(texts[index + 1])
+    ]
+    edits.update((index, f"{texts[index].rstrip()} ") for index in apart if not texts[index + 1][0].isspace())
+    if not ours and only_robot:
+        edits.update({apart[0]: ""} if apart else _within_words(texts))
+    for index in [index for index, text in edits.items() if not text and index + 1 < len(texts)]:
+        before, after = texts[index - 1] if index else "", texts[index + 1]
+        if before and not before[-1].isspace():
+            edits[index] = " " if after[:1].strip() else ""
+        elif after.startswith(" "):
+            edits[index + 1] = after[1:]
+    return [{"text": edits[index]} if index in edits else item for index, item in enumerate(items)]
+
+
+def _goes_on(text: str) -> bool:
+    return bool(text) and text[0] not in "\r\n"
+
+
+def _within_words(texts: list[str]) -> dict[int, str]:
+    """Of several things that look like a mention, only an item of its own or the first words are taken for it."""
+    found = [(index, match) for index, text in enumerate(texts) for match in _MENTION.finditer(text)]
+    if len(found) > 1:
+        start = next(index for index, text in enumerate(texts) if text.strip())
+        indent = len(texts[start]) - len(texts[start].lstrip())
+        whole = [(index, match) for index, match in found if match.span() == (0, len(texts[index]))]
+        found = whole or [(index, match) for index, match in found if (index, match.start()) == (start, indent)]
+    return {index: texts[index][: match.start()] + texts[index][match.end() :] for index, match in found[:1]}
