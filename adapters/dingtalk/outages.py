@@ -1,0 +1,52 @@
+"""The times when no connection was open. DingTalk drops the messages sent in them."""
+
+import time
+from collections import deque
+
+from adapters.dingtalk.journal import Journal
+from bridge.channel.reports import Outage
+from bridge.store.notes import Notes
+
+KEPT = 20
+# After a crash, the outage is taken to have begun up to this much earlier than it did.
+HEARTBEAT = 30
+
+
+class Outages:
+    def __init__(self, notes: Notes) -> None:
+        self._past: deque[tuple[float, float]] = deque(maxlen=KEPT)
+        self._last_up: float | None = None
+        self._journal = Journal(notes, "outages", lambda: {"past": list(self._past), "last_up": self._last_up})
+        self.is_down = True
+
+    async def load(self) -> None:
+        if stored := await self._journal.load():
+            self._past.extend(map(tuple, stored["past"]))
+            self._last_up = stored["last_up"]
+
+    def heard(self) -> None:
+        """Some connection is alive."""
+        now = time.time()
+        if self.is_down and self._last_up is not None:
+            self._past.append((min(self._last_up, now), now))
+        self._journal.save_within(0 if self.is_down else HEARTBEAT)
+        self.is_down, self._last_up = False, now
+
+    def silent(self, since: float) -> None:
+        """A connection was found dead. Unless another was heard meanwhile, all have been since the last sign."""
+        if self._last_up is not None and self._last_up < since:
+            self.is_down = True
+            self._journal.save_within(0)
+
+    def down(self) -> None:
+        if not self.is_down:
+            self.is_down, self._last_up = True, time.time()
+            self._journal.save_within(0)
+
+    def report(self) -> tuple[Outage, ...]:
+        lasting = [Outage(self._last_up, None)] if self.is_down and self._last_up is not None else []
+        return (*(Outage(start, end) for start, end in self._past), *lasting)
+
+    async def close(self) -> None:
+        self.down()
+        await self._journal.close()

@@ -1,0 +1,56 @@
+"""The keys of a `type = "dingtalk"` channel. Times are seconds."""
+
+import re
+from typing import Annotated, Literal
+
+from pydantic import AfterValidator, Field, NonNegativeFloat, PositiveFloat, PositiveInt
+
+from bridge.settings import BaseUrl, ChannelSettings, Id, Ids, Secret
+
+API_URL = "https://api.dingtalk.com"
+OAPI_URL = "https://oapi.dingtalk.com"
+
+
+def _host_names(hosts: tuple[str, ...]) -> tuple[str, ...]:
+    names = tuple(host.lower().removeprefix("*.") for host in hosts)
+    if not all(re.fullmatch(r"[a-z0-9_-]+(\.[a-z0-9_-]+)*", name) for name in names):
+        raise ValueError('give bare host names, such as "files.example.com", with no scheme, port or path')
+    return names
+
+
+class DingTalkSettings(ChannelSettings):
+    client_id: Id
+    client_secret: Secret
+    api_url: BaseUrl = API_URL
+    oapi_url: BaseUrl = OAPI_URL
+    download_hosts: Annotated[Ids, AfterValidator(_host_names)] = ()
+
+    connections: Annotated[int, Field(ge=1, le=20)] = 2
+    calls_per_second: PositiveInt = 20
+    sends_per_minute: PositiveInt = 20
+
+    reply: Literal["markdown", "card"] = "markdown"
+    tables: Literal["keep", "list"] = "keep"
+    reactions: bool = True
+    reaction_delay: NonNegativeFloat = 0.5
+
+    card_template: Id = "675cde2f-f526-40cb-b828-f5b2b57b8b77.schema"
+    card_content_key: Id = "content"
+    ask_template: Id = "c2a6355b-9724-4f7e-9653-d33fcb3311bb.schema"
+    card_calls: Annotated[int, Field(ge=3)] = 20
+    card_interval: PositiveFloat = 0.8
+    card_pause: PositiveFloat = 1800
+
+    api_allowance: PositiveInt = 5000
+    message_allowance: PositiveInt = 3000
+    allowance_warning: Annotated[float, Field(gt=0, le=1)] = 0.9
+
+    request_timeout: PositiveFloat = 10
+    retry_delay: PositiveFloat = 0.4
+    ping_interval: PositiveFloat = 5
+    ping_timeout: PositiveFloat = 7
+
+    @property
+    def stream_identity(self) -> tuple[object, ...]:
+        """What cannot change without new connections."""
+        return self.client_id, self.client_secret, self.api_url, self.connections

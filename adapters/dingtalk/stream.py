@@ -1,0 +1,156 @@
+"""Keeps a robot's Stream connections open."""
+
+import asyncio
+import random
+import time
+from collections.abc import Callable
+from contextlib import suppress
+
+import structlog
+from yarl import URL
+
+from adapters.dingtalk.api import Api
+from adapters.dingtalk.connection import RETIRED, Connection, Handler, open_socket
+from adapters.dingtalk.errors import DingTalkError, Fault, next_action
+from adapters.dingtalk.outages import Outages
+from bridge.tasks import Tasks
+
+log = structlog.get_logger()
+
+CONNECTED = "connected"
+# Messages are lost while there is no connection, so the wait stays short unless a person must act first.
+LONGEST_WAIT = 10
+LONGEST_CREDENTIALS_WAIT = 300
+SHORT_LIFE = 1
+RETIREMENT = 10
+
+
+class Stream:
+    """`states` holds a word or two for each connection, and `failure` says why one cannot be opened."""
+
+    def __init__(
+        self, api: Api, handlers: dict[str, Handler], outages: Outages, on_bad_credentials: Callable[[], None]
+    ) -> None:
+        self._api = api
+        self._handlers = handlers
+        self._outages = outages
+        self._on_bad_credentials = on_bad_credentials
+        self.states = ["connecting"] * api.settings.connections
+        self.failure = ""
+        self._logged: tuple[object, ...] = ()
+        self._open: set[Connection] = set()
+        self._changed = asyncio.Condition()
+        self._keepers = Tasks()
+        self._closing = Tasks()
+
+    @property
+    def connected(self) -> bool:
+        return CONNECTED in self.states
+
+    def start(self) -> None:
+        for slot in range(len(self.states)):
+            self._keepers.spawn(self._keep(slot), detached=True)
+        self._keepers.spawn(self._keep_token(), detached=True)
+
+    async def first_attempt(self) -> bool:
+        """Whether it connected, as soon as that is known."""
+        await self._until(lambda: self.connected or "connecting" not in self.states)
+        return self.connected
+
+    async def stop(self) -> None:
+        await self._keepers.close()
+        self.states = ["stopped"] * len(self.states)
+        for connection in list(self._open):
+            self._discard(connection)
+        await self._closing.wait()
+
+    async def _until(self, condition: Callable[[], bool]) -> None:
+        async with self._changed:
+            await self._changed.wait_for(condition)
+
+    async def _set(self, slot: int, state: str) -> None:
+        self.states[slot] = state
+        async with self._changed:
+            self._changed.notify_all()
+
+    async def _keep_token(self) -> None:
+        await self._until(lambda: self.connected)
+        await self._api.keep_token()
+
+    async def _keep(self, slot: int) -> None:
+        short_lives = 0
+        while True:
+            connection = await self._connect(slot)
+            opened_at = time.monotonic()
+            ending = await connection.ended()
+            await self._set(slot, "reconnecting")
+            report = log.info if ending is RETIRED else log.warning
+            report("stream.disconnected", channel=self._api.channel, connection=slot, reason=ending.reason)
+            if ending.silent_since:
+                self._outages.silent(ending.silent_since)
+            if not self.connected:
+                self._outages.down()
+            if ending is RETIRED:
+                self._keepers.spawn(self._retire(connection, slot))
+            else:
+                self._discard(connection)
+            short_lives = short_lives + 1 if time.monotonic() - opened_at < SHORT_LIFE else 0
+            if short_lives > 2:
+                await self._back_off(short_lives - 3, LONGEST_WAIT)
+
+    async def _connect(self, slot: int) -> Connection:
+        failures = 0
+        while True:
+            try:
+                socket = await open_socket(self._api)
+                break
+            except DingTalkError as error:
+                refused = error.fault in (Fault.CREDENTIALS, Fault.TOKEN)
+                self._report(error)
+                await self._set(slot, "bad credentials" if refused else "down")
+                if refused:
+                    self._on_bad_credentials()
+                    await self._back_off(failures + 5, LONGEST_CREDENTIALS_WAIT)
+                else:
+                    await self._back_off(failures, LONGEST_WAIT)
+                failures += 1
+        connection = Connection(socket, self._api, self._handlers, self._outages.heard)
+        self._open.add(connection)
+        self._outages.heard()
+        await self._set(slot, CONNECTED)
+        if set(self.states) == {CONNECTED}:
+            self.failure, self._logged = "", ()
+        log.info("stream.connected", channel=self._api.channel, connection=slot)
+        return connection
+
+    async def _back_off(self, failures: int, longest: float) -> None:
+        delay = min(self._api.settings.retry_delay * 2 ** min(failures, 20), longest)
+        await asyncio.sleep(delay * random.uniform(0.75, 1))
+
+    def _report(self, error: DingTalkError) -> None:
+        """Logs a cause once, however long it lasts."""
+        proxy = self._api.network.proxies.name_for(URL(self._api.settings.api_url))
+        fix = next_action(error)
+        self.failure = f"{error}; proxy: {proxy}. {fix}"
+        if (cause := (error.api, error.code, error.status)) != self._logged:
+            self._logged = cause
+            log.error(
+                "stream.connect_failed",
+                channel=self._api.channel,
+                step=error.api,
+                code=error.code,
+                status=error.status,
+                request_id=error.request_id,
+                proxy=proxy,
+                fix=fix,
+            )
+
+    async def _retire(self, connection: Connection, slot: int) -> None:
+        with suppress(TimeoutError):
+            async with asyncio.timeout(RETIREMENT):
+                await self._until(lambda: self.states[slot] == CONNECTED)
+        self._discard(connection)
+
+    def _discard(self, connection: Connection) -> None:
+        self._open.discard(connection)
+        self._closing.spawn(connection.close())
