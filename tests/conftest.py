@@ -1,0 +1,66 @@
+"""Fixtures for tests that use the simulator or the real process. `tests.support.bridge` shows their use."""
+
+import pytest
+import pytest_asyncio
+
+from adapters.dingtalk.simulator import Simulator
+from tests.support.bridge import Bridge
+
+LOG_LINES_SHOWN = 200
+
+
+@pytest.fixture
+async def dingtalk():
+    async with Simulator() as simulator:
+        yield simulator
+
+
+@pytest.fixture
+async def make_bridge(dingtalk):
+    """Makes a `Bridge` that is configured but not started. It is on `dingtalk`, unless `on` is another simulator."""
+    made = []
+
+    def make(overrides=None, *, on=dingtalk, **options):
+        made.append(Bridge(on, overrides, **options))
+        return made[-1]
+
+    yield make
+    for bridge in made:
+        await bridge.close()
+
+
+@pytest.fixture
+def start_bridge(make_bridge):
+    async def start(overrides=None, *, connections=None, **options):
+        return await make_bridge(overrides, **options).start(connections)
+
+    return start
+
+
+@pytest.fixture
+async def bridge(start_bridge):
+    return await start_bridge()
+
+
+@pytest_asyncio.fixture(scope="module", loop_scope="module")
+async def shared_bridge(request):
+    """One bridge for a module's tests, with the module's `BRIDGE_CONFIG` as overrides and its own `.dingtalk`.
+
+    Mark those tests `shares_bridge`, give each its own user, and keep them together: the simulator stands still
+    while any other test runs.
+    """
+    async with Simulator() as simulator:
+        bridge = Bridge(simulator, getattr(request.module, "BRIDGE_CONFIG", None))
+        try:
+            yield await bridge.start()
+        finally:
+            await bridge.close()
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport():
+    report = yield
+    if report.failed:
+        for bridge in Bridge.in_use:
+            report.sections.append(("dingbridge log", "\n".join(bridge.output[-LOG_LINES_SHOWN:])))
+    return report
