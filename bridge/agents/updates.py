@@ -44,7 +44,9 @@ def _storable(text: str) -> str:
 
 def interpret_update(update: object) -> AgentEvent:
     """The event for the `update` of a `session/update`. Whatever has nothing to show is `Working`."""
-    if object_at(update, "_meta").get("parentToolCallId"):
+    meta = object_at(update, "_meta")
+    # Qwen Code marks so what its sub-agents and its background tasks say, which is no part of the answer.
+    if meta.get("parentToolCallId") or text_at(meta, "source").startswith("background_"):
         return Working()
     match text_at(update, "sessionUpdate"):
         case "agent_message_chunk":

@@ -1,0 +1,199 @@
+"""One run of the agent's process: its start, the routing of its messages, and its end."""
+
+import asyncio
+from collections.abc import Mapping
+from contextlib import suppress
+
+import structlog
+
+from bridge.agents.acp.diagnostics import Diagnostics
+from bridge.agents.acp.lines import LineSplitter
+from bridge.agents.acp.process import ProcessGroup
+from bridge.agents.acp.redaction import Redactor
+from bridge.agents.acp.rpc import AUTH_REQUIRED, Call, Connection, RequestId, RpcError
+from bridge.agents.acp.turn import Turn
+from bridge.agents.events import AgentError, Failure, Text, ToolCall
+from bridge.agents.updates import interpret_update, object_at, permission_outcome, text_at
+from bridge.model import Json
+from bridge.settings import AcpSettings
+from bridge.tasks import Tasks
+
+log = structlog.get_logger()
+
+_HELLO = {"protocolVersion": 1, "clientCapabilities": {}, "clientInfo": {"name": "dingbridge", "version": "1"}}
+_STDERR_LINE_BYTES = 2048
+_LEAVING_GRACE = 2
+_DRAIN_GRACE = 0.5
+_CANCEL_REPEAT = 1
+
+
+class Agent:
+    def __init__(self, name: str, settings: AcpSettings, environment: Mapping[str, str]) -> None:
+        self.name = name
+        self.settings = settings
+        self.connection = Connection(self)
+        self.redactor = Redactor(environment)
+        self.tasks = Tasks()
+        self.turns: dict[str, Turn] = {}
+        self.abilities: Json = {}
+        self.program = ""
+        self._environment = environment
+        self._diagnostics = Diagnostics(name, self.redactor)
+        self._process = ProcessGroup()
+        self._streams = Tasks()
+        self._ending = asyncio.Event()
+        self._abort_reason = ""
+        self._life: asyncio.Task[str] | None = None
+
+    @property
+    def alive(self) -> bool:
+        return not self._ending.is_set()
+
+    async def start(self) -> None:
+        """Returns once it has answered `initialize`. Call `ended` or `stop` even if this fails."""
+        self._life = asyncio.create_task(self._live())
+        try:
+            hello = await self.request("initialize", _HELLO)
+        except RpcError as error:
+            raise self.explain(error, "unavailable") from None
+        if hello.get("protocolVersion") != 1:
+            raise AgentError("unavailable", "it does not speak version 1 of ACP")
+        self.abilities = object_at(hello, "agentCapabilities")
+        self.program = text_at(hello.get("agentInfo"), "name")
+        version = text_at(hello.get("agentInfo"), "version")
+        log.info("agent.ready", agent=self.name, program=self.redactor.clean(f"{self.program} {version}"))
+
+    async def ended(self) -> str:
+        """Waits until the process group is gone, and says why."""
+        return await asyncio.shield(self._life) if self._life else ""
+
+    async def stop(self) -> None:
+        self._ending.set()
+        await self.ended()
+        await self.tasks.wait()
+
+    def abort(self, reason: str) -> None:
+        if self.alive:
+            log.warning("agent.wedged", agent=self.name, reason=reason)
+            self._abort_reason = reason
+            self._ending.set()
+
+    async def _live(self) -> str:
+        reason = "it could not be started"
+        try:
+            pid = await self._process.start(self.settings.command, self.settings.cwd, self._environment)
+            log.info("agent.started", agent=self.name, pid=pid)
+            reason = await self._serve()
+            log.info("agent.exited", agent=self.name, pid=pid, code=self._process.exit_code, reason=reason)
+        except AgentError as error:
+            reason = str(error)
+            await self._process.stop(0)
+        finally:
+            self._ending.set()
+            await self._streams.close()
+            self._process.close()
+            self._diagnostics.flush()
+            self.connection.close(reason)
+        return reason
+
+    async def _serve(self) -> str:
+        process, spawn = self._process, self._streams.spawn
+        stderr = self._diagnostics.stderr
+        messages = LineSplitter(self.settings.line_bytes, self.connection.receive, self._on_overlong)
+        readers = [
+            spawn(messages.read(process.stdout)),
+            spawn(LineSplitter(_STDERR_LINE_BYTES, stderr, stderr).read(process.stderr)),
+        ]
+        writer = spawn(self.connection.write(process.stdin, self.settings.start_timeout))
+        for vital in (readers[0], writer, spawn(process.wait())):
+            vital.add_done_callback(lambda _: self._ending.set())
+        await self._ending.wait()
+        await process.stop(0 if self._abort_reason else _LEAVING_GRACE if self.abilities else _DRAIN_GRACE)
+        # Its last words may still be unread, while a child that left the group may hold the streams for ever.
+        await asyncio.wait(readers, timeout=_DRAIN_GRACE)
+        code = process.exit_code or 0
+        exited = f"it was ended by signal {-code}" if code < 0 else f"it exited with code {code}"
+        return ": ".join(filter(None, (self._abort_reason or exited, self._diagnostics.last_words)))
+
+    async def request(self, method: str, params: Json) -> Json:
+        """Fails with `RpcError` if the agent refuses, and with `AgentError` if it is or must be ended."""
+        call = self.connection.call(method, params)
+        if not await _settled(call, self.settings.start_timeout):
+            self.abort(f"it did not answer {method} in {self.settings.start_timeout:g} s")
+        outcome = await asyncio.shield(call.outcome)
+        if isinstance(outcome, AgentError):
+            raise AgentError("unavailable", str(outcome))
+        if isinstance(outcome, RpcError):
+            raise outcome
+        return outcome
+
+    def explain(self, error: RpcError, failure: Failure) -> AgentError:
+        code = error.code if isinstance(error.code, int) else "?"
+        detail = f"error {code}: {self.redactor.clean(error.words)}"
+        return AgentError("login" if code == AUTH_REQUIRED else failure, detail)
+
+    def stop_turn(self, session_id: str, turn: Turn) -> asyncio.Task[None]:
+        turn.stopping = turn.stopping or self.tasks.spawn(self._stop_turn(session_id, turn))
+        turn.cancelled = True
+        return turn.stopping
+
+    async def _stop_turn(self, session_id: str, turn: Turn) -> None:
+        if (call := turn.call) is None:
+            return
+        if not call.left:
+            call.settle({"stopReason": "cancelled"})
+        with suppress(TimeoutError):
+            async with asyncio.timeout(self.settings.cancel_timeout):
+                # An agent misses a cancel that comes while it is still taking the prompt in.
+                while turn.in_flight:
+                    self.connection.notify("session/cancel", {"sessionId": session_id})
+                    turn.cancel_requests()
+                    await _settled(call, _CANCEL_REPEAT)
+        if turn.in_flight:
+            self.abort(f"it ignored a cancel for {self.settings.cancel_timeout:g} s")
+            await self.ended()
+
+    def _fail_turn(self, session_id: str, turn: Turn, detail: str) -> None:
+        if turn.in_flight and not turn.cancelled:
+            turn.failure = AgentError("rejected", detail)
+            self.stop_turn(session_id, turn)
+
+    def on_notification(self, method: str, params: Json) -> None:
+        session_id = text_at(params, "sessionId")
+        if method == "session/update" and (turn := self.turns.get(session_id)):
+            update = object_at(params, "update")
+            event = interpret_update(update)
+            if isinstance(event, Text):
+                self.redactor.note_answer(event.text)
+            elif isinstance(event, ToolCall):
+                turn.remember(event, update)
+            turn.add(event)
+            if turn.overflowing:
+                self._fail_turn(session_id, turn, "its output came faster than it could be taken")
+        elif method == "$/cancel_request":
+            for turn in self.turns.values():
+                turn.withdraw(params.get("requestId"))
+
+    def on_request(self, request_id: RequestId, method: str, params: Json) -> None:
+        turn = self.turns.get(text_at(params, "sessionId"))
+        if method != "session/request_permission":
+            self.connection.refuse(request_id)
+        elif not (turn and turn.ask(request_id, params)):
+            log.info("agent.request_cancelled", agent=self.name)
+            self.connection.answer(request_id, permission_outcome(None))
+
+    def on_noise(self, line: bytes) -> None:
+        self._diagnostics.noise(line)
+
+    def _on_overlong(self, head: bytes) -> None:
+        """The line is dropped. A turn that cannot do without it fails, rather than go on with a hole."""
+        log.warning("agent.line_dropped", agent=self.name, limit=self.settings.line_bytes)
+        if b'"agent_message_chunk"' in head or b'"session/request_permission"' in head:
+            named = {session_id: turn for session_id, turn in self.turns.items() if session_id.encode() in head}
+            for session_id, turn in (named or self.turns).items():
+                self._fail_turn(session_id, turn, f"it sent a line over line_bytes ({self.settings.line_bytes})")
+
+
+async def _settled(call: Call, timeout: float) -> bool:
+    await asyncio.wait([call.outcome], timeout=timeout)
+    return call.outcome.done()

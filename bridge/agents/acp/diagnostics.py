@@ -1,0 +1,50 @@
+"""Turns what an agent prints beside the protocol into a bounded number of log events."""
+
+import re
+import time
+
+import structlog
+
+from bridge.agents.acp.redaction import Redactor
+
+log = structlog.get_logger()
+
+LINES_PER_MINUTE = 100
+
+
+class Diagnostics:
+    def __init__(self, agent: str, redactor: Redactor) -> None:
+        self._agent = agent
+        self._redactor = redactor
+        self._minute_ends = 0.0
+        self._lines = 0
+        self._last_line = ""
+        self._last_error = ""
+
+    @property
+    def last_words(self) -> str:
+        """Its likeliest explanation of a failed start. A stack trace often follows the line that matters."""
+        return "" if self._redactor.in_conversation else self._last_error or self._last_line
+
+    def stderr(self, line: bytes) -> None:
+        self._log("agent.stderr", line)
+
+    def noise(self, line: bytes) -> None:
+        """Once there is a conversation, a stray line on stdout is too likely to be a piece of it."""
+        self._log("agent.noise", b"(%d bytes)" % len(line) if self._redactor.in_conversation else line[:4096])
+
+    def flush(self) -> None:
+        if self._lines > LINES_PER_MINUTE:
+            log.warning("agent.stderr_dropped", agent=self._agent, lines=self._lines - LINES_PER_MINUTE)
+        self._lines = 0
+
+    def _log(self, event: str, line: bytes) -> None:
+        if (now := time.monotonic()) >= self._minute_ends:
+            self.flush()
+            self._minute_ends = now + 60
+        self._lines += 1
+        if self._lines <= LINES_PER_MINUTE and (text := self._redactor.clean(line.decode(errors="replace"))):
+            log.info(event, agent=self._agent, line=text)
+            self._last_line = text
+            if re.search(r"(?i)(error|fatal|exception)\b[^:]{0,30}:", text):
+                self._last_error = text

@@ -1,0 +1,40 @@
+"""Reads which approval modes an agent offers, in either of the two ways that ACP has."""
+
+from dataclasses import dataclass
+
+from bridge.agents.updates import object_at, objects_at, text_at
+from bridge.model import Json
+
+
+@dataclass(frozen=True, slots=True)
+class ModeSwitch:
+    """The request that puts a session in a mode."""
+
+    mode: str
+    config_id: str = ""
+
+    def request(self, session_id: str) -> tuple[str, Json]:
+        if self.config_id:
+            params = {"sessionId": session_id, "configId": self.config_id, "value": self.mode}
+            return "session/set_config_option", params
+        return "session/set_mode", {"sessionId": session_id, "modeId": self.mode}
+
+    def contradicted_by(self, result: Json) -> bool:
+        return any(
+            option.get("currentValue", self.mode) != self.mode
+            for option in objects_at(result, "configOptions")
+            if option.get("id") == self.config_id
+        )
+
+
+def offered_modes(opened: Json) -> dict[str, ModeSwitch]:
+    """`opened` is the result of creating, resuming or loading a session."""
+    switches = [
+        ModeSwitch(text_at(choice, "value"), text_at(option, "id"))
+        for option in objects_at(opened, "configOptions")
+        if "mode" in (option.get("category"), option.get("id"))
+        for entry in objects_at(option, "options")
+        for choice in objects_at(entry, "options") or [entry]
+    ]
+    switches += [ModeSwitch(text_at(mode, "id")) for mode in objects_at(object_at(opened, "modes"), "availableModes")]
+    return {switch.mode: switch for switch in switches if switch.mode}

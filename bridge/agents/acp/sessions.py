@@ -1,0 +1,177 @@
+"""The sessions that are live in one run of the agent: opening them in the right mode, and freeing them."""
+
+import asyncio
+from collections.abc import Callable, Coroutine
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import Any, TypeVar
+
+import structlog
+
+from bridge.agents.acp.agent import Agent
+from bridge.agents.acp.modes import ModeSwitch, offered_modes
+from bridge.agents.acp.rpc import AUTH_REQUIRED, RpcError
+from bridge.agents.events import AgentError
+from bridge.agents.updates import object_at, text_at
+from bridge.model import Json
+
+log = structlog.get_logger()
+T = TypeVar("T")
+
+_ASKING_MODE = "default"
+# Only an agent that cannot close or resume its sessions ever has this many.
+_MOST_SESSIONS = 10_000
+
+
+@dataclass(slots=True)
+class LiveSession:
+    id: str
+    resumed: bool
+    asks: bool
+    idle_timer: asyncio.TimerHandle | None = None
+
+
+class Sessions:
+    def __init__(self, agent: Agent, on_missing_mode: Callable[[list[str]], None]) -> None:
+        self.agent = agent
+        self._on_missing_mode = on_missing_mode
+        self._live: dict[str, LiveSession] = {}
+        self._changes: dict[str, asyncio.Task[Any]] = {}
+        self._modes: dict[str, ModeSwitch] | None = None
+
+    def __len__(self) -> int:
+        return len(self._live)
+
+    async def create(self) -> LiveSession:
+        return await self._whole(self._create())
+
+    async def find(self, session_id: str) -> LiveSession | None:
+        """The session, resumed if need be; None if the agent no longer has it."""
+        while change := self._changes.get(session_id):
+            await asyncio.wait([change])
+        self.touch(session_id)
+        return self._live.get(session_id) or await self._whole(self._resume(session_id), session_id)
+
+    async def release(self, session_id: str) -> None:
+        """A session stays where it could not be closed, or not be had back."""
+        busy = session_id in self.agent.turns or session_id in self._changes
+        if not busy and self._close_method and self._resume_methods and self.forget(session_id):
+            await self._whole(self._close(session_id), session_id)
+
+    def touch(self, session_id: str) -> None:
+        """Starts its idle time again."""
+        if session := self.forget(session_id):
+            self._keep(session)
+
+    def forget(self, session_id: str) -> LiveSession | None:
+        if (session := self._live.pop(session_id, None)) and session.idle_timer:
+            session.idle_timer.cancel()
+        return session
+
+    def forget_all(self) -> None:
+        for session_id in list(self._live):
+            self.forget(session_id)
+
+    def _keep(self, session: LiveSession) -> LiveSession:
+        if self.agent.alive:
+            self._live[session.id] = session
+            session.idle_timer = asyncio.get_running_loop().call_later(
+                self.agent.settings.session_idle, lambda: self.agent.tasks.spawn(self.release(session.id))
+            )
+        if len(self._live) > _MOST_SESSIONS:
+            self.forget(next(iter(self._live)))
+        return session
+
+    async def _whole(self, change: Coroutine[Any, Any, T], session_id: str = "") -> T:
+        """Runs to its end even if the caller leaves, so that no session is left open without its mode or timer."""
+
+        async def run() -> T | AgentError:
+            try:
+                return await change
+            except RpcError as error:
+                return self.agent.explain(error, "unavailable")
+            except AgentError as error:
+                return error
+            finally:
+                self._changes.pop(session_id, None)
+
+        task = self.agent.tasks.spawn(run())
+        if session_id:
+            self._changes[session_id] = task
+        if isinstance(outcome := await asyncio.shield(task), AgentError):
+            raise outcome
+        return outcome
+
+    def _offers(self, ability: str) -> bool:
+        return object_at(self.agent.abilities, "sessionCapabilities").get(ability) not in (None, False)
+
+    @property
+    def _resume_methods(self) -> list[str]:
+        offered = {"session/resume": self._offers("resume"), "session/load": self.agent.abilities.get("loadSession")}
+        return [method for method in offered if offered[method]]
+
+    @property
+    def _close_method(self) -> str:
+        if self._offers("close"):
+            return "session/close"
+        return "qwen/control/session/close" if self.agent.program == "qwen-code" else ""
+
+    @property
+    def _place(self) -> Json:
+        return {"cwd": str(self.agent.settings.cwd), "mcpServers": []}
+
+    async def _create(self) -> LiveSession:
+        opened = await self.agent.request("session/new", self._place)
+        if not (session_id := text_at(opened, "sessionId")):
+            raise AgentError("unavailable", "it answered session/new without a session id")
+        self._modes = offered_modes(opened)
+        return await self._adopt(session_id, resumed=False)
+
+    async def _resume(self, session_id: str) -> LiveSession | None:
+        """What a load replays finds no turn open, and is dropped."""
+        problem = "it cannot resume sessions"
+        for method in self._resume_methods:
+            self.agent.redactor.in_conversation = True
+            try:
+                opened = await self.agent.request(method, {"sessionId": session_id, **self._place})
+            except RpcError as error:
+                # Agents do not agree on a code for a session that they do not know.
+                if error.code == AUTH_REQUIRED:
+                    raise
+                problem = str(self.agent.explain(error, "lost"))
+            else:
+                self._modes = offered_modes(opened) or self._modes
+                return await self._adopt(session_id, resumed=True)
+        log.info("agent.session_lost", agent=self.agent.name, reason=problem)
+        return None
+
+    async def _adopt(self, session_id: str, *, resumed: bool) -> LiveSession:
+        try:
+            asks = await self._set_mode(session_id)
+        except RpcError as error:
+            await self._close(session_id)
+            cause = self.agent.explain(error, "unavailable")
+            raise AgentError(cause.failure, f"the approval mode could not be set: {cause}") from None
+        if not asks:
+            self._on_missing_mode(list(self._modes or ()))
+        return self._keep(LiveSession(session_id, resumed, asks))
+
+    async def _set_mode(self, session_id: str) -> bool:
+        wanted = self.agent.settings.approval_mode
+        if self._modes is None:
+            # A resume need not list the modes, so only trying tells whether the agent has this one.
+            with suppress(RpcError):
+                await self.agent.request(*ModeSwitch(wanted).request(session_id))
+                return True
+            return False
+        # A misspelt approval_mode must not leave the agent free to act.
+        if switch := self._modes.get(wanted) or self._modes.get(_ASKING_MODE):
+            result = await self.agent.request(*switch.request(session_id))
+            if switch.contradicted_by(result):
+                raise RpcError({"message": "it stayed in another mode"})
+        return wanted in self._modes
+
+    async def _close(self, session_id: str) -> None:
+        if self._close_method:
+            with suppress(RpcError, AgentError):
+                await self.agent.request(self._close_method, {"sessionId": session_id})
