@@ -1,0 +1,1 @@
+"""The back end for Qwen Code's daemon, `qwen serve`."""

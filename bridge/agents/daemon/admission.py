@@ -1,0 +1,62 @@
+"""Names a prompt that the daemon admitted, and finds one whose receipt never reached us.
+
+The daemon takes no id of ours with a prompt. But we set the approval mode before each one, and that leaves an event
+with our client id. So the last prompt that we sent is that client's first new one after the last such event.
+"""
+
+import asyncio
+import json
+from contextlib import aclosing, suppress
+from typing import NamedTuple, Self
+
+from bridge.agents.events import AgentError
+from bridge.agents.updates import object_at
+from daemon_client import Cursor, DaemonSession, SessionNotFound
+
+# How long a prompt that is still on its way is given to show up.
+_STRAGGLER_WAIT = 1.5
+
+
+class Admission(NamedTuple):
+    """`cursor` is before the turn's first event. `size` is its picture bytes, and None if unknown."""
+
+    prompt_id: str
+    cursor: Cursor
+    size: int | None
+
+    @property
+    def handle(self) -> str:
+        return json.dumps(self)
+
+    @classmethod
+    def from_handle(cls, handle: str) -> Self:
+        with suppress(ValueError):
+            match json.loads(handle):
+                case [str(prompt_id), [int(last_event_id), str(epoch)], int() | None as size]:
+                    return cls(prompt_id, Cursor(last_event_id, epoch), size)
+        raise AgentError("lost", "the turn was not sent to a daemon")
+
+
+async def find_admission(session: DaemonSession) -> Admission | None:
+    """None if the last prompt never arrived, or if the daemon no longer has the events that would tell."""
+    found: Admission | None = None
+    client_id, replayed = "", False
+    earlier: set[str] = set()
+    with suppress(TimeoutError, SessionNotFound):
+        async with asyncio.timeout(None) as deadline, aclosing(session.events()) as events:
+            async for event in events:
+                if event.type == "approval_mode_changed" and event.originator_client_id:
+                    found, client_id = None, event.originator_client_id
+                elif event.type == "replay_complete" and not replayed:
+                    replayed = True
+                    deadline.reschedule(asyncio.get_running_loop().time() + _STRAGGLER_WAIT)
+                elif event.id and event.prompt_id and event.prompt_id not in earlier:
+                    earlier.add(event.prompt_id)
+                    if client_id and event.originator_client_id == client_id and not found:
+                        found = Admission(event.prompt_id, Cursor(event.id - 1, event.epoch), None)
+                update = object_at(event.data, "update")
+                if found and event.prompt_id == found.prompt_id and update.get("sessionUpdate") == "user_message_chunk":
+                    found = found._replace(size=(found.size or 0) + object_at(update, "content").get("size", 0))
+                if found and replayed:
+                    return found
+    return None

@@ -1,0 +1,138 @@
+"""Keeps the sessions in use live on the daemon, and closes idle ones to stay under its cap."""
+
+import asyncio
+import time
+import uuid
+from collections.abc import Awaitable, Callable, Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, field
+from typing import TypeVar
+
+import structlog
+
+from bridge.agents.daemon.link import NOT_LIVE, Link
+from daemon_client import DaemonError, DaemonSession, SessionExists, SessionLimitReached, SessionNotFound
+
+log = structlog.get_logger()
+T = TypeVar("T")
+
+# Our ids end in this, so that sessions left live by an earlier process can be told from other clients'.
+_SIGNATURE = "d1b71d9e"
+# How long a session that was opened is kept for the prompt that is about to follow.
+_PROMPT_GRACE = 5
+
+
+def new_session_id() -> str:
+    return str(uuid.uuid4())[: -len(_SIGNATURE)] + _SIGNATURE
+
+
+def is_ours(session_id: str) -> bool:
+    return session_id.endswith(_SIGNATURE)
+
+
+@dataclass(eq=False)
+class Slot:
+    """What we know of a session. The daemon forgets a `blank` one, which has had no prompt, so that is made anew."""
+
+    id: str
+    joined: DaemonSession | None = None
+    resumed: bool = False
+    blank: bool = False
+    users: int = 0
+    last_used: float = 0.0
+    expects_prompt: bool = False
+    lock: asyncio.Lock = field(default_factory=asyncio.Lock)
+
+
+class Sessions:
+    def __init__(self, link: Link) -> None:
+        self._link = link
+        self._slots: dict[str, Slot] = {}
+
+    def __len__(self) -> int:
+        return len(self._slots)
+
+    @contextmanager
+    def using(self, session_id: str) -> Iterator[Slot]:
+        """A session in use is never closed to make room."""
+        slot = self._slots.setdefault(session_id, Slot(session_id))
+        slot.users += 1
+        try:
+            yield slot
+        finally:
+            slot.users -= 1
+            slot.last_used = time.monotonic()
+            if not slot.users and not slot.joined:
+                del self._slots[session_id]
+
+    async def call(
+        self, slot: Slot, request: Callable[[DaemonSession], Awaitable[T]], attempts: int | None = None
+    ) -> T:
+        """Makes a request with retries, resuming the session if need be. `SessionNotFound` means gone for good."""
+
+        async def attempt() -> T:
+            session = await self._join(slot)
+            with suppress(*NOT_LIVE):
+                return await request(session)
+            return await request(await self._join(slot, stale=session))
+
+        return await self._link.persist(attempt, attempts)
+
+    async def close(self, session_id: str, *, force: bool = False) -> bool:
+        """Whether it is closed now. Unless forced, it stays if we or another client are working in it."""
+        session = self._link.client.session(session_id)
+        with self.using(session_id) as slot, suppress(DaemonError):
+            async with slot.lock:
+                with suppress(SessionNotFound):
+                    if not force and ((await session.status()).busy or slot.users > 1):
+                        return False
+                    await session.close()
+                slot.joined = None
+            log.debug("daemon.session_closed", session=session_id, forced=force)
+            return True
+        return False
+
+    async def close_expired(self) -> None:
+        oldest = time.monotonic() - self._link.settings.session_idle
+        for slot in list(self._slots.values()):
+            if not slot.users and slot.last_used < oldest:
+                await self.close(slot.id)
+
+    async def _join(self, slot: Slot, stale: DaemonSession | None = None) -> DaemonSession:
+        async with slot.lock:
+            if slot.joined is stale is not None:
+                slot.joined, slot.resumed = None, not slot.blank
+            while not slot.joined:
+                try:
+                    slot.joined = await self._load(slot)
+                except SessionLimitReached:
+                    if not await self._make_room():
+                        raise
+            return slot.joined
+
+    async def _load(self, slot: Slot) -> DaemonSession:
+        client, cwd = self._link.client, self._link.settings.cwd
+        folder = str(cwd) if cwd else None
+        if slot.blank:
+            with suppress(SessionExists):
+                return await client.create_session(session_id=slot.id, cwd=folder)
+        session = await client.resume_session(slot.id, cwd=folder)
+        if not session.was_live:
+            slot.resumed = True
+            log.info("daemon.session_resumed", session=slot.id)
+        return session
+
+    async def _make_room(self) -> bool:
+        """Closes one idle session: one that we no longer hold, or else the least recently used."""
+        live = await self._link.client.live_sessions(self._link.workspace)
+        idle = [status.session_id for status in live if not status.busy]
+        ours = [name for name in idle if name in self._slots or is_ours(name)]
+        for session_id in sorted(ours, key=lambda name: self._slots[name].last_used if name in self._slots else 0):
+            if self._is_spare(session_id) and await self.close(session_id):
+                return True
+        return False
+
+    def _is_spare(self, session_id: str) -> bool:
+        if not (slot := self._slots.get(session_id)):
+            return True
+        return not slot.users and not (slot.expects_prompt and time.monotonic() - slot.last_used < _PROMPT_GRACE)
