@@ -7,20 +7,24 @@ import structlog
 
 from adapters.dingtalk import markdown as dialect
 from adapters.dingtalk.allowances import Allowances
-from adapters.dingtalk.api import MESSAGE_TOPIC, Api
+from adapters.dingtalk.api import CARD_TOPIC, MESSAGE_TOPIC, Api
+from adapters.dingtalk.connection import Handler
+from adapters.dingtalk.diagnosis import diagnose
 from adapters.dingtalk.downloads import download
 from adapters.dingtalk.errors import DingTalkError, Fault
 from adapters.dingtalk.outages import Outages
 from adapters.dingtalk.pacing import Pacer
-from adapters.dingtalk.parsing import QuotaExhausted, parse_callback
+from adapters.dingtalk.parsing import Malformed, QuotaExhausted, parse_callback
+from adapters.dingtalk.progress.board import Board
+from adapters.dingtalk.progress.stage import Stage
 from adapters.dingtalk.replies import Delivery
 from adapters.dingtalk.settings import DingTalkSettings
 from adapters.dingtalk.stream import Stream
 from adapters.dingtalk.texts import say
 from bridge.channel.base import ChannelBase, ReconfigureError
-from bridge.channel.host import Host
-from bridge.channel.reports import LinkStatus
-from bridge.model import Attachment, Envelope, Json, Reply, SendError
+from bridge.channel.host import Host, LiveTurn, Progress
+from bridge.channel.reports import Check, LinkStatus
+from bridge.model import Attachment, Json, Reply, SendError
 
 log = structlog.get_logger()
 
@@ -34,6 +38,8 @@ class DingTalkChannel(ChannelBase[DingTalkSettings]):
         super().__init__(name, settings, host)
         self._allowances = Allowances(name, host, lambda: self.settings)
         self._outages = Outages(host.notes(f"dingtalk/{name}"))
+        self._stage = Stage(name, host, self._allowances, self._api_for)
+        self._board = Board(self._stage)
         self._api = Api(name, settings, self._allowances)
         self._stream = self._stream_of(self._api)
         # Clients from before a reload, newest first. They finish the work on the messages that they brought.
@@ -47,6 +53,7 @@ class DingTalkChannel(ChannelBase[DingTalkSettings]):
     async def connect(self) -> None:
         await self._allowances.load()
         await self._outages.load()
+        await self._stage.cleanups.resume()
         self._stream.start()
         for variable in self._api.network.proxies.unusable:
             log.warning("proxy.ignored", channel=self.name, variable=variable, fix="use an http:// proxy")
@@ -58,6 +65,8 @@ class DingTalkChannel(ChannelBase[DingTalkSettings]):
         return dialect.split(text, markdown=markdown, tables=self.settings.tables)
 
     async def send(self, reply: Reply) -> str:
+        if (receipt := await self._board.show(reply)) is not None:
+            return receipt
         try:
             return await Delivery(self._api_for(reply.route), self._chat_pacer, reply).run()
         except DingTalkError as error:
@@ -66,14 +75,22 @@ class DingTalkChannel(ChannelBase[DingTalkSettings]):
         except OSError as error:
             raise SendError(f"cannot read or pack the file: {error.strerror}", permanent=True) from None
 
+    def show_progress(self, turn: LiveTurn) -> Progress:
+        return self._board.follow(turn, self.settings)
+
+    @classmethod
+    async def diagnose(cls, settings: DingTalkSettings) -> list[Check]:
+        return await diagnose(settings)
+
     def status(self) -> LinkStatus:
         listening = self._stream.connected and not self._outages.is_down
+        cards = self._stage.cards.cause
         return LinkStatus(
             healthy=listening and not self._allowances.is_exhausted("messages"),
             connections=tuple(self._stream.states),
             outages=self._outages.report(),
             allowances=self._allowances.report(),
-            last_error=self._stream.failure or self._allowances.problem(),
+            last_error=self._stream.failure or self._allowances.problem() or (cards and f"cards are paused: {cards}"),
         )
 
     async def reconfigure(self, settings: DingTalkSettings) -> None:
@@ -106,6 +123,7 @@ class DingTalkChannel(ChannelBase[DingTalkSettings]):
 
     async def close(self) -> None:
         await self.stop_intake()
+        await self._stage.close()
         for api in (self._api, *self._former):
             await api.close()
         await self._outages.close()
@@ -122,7 +140,9 @@ class DingTalkChannel(ChannelBase[DingTalkSettings]):
                 text = say(self.host.language, "bad_credentials", channel=self.name)
                 self.host.alert(f"bad_credentials:{self.name}", text)
 
-        return Stream(api, {MESSAGE_TOPIC: partial(self._on_message, api.settings.client_id)}, self._outages, alert)
+        on_message = partial(self._on_message, api.settings.client_id)
+        handlers: dict[str, Handler] = {MESSAGE_TOPIC: on_message, CARD_TOPIC: self._board.pressed}
+        return Stream(api, handlers, self._outages, alert)
 
     async def _on_message(self, client_id: str, data: str) -> None:
         message = parse_callback(data)
@@ -130,8 +150,8 @@ class DingTalkChannel(ChannelBase[DingTalkSettings]):
             self._allowances.exhausted("messages")
             return
         self._allowances.spent("messages")
-        if not isinstance(message, Envelope):
-            log.warning("message.malformed", channel=self.name)
+        if isinstance(message, Malformed):
+            log.warning("message.malformed", channel=self.name, reason=message.reason)
             return
         self._allowances.restored("messages")
         origin = {"client_id": client_id, "robot_code": message.route.get("robot_code", "")}

@@ -13,7 +13,6 @@ _TEXTS = {
     "interrupted": ("已中断。", "Interrupted."),
     "stopping": ("正在停止…", "Stopping…"),
     "forbidden": ("你无权进行此操作", "You may not do this"),
-    "picture": ("图片", "Picture"),
     "choose": ("请选择", "Choose"),
     "submit": ("提交", "Submit"),
     "ask_approved": ("已同意", "Approved"),

@@ -1,0 +1,103 @@
+"""The channel's checks for `doctor`. None opens a Stream connection or reaches a person."""
+
+import asyncio
+
+import aiohttp
+from yarl import URL
+
+from adapters.dingtalk.api import Api, Call
+from adapters.dingtalk.downloads import resolve_call
+from adapters.dingtalk.errors import DingTalkError, Fault, network_failure, next_action
+from adapters.dingtalk.hosts import UntrustedHost
+from adapters.dingtalk.progress import wire
+from adapters.dingtalk.settings import API_URL, DingTalkSettings
+from bridge.channel.reports import Check
+
+STORAGE_HOSTS = ("wukong-file-im-zjk.oss-cn-zhangjiakou.aliyuncs.com", "wukong-file-im-sz.oss-cn-shenzhen.aliyuncs.com")
+NOTHING = "dingbridge-doctor"
+
+
+async def diagnose(settings: DingTalkSettings) -> list[Check]:
+    api = Api("doctor", settings)
+    try:
+        credentials, stream, webhooks, downloads = await asyncio.gather(
+            _credentials(api), _stream(api), _reach(api, "reply host", URL(settings.oapi_url)), _download_hosts(api)
+        )
+        permissions = [
+            await _permission(api, scope, probe)
+            if credentials.outcome == "ok"
+            else Check(f"permission {scope}", "skipped", "cannot be checked without a token")
+            for scope, probe in _probes(settings).items()
+        ]
+        return [_proxy(api), credentials, *stream, *permissions, webhooks, *downloads]
+    finally:
+        await api.close()
+
+
+def _failed(name: str, error: DingTalkError) -> Check:
+    return Check(name, "fail", str(error), next_action(error))
+
+
+def _proxy(api: Api) -> Check:
+    proxies = api.network.proxies
+    if proxies.unusable:
+        detail = f"{', '.join(proxies.unusable)} is not an HTTP proxy, and is ignored"
+        return Check("proxy", "warn", detail, "Set HTTPS_PROXY to http://user:password@host:port")
+    return Check("proxy", "ok", f"proxy in use: {proxies.name_for(URL(api.settings.api_url))}")
+
+
+async def _credentials(api: Api) -> Check:
+    try:
+        await api.token()
+    except DingTalkError as error:
+        return _failed("credentials", error)
+    return Check("credentials", "ok", "DingTalk issued a token")
+
+
+async def _stream(api: Api) -> list[Check]:
+    try:
+        endpoint = URL(await api.stream_address())
+    except DingTalkError as error:
+        return [_failed("Stream ticket", error), Check("Stream host", "skipped", "not known without a ticket")]
+    origin = endpoint.origin().with_scheme("https" if endpoint.scheme == "wss" else "http")
+    ticket = Check("Stream ticket", "ok", "issued, and left unused so that a running bridge keeps its messages")
+    return [ticket, await _reach(api, "Stream host", origin)]
+
+
+def _probes(settings: DingTalkSettings) -> dict[str, Call]:
+    """Calls about things that do not exist. DingTalk checks the permission before it looks for them."""
+    probes = {"qyapi_robot_sendmsg": resolve_call(NOTHING, settings.client_id)}
+    if settings.reply == "card":
+        probes["Card.Instance.Write"] = wire.update(NOTHING, {"flowStatus": "3"})
+        probes["Card.Streaming.Write"] = wire.frame(NOTHING, settings.card_content_key, NOTHING)
+    return probes
+
+
+async def _permission(api: Api, scope: str, probe: Call) -> Check:
+    name = f"permission {scope}"
+    try:
+        await api.call(probe, attempts=1)
+    except DingTalkError as error:
+        if error.transient:
+            return Check(name, "skipped", f"could not be checked: {error}", next_action(error))
+        if error.fault is not Fault.REFUSED or error.status == 403 or error.code.endswith("robotCode.notExsit"):
+            return _failed(name, error)
+    return Check(name, "ok", "granted")
+
+
+async def _download_hosts(api: Api) -> list[Check]:
+    if api.settings.api_url != API_URL:
+        return [Check("download hosts", "skipped", "api_url is not DingTalk's own, so its storage hosts are unknown")]
+    return await asyncio.gather(*(_reach(api, "download host", URL(f"https://{host}")) for host in STORAGE_HOSTS))
+
+
+async def _reach(api: Api, name: str, url: URL) -> Check:
+    """Any HTTP answer shows that the name, the proxy and the certificate are in order."""
+    timeout = aiohttp.ClientTimeout(total=api.settings.request_timeout)
+    try:
+        async with api.network.request("HEAD", url, timeout=timeout):
+            return Check(name, "ok", f"{url.host} answers")
+    except UntrustedHost as error:
+        return Check(name, "skipped", f"not tried: {error}")
+    except (aiohttp.ClientError, OSError) as error:
+        return _failed(name, network_failure(str(url.host), error))

@@ -1,0 +1,144 @@
+"""The card that an answer streams into."""
+
+import asyncio
+import re
+
+from adapters.dingtalk import markdown
+from adapters.dingtalk.api import Api, Call
+from adapters.dingtalk.errors import DingTalkError, Fault
+from adapters.dingtalk.progress import wire
+from adapters.dingtalk.progress.stage import Stage
+from bridge.channel.host import LiveTurn
+from bridge.model import Json, Sender
+
+# Cards of about 3000 Chinese characters have been seen to render blank.
+CARD_BYTES = 7500
+ACTIVITY_LENGTH = 80
+# Creating the card, its last frame and its final update.
+FIXED_CALLS = 3
+# Each wait is this much longer than the last, so that the capped frames last through a long turn.
+SLOWING = 1.25
+
+
+def _literal(text: str) -> str:
+    line = " ".join(text[: ACTIVITY_LENGTH * 4].split())[:ACTIVITY_LENGTH]
+    return re.sub(r"[\\`*_\[\]~]", r"\\\g<0>", line).replace("<", "&lt;")
+
+
+class AnswerCard:
+    def __init__(self, stage: Stage, turn: LiveTurn, asker: Sender) -> None:
+        self.id = wire.new_id()
+        self._stage = stage
+        self._turn = turn
+        self._route = turn.envelope.route
+        self._settings = self._api.settings
+        self._changed = asyncio.Event()
+        self._sending = asyncio.Lock()
+        self._ended = False
+        self._receipt = stage.tasks.spawn(self._open(asker))
+        self._streaming = stage.tasks.spawn(self._stream())
+
+    def changed(self) -> None:
+        self._changed.set()
+
+    def pressed(self, press: wire.Press) -> Json:
+        if wire.STOP not in press.values:
+            return {}
+        stage = self._stage
+        match stage.host.stop(stage.channel, self._turn.id, Sender(press.user)):
+            case "done":
+                return wire.change({"statusLine": stage.say("stopping"), "stop_action": "false"})
+            case "forbidden":
+                return wire.private_change({"statusLine": stage.say("forbidden")})
+        return {}
+
+    async def finish(self, answer: str, *, whole: bool) -> str | None:
+        """Returns the receipt if the card now holds the answer. Otherwise it must go as a message."""
+        if not await self._end():
+            return None
+        stage = self._stage
+        content = markdown.render(answer, tables=self._settings.tables)
+        if whole and len(content.encode(errors="replace")) <= CARD_BYTES:
+            last_frame, update = self._finishing(content)
+            await self._try(last_frame, attempts=2)
+            if await self._try(update, attempts=2) is None:
+                await stage.cleanups.forget(self.id)
+                return self._receipt.result()
+        stage.tasks.spawn(self._close_with("see_below"))
+        return None
+
+    async def close(self, text_key: str) -> None:
+        if await self._end():
+            await self._close_with(text_key)
+
+    @property
+    def _api(self) -> Api:
+        return self._stage.api_for(self._route)
+
+    def _finishing(self, content: str) -> tuple[Call, Call]:
+        return wire.finish(self.id, self._settings.card_content_key, content)
+
+    async def _open(self, asker: Sender) -> str | None:
+        stage, api, settings = self._stage, self._api, self._settings
+        variables = wire.working(settings.card_content_key, stage.say("working"))
+        robot_code, chat = api.robot_code(self._route), self._turn.envelope.chat
+        creation = wire.create(self.id, settings.card_template, variables, robot_code, chat, asker)
+        return await stage.open_card(api, self.id, creation, self._finishing(stage.say("interrupted")))
+
+    async def _end(self) -> bool:
+        """Stops streaming. True for the first caller only, and only if there is a card to finish."""
+        if self._ended:
+            return False
+        self._ended = True
+        # A frame cut off on its way could still land after the last one.
+        async with self._sending:
+            self._streaming.cancel()
+        return await asyncio.shield(self._receipt) is not None
+
+    async def _close_with(self, text_key: str) -> None:
+        await self._stage.cleanups.settle(self.id, self._api, self._finishing(self._stage.say(text_key)))
+
+    async def _stream(self) -> None:
+        if await asyncio.shield(self._receipt) is None:
+            return
+        stage, settings = self._stage, self._settings
+        shown, frames = stage.say("working"), 0
+        while frames < settings.card_calls - FIXED_CALLS:
+            await asyncio.sleep(settings.card_interval * SLOWING**frames)
+            await self._changed.wait()
+            self._changed.clear()
+            if not stage.allows(stage.cards):
+                return
+            if (content := self._snapshot()) == shown:
+                continue
+            async with self._sending:
+                error = await self._try(wire.frame(self.id, settings.card_content_key, content), attempts=1)
+            if error is None:
+                shown = content
+            elif error.transient:
+                self._changed.set()
+            else:
+                return
+            frames += not (error and error.fault is Fault.THROTTLED)
+
+    def _snapshot(self) -> str:
+        """The activity is part of the streamed text, so that any change is one call."""
+        turn, tables = self._turn, self._settings.tables
+        text = turn.text()
+        pieces = markdown.split(text[:CARD_BYTES], markdown=True, tables=tables, limit=CARD_BYTES)
+        blocks = [markdown.render(pieces[0], tables=tables)] if text.strip() and pieces else []
+        if len(pieces) > 1 or len(text) > CARD_BYTES:
+            blocks.append("…")
+        if activity := self._stage.say("waiting") if turn.asks else _literal(turn.activity):
+            # Ahead of the text, which may end inside a code block.
+            blocks.insert(0, f"> {activity}")
+        return "\n\n".join(blocks) or self._stage.say("working")
+
+    async def _try(self, call: Call, *, attempts: int) -> DingTalkError | None:
+        try:
+            await self._api.call(call, attempts=attempts)
+        except DingTalkError as error:
+            self._stage.card_failed(self._api, error)
+            return error
+        self._stage.cards.succeeded()
+        return None

@@ -1,0 +1,87 @@
+"""Ties reactions and cards to the turns under way, and routes replies and presses to them."""
+
+from collections.abc import Callable
+
+from adapters.dingtalk.progress import wire
+from adapters.dingtalk.progress.answer_card import AnswerCard
+from adapters.dingtalk.progress.ask_card import AskCard, fits
+from adapters.dingtalk.progress.reaction import Reaction
+from adapters.dingtalk.progress.stage import Stage
+from adapters.dingtalk.settings import DingTalkSettings
+from bridge.channel.host import AskOutcome, LiveTurn
+from bridge.model import Json, Reply, Sender, TurnState
+
+
+class TurnProgress:
+    def __init__(
+        self, stage: Stage, turn: LiveTurn, settings: DingTalkSettings, on_close: Callable[[], object]
+    ) -> None:
+        self._stage = stage
+        self._turn = turn
+        self._on_close = on_close
+        envelope = turn.envelope
+        self._asker = Sender(envelope.route.get("staff_id", ""), envelope.sender.name)
+        self._wants_cards = settings.reply == "card" and bool(envelope.chat.is_group or self._asker.id)
+        self._card = AnswerCard(stage, turn, self._asker) if self._may_open_card else None
+        self._asks: dict[str, AskCard] = {}
+        reacts = settings.reactions and envelope.route.get("message_id") and stage.allows(stage.reactions)
+        self._reaction = Reaction(stage, envelope, settings.reaction_delay) if reacts else None
+
+    def changed(self) -> None:
+        if self._card:
+            self._card.changed()
+
+    def settled(self, ask_id: str, outcome: AskOutcome) -> None:
+        if card := self._asks.pop(ask_id, None):
+            card.settled(outcome)
+        self.changed()
+
+    async def close(self, state: TurnState) -> None:
+        """Clears up in the background, so that the conversation's next turn does not wait for DingTalk."""
+        self._on_close()
+        for ask_id in list(self._asks):
+            self.settled(ask_id, "cancelled")
+        if self._reaction:
+            self._reaction.remove()
+        if self._card:
+            self._stage.tasks.spawn(self._card.close(state.value))
+
+    async def show(self, reply: Reply) -> str | None:
+        if ask := reply.ask:
+            self.changed()
+            is_open = any(each.id == ask.id for each in self._turn.asks) and ask.id not in self._asks
+            if is_open and ask.choices and self._may_open_card and fits(reply):
+                card = self._asks[ask.id] = AskCard(self._stage, reply, ask, self._asker)
+                return await card.receipt()
+        elif self._card and reply.kind == "answer" and not reply.file:
+            return await self._card.finish(reply.text, whole=reply.whole)
+        return None
+
+    def card(self, card_id: str) -> AnswerCard | AskCard | None:
+        return next((card for card in (self._card, *self._asks.values()) if card and card.id == card_id), None)
+
+    @property
+    def _may_open_card(self) -> bool:
+        return self._wants_cards and self._stage.allows(self._stage.cards)
+
+
+class Board:
+    def __init__(self, stage: Stage) -> None:
+        self._stage = stage
+        self._turns: dict[int | None, TurnProgress] = {}
+
+    def follow(self, turn: LiveTurn, settings: DingTalkSettings) -> TurnProgress:
+        self._turns[turn.id] = TurnProgress(self._stage, turn, settings, lambda: self._turns.pop(turn.id, None))
+        return self._turns[turn.id]
+
+    async def show(self, reply: Reply) -> str | None:
+        """Returns a receipt if the reply went into a card, and None if it has yet to be sent."""
+        progress = self._turns.get(reply.turn_id)
+        return await progress.show(reply) if progress else None
+
+    async def pressed(self, data: str) -> Json:
+        """Waits for nothing: DingTalk allows two seconds."""
+        self._stage.allowances.spent("messages")
+        press = wire.parse_press(data)
+        card = next(filter(None, (progress.card(press.card_id) for progress in self._turns.values())), None)
+        return card.pressed(press) if card and press.user else {}

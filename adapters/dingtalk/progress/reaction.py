@@ -1,0 +1,53 @@
+"""The badge on a message that is being worked on."""
+
+import asyncio
+
+import structlog
+
+from adapters.dingtalk.api import Call
+from adapters.dingtalk.errors import DingTalkError, Fault
+from adapters.dingtalk.progress.stage import Stage
+from adapters.dingtalk.progress.wire import new_id
+from bridge.model import Envelope
+
+log = structlog.get_logger()
+
+
+class Reaction:
+    """Appears only after `delay`, so that a quick turn costs no calls."""
+
+    def __init__(self, stage: Stage, envelope: Envelope, delay: float) -> None:
+        self._stage = stage
+        self._envelope = envelope
+        self._over = asyncio.Event()
+        self._timer = asyncio.get_running_loop().call_later(delay, lambda: stage.tasks.spawn(self._show()))
+
+    def remove(self) -> None:
+        self._timer.cancel()
+        self._over.set()
+
+    async def _show(self) -> None:
+        stage, route = self._stage, self._envelope.route
+        api, key, label = stage.api_for(route), new_id(), stage.say("reaction")
+        body = {
+            "robotCode": api.robot_code(route),
+            "openMsgId": route["message_id"],
+            "openConversationId": self._envelope.chat.id,
+            "emotionType": 2,
+            "emotionName": label,
+            "textEmotion": {"emotionId": "2659900", "emotionName": label, "text": label, "backgroundId": "im_bg_1"},
+        }
+        recall = [Call("POST", "robot/emotion/recall", body)]
+        if not await stage.cleanups.owe(key, api, recall):
+            return
+        try:
+            await api.call(Call("POST", "robot/emotion/reply", body), attempts=2)
+            stage.reactions.succeeded()
+        except DingTalkError as error:
+            log.warning("reaction.failed", channel=stage.channel, error=str(error))
+            stage.reactions.failed(error, api.settings.card_pause)
+            if error.fault is not Fault.UNCERTAIN:
+                await stage.cleanups.forget(key)
+                return
+        await self._over.wait()
+        await stage.cleanups.settle(key, stage.api_for(route), recall)

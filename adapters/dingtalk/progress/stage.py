@@ -1,0 +1,96 @@
+"""What a channel's reactions and cards share, including when to do without them."""
+
+import asyncio
+import time
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+
+import structlog
+
+from adapters.dingtalk.allowances import Allowances
+from adapters.dingtalk.api import Api, Call
+from adapters.dingtalk.errors import DingTalkError, Fault, next_action
+from adapters.dingtalk.progress import wire
+from adapters.dingtalk.progress.cleanups import Cleanups
+from adapters.dingtalk.texts import say
+from bridge.channel.host import Host
+from bridge.model import Json
+from bridge.tasks import Tasks
+
+log = structlog.get_logger()
+
+FAILURES_BEFORE_PAUSE = 3
+CLOSING_TIME = 2
+
+
+class Breaker:
+    """Rests an ability that keeps failing, since failed calls are paid for too."""
+
+    def __init__(self) -> None:
+        self._failures = 0
+        self._until = 0.0
+        self._cause = ""
+
+    @property
+    def cause(self) -> str:
+        """Why the ability is resting, or nothing."""
+        return self._cause if time.monotonic() < self._until else ""
+
+    def succeeded(self) -> None:
+        self._failures = 0
+
+    def failed(self, error: DingTalkError, pause: float) -> bool:
+        """Whether this failure begins a rest."""
+        if error.fault is Fault.THROTTLED or self.cause:
+            return False
+        self._failures += 1
+        if self._failures < FAILURES_BEFORE_PAUSE and error.fault is not Fault.PERMISSION:
+            return False
+        self._failures, self._until = 0, time.monotonic() + pause
+        self._cause = f"{error}. {next_action(error)}" if error.fault is Fault.PERMISSION else str(error)
+        return True
+
+
+class Stage:
+    def __init__(self, channel: str, host: Host, allowances: Allowances, api_for: Callable[[Json], Api]) -> None:
+        self.channel = channel
+        self.host = host
+        self.allowances = allowances
+        self.api_for = api_for
+        self.cleanups = Cleanups(host.notes(f"dingtalk/{channel}/cleanups"), api_for)
+        self.tasks = Tasks()
+        self.cards = Breaker()
+        self.reactions = Breaker()
+
+    def say(self, key: str, **values: object) -> str:
+        return say(self.host.language, key, **values)
+
+    def allows(self, ability: Breaker) -> bool:
+        return not (ability.cause or self.allowances.running_low)
+
+    async def open_card(self, api: Api, card_id: str, creation: Call, closing: Sequence[Call]) -> str | None:
+        """Returns the receipt if the card reached its chat. `closing` is then owed, should the process die."""
+        if not await self.cleanups.owe(card_id, api, closing):
+            return None
+        try:
+            return wire.receipt_of(creation, await api.call(creation, attempts=2))
+        except DingTalkError as error:
+            self.card_failed(api, error)
+            may_exist = error.fault is Fault.UNCERTAIN or error.code == "param.cardAlreadyExist"
+            self.tasks.spawn(self.cleanups.settle(card_id, api, closing[-1:] if may_exist else ()))
+            return None
+
+    def card_failed(self, api: Api, error: DingTalkError) -> None:
+        log.warning("card.failed", channel=self.channel, error=str(error))
+        if self.cards.failed(error, api.settings.card_pause):
+            log.error("cards.paused", channel=self.channel, seconds=api.settings.card_pause, error=self.cards.cause)
+            key = "cards_need_permission" if error.fault is Fault.PERMISSION else "cards_failing"
+            text = self.say(key, channel=self.channel, code=error.code, scope=error.scope or wire.PERMISSIONS)
+            self.host.alert(f"{key}:{self.channel}:{error.scope}", text)
+
+    async def close(self) -> None:
+        """What is not cleared away in time stays owed for the next start."""
+        with suppress(TimeoutError):
+            await asyncio.wait_for(self.tasks.wait(), CLOSING_TIME)
+        await self.tasks.close()
+        await self.cleanups.close()

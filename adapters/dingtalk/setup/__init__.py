@@ -1,0 +1,1 @@
+"""The `init` command, which writes a first config."""

@@ -1,0 +1,62 @@
+"""Creates a DingTalk app from a scanned QR code."""
+
+import asyncio
+import time
+from collections.abc import Callable
+
+import aiohttp
+from yarl import URL
+
+from adapters.dingtalk.errors import DingTalkError, Fault, network_failure, read_response
+from adapters.dingtalk.hosts import HostRules
+from adapters.dingtalk.network import Network
+from adapters.dingtalk.settings import DingTalkSettings
+from bridge.model import Json
+
+# A failed poll, or a FAIL while the person tries again on their phone, is borne for this many polls in a row.
+PATIENCE = 24
+
+
+class RegistrationError(Exception):
+    """Its message is for the person at the terminal."""
+
+
+async def register(oapi_url: str, show: Callable[[str], None]) -> tuple[str, str]:
+    """Hands `show` the address to scan, and returns the new app's client id and secret."""
+    settings = DingTalkSettings.model_construct(oapi_url=oapi_url)  # type: ignore[call-arg]
+    network = Network(HostRules(settings))
+
+    async def post(step: str, body: Json) -> Json:
+        name, timeout = f"app/registration/{step}", aiohttp.ClientTimeout(total=settings.request_timeout)
+        try:
+            async with network.request("POST", URL(f"{oapi_url}/{name}"), json=body, timeout=timeout) as response:
+                return read_response(name, response.status, await response.read())
+        except (aiohttp.ClientError, OSError) as error:
+            raise network_failure(name, error) from None
+
+    try:
+        begun = await post("begin", {"nonce": (await post("init", {}))["nonce"]})
+        show(begun["verification_uri_complete"])
+        deadline, failures = time.monotonic() + begun.get("expires_in", 7200), 0
+        while time.monotonic() < deadline:
+            await asyncio.sleep(begun.get("interval") or 5)
+            try:
+                poll = await post("poll", {"device_code": begun["device_code"]})
+            except DingTalkError as error:
+                if error.fault is Fault.REFUSED:
+                    raise
+                poll = {"status": "FAIL", "fail_reason": str(error)}
+            if poll["status"] == "SUCCESS":
+                return poll["client_id"], poll["client_secret"]
+            if poll["status"] == "EXPIRED":
+                break
+            failures = failures + 1 if poll["status"] == "FAIL" else 0
+            if failures >= PATIENCE:
+                raise RegistrationError(f"DingTalk did not create the app: {poll.get('fail_reason')!r}")
+        raise RegistrationError("The QR code expired")
+    except DingTalkError as error:
+        raise RegistrationError(f"Registration failed at {error}") from None
+    except KeyError as missing:
+        raise RegistrationError(f"DingTalk's answer has no {missing}") from None
+    finally:
+        await network.close()
