@@ -1,5 +1,6 @@
 """What the simulator holds and what it has seen."""
 
+import asyncio
 import base64
 import os
 import time
@@ -64,6 +65,7 @@ class File:
     """Something a person sent. Each GET takes the next of `faults`, and then `always` if that is set.
 
     `code` resolves to a signed URL, or to `url` if given. `picture_code` answers HTTP 500, as it does in practice.
+    The first byte waits for `first_byte` seconds, and until `gate` is set.
     """
 
     data: bytes | Path = field(repr=False)
@@ -72,6 +74,7 @@ class File:
     picture_code: str = field(default_factory=lambda: opaque_id("pic"))
     content_type: str = "application/octet-stream"
     first_byte: float | None = None
+    gate: asyncio.Event | None = None
     faults: list[FileFault] = field(default_factory=list)
     always: FileFault | None = None
     expired: bool = False

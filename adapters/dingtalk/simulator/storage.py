@@ -71,26 +71,27 @@ class Storage:
         journal.downloads.append(download)
         journal.changed()
         try:
-            response = self._check_signature(request, name)
-            if response is None:
-                response = await self._serve(request, download)
+            denial = self._denial(request, name)
+            response = _store_error(403, denial) if denial else await self._serve(request, download)
             download.status = response.status
             return response
         finally:
             download.finished_at = download.finished_at or time.time()
             journal.changed()
 
-    def _check_signature(self, request: web.Request, name: str) -> web.Response | None:
+    def _denial(self, request: web.Request, name: str) -> str | None:
         expires = request.query.get("Expires", "")
         if request.raw_path != self._signed_path(name, expires) or "Content-Type" in request.headers:
-            return _store_error(403, "SignatureDoesNotMatch")
-        return _store_error(403, "AccessDenied") if int(expires) < self._world.now() else None
+            return "SignatureDoesNotMatch"
+        return "AccessDenied" if int(expires) < self._world.now() else None
 
     async def _serve(self, request: web.Request, download: Download) -> web.StreamResponse:
         file = download.file
         fault = file.faults.pop(0) if file.faults else file.always
         if delay := self._world.switches.first_byte if file.first_byte is None else file.first_byte:
             await asyncio.sleep(delay)
+        if file.gate:
+            await file.gate.wait()
         if fault == "hang":
             await hang()
         if fault == "html":
