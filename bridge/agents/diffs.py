@@ -1,10 +1,12 @@
 """Shows a proposed edit as a unified diff, in time that suits the event loop."""
 
 from collections.abc import Iterable, Iterator
+from itertools import pairwise
 
 _CONTEXT = 2
-# difflib is quadratic at worst, so a longer changed stretch is shown as replaced whole.
-_COMPARED_LINES = 600
+# difflib takes time in the number of lines times the number of changes. Past these, all is shown as replaced.
+_COMPARED_LINES = 5000
+_COMPARISONS = 100_000
 
 
 def unified_diff(path: str, old_text: str, new_text: str) -> str:
@@ -33,7 +35,8 @@ def _hunks(old: list[str], new: list[str], skipped: int) -> Iterator[str]:
     from difflib import SequenceMatcher
 
     groups: Iterable[list[tuple[str, int, int, int, int]]] = [[("replace", 0, len(old), 0, len(new))]]
-    if max(len(old), len(new)) <= _COMPARED_LINES:
+    size = max(len(old), len(new))
+    if size <= _COMPARED_LINES and size * len(set(pairwise(old)) - set(pairwise(new))) <= _COMPARISONS:
         groups = SequenceMatcher(None, old, new).get_grouped_opcodes(_CONTEXT)
     for group in groups:
         first, last = group[0], group[-1]

@@ -1,0 +1,138 @@
+import asyncio
+
+import pytest
+
+from bridge.agents.events import AgentError
+from bridge.agents.protocol import Session
+from tests.support.agent_turns import RunningTurn, run_turn, until
+
+
+async def used_session(backend):
+    session = await backend.open_session(None)
+    await run_turn(backend, session, "hello")
+    return session
+
+
+@pytest.mark.parametrize("flags", [(), ("--config-modes",)])
+async def test_a_new_session_is_put_in_the_asking_mode(start, agent, tmp_path, flags):
+    session = await used_session(start(*flags))
+    assert session == Session(session.id, resumed=False, accepts_images=True, workspace=tmp_path, asks=True)
+    assert agent.prompts[0]["mode"] == "default"
+
+
+@pytest.mark.parametrize(("wanted", "mode", "asks"), [("yolo", "yolo", True), ("defualt", "default", False)])
+async def test_the_operators_mode_is_used_and_a_misspelt_one_still_asks(start, agent, wanted, mode, asks):
+    session = await used_session(start(approval_mode=wanted))
+    assert (agent.prompts[0]["mode"], session.asks) == (mode, asks)
+
+
+async def test_an_agent_without_modes_runs_and_that_is_logged_once(start, logs):
+    backend = start("--no-modes")
+    assert [(await used_session(backend)).asks for _ in range(2)] == [False, False]
+    assert [entry["agent"] for entry in logs if entry["event"] == "agent.mode_missing"] == ["main"]
+
+
+async def test_a_session_whose_mode_cannot_be_set_is_closed_unused(start, agent):
+    backend = start("--refuse-mode")
+    with pytest.raises(AgentError, match="approval mode"):
+        await backend.open_session(None)
+    assert agent.records("close")[0]["session"] == agent.records("new")[0]["session"]
+    assert backend.status().sessions == 0
+
+
+async def test_pictures_need_both_the_agents_ability_and_the_setting(start):
+    assert not (await start("--no-images").open_session(None)).accepts_images
+    assert not (await start(images=False).open_session(None)).accepts_images
+
+
+@pytest.mark.parametrize(
+    ("flags", "how"), [((), "resume"), (("--load-only",), "load"), (("--terse-resume",), "resume")]
+)
+async def test_a_session_comes_back_after_a_restart_in_its_mode_and_without_replay(start, agent, flags, how):
+    first = start(*flags)
+    known = await used_session(first)
+    await first.close()
+    backend = start(*flags)
+    session = await backend.open_session(known.id)
+    assert (session.id, session.resumed, session.asks) == (known.id, True, True)
+    assert (await backend.open_session(known.id)).resumed
+    assert (await run_turn(backend, session, "<<say new>>")).answer == "new"
+    assert not (await backend.open_session(known.id)).resumed
+    assert [record["kind"] for record in agent.records() if record["kind"] in ("resume", "load")] == [how]
+    assert agent.prompts[1]["mode"] == "default"
+
+
+@pytest.mark.parametrize("flags", [(), ("--no-resume",)])
+async def test_a_session_that_cannot_be_resumed_gives_a_new_one(start, flags):
+    session = await start(*flags).open_session("forgotten")
+    assert session.id != "forgotten"
+    assert not session.resumed
+
+
+@pytest.mark.parametrize("flags", [(), ("--qwen-close",)])
+async def test_an_idle_session_is_closed_and_resumed_on_demand(start, agent, flags):
+    backend = start(*flags, session_idle=0.05)
+    busy = await backend.open_session(None)
+    held = RunningTurn(backend, busy, "<<hold>>").in_background()
+    await agent.wait("held")
+    idle = await used_session(backend)
+    await agent.wait("close", session=idle.id)
+    assert not agent.records("close", session=busy.id)
+    assert backend.status().sessions == 1
+    assert (await backend.open_session(idle.id)).resumed
+    agent.release()
+    await held
+    await agent.wait("close", session=busy.id)
+
+
+@pytest.mark.parametrize("flag", ["--no-close", "--no-resume"])
+async def test_releasing_never_costs_a_session_its_history(start, flag):
+    backend = start(flag)
+    session = await used_session(backend)
+    await backend.release(session.id)
+    assert await backend.open_session(session.id) == session
+
+
+async def test_opening_a_session_that_is_being_released_waits_and_resumes_it(backend, agent):
+    session = await used_session(backend)
+    _, reopened = await asyncio.gather(backend.release(session.id), backend.open_session(session.id))
+    assert (reopened.id, reopened.resumed) == (session.id, True)
+    assert (await run_turn(backend, session, "<<say fine>>")).answer == "fine"
+
+
+async def test_an_opening_that_is_cancelled_still_sets_the_mode_and_frees_the_session(start, agent):
+    backend = start(session_idle=0.05)
+    await until(lambda: backend.status().state == "ready")
+    opening = asyncio.create_task(backend.open_session(None))
+    await asyncio.sleep(0)
+    opening.cancel()
+    assert (await agent.wait("close"))["session"] == agent.records("mode")[0]["session"]
+
+
+async def test_a_session_that_the_agent_unloaded_fails_one_turn_and_is_then_resumed(backend, session):
+    await run_turn(backend, session, "<<evict>>")
+    with pytest.raises(AgentError):
+        await run_turn(backend, session, "lost")
+    assert (await backend.open_session(session.id)).resumed
+
+
+async def test_a_missing_login_shows_in_the_status_until_it_is_given(start, agent):
+    backend = start("--login")
+    with pytest.raises(AgentError) as caught:
+        await backend.open_session("known")
+    assert (caught.value.failure, backend.status().state) == ("login", "login_needed")
+    agent.release("login")
+    session = await used_session(backend)
+    assert backend.status().state == "ready"
+    assert len(agent.records("started")) == 2
+
+    with pytest.raises(AgentError) as caught:
+        await run_turn(backend, session, "<<logout>>")
+    assert (caught.value.failure, backend.status().state) == ("login", "login_needed")
+    assert (await backend.open_session(session.id)).id == session.id
+
+
+async def test_a_turn_from_an_earlier_process_is_lost(backend, session):
+    with pytest.raises(AgentError) as caught:
+        await anext(backend.recover(session.id, None))
+    assert caught.value.failure == "lost"

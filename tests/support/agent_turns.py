@@ -1,0 +1,71 @@
+"""Drives an `AgentBridge` as the core would."""
+
+import asyncio
+import hashlib
+
+from bridge.agents.events import Text, ToolCall
+from bridge.model import Prompt, PromptImage
+
+
+def prompt_images(folder, pictures):
+    """`pictures` are pairs of bytes and a MIME type."""
+    images = []
+    for number, (data, mime_type) in enumerate(pictures, 1):
+        path = folder / f"picture-{number}"
+        path.write_bytes(data)
+        images.append(PromptImage(number, path, mime_type, len(data)))
+    return tuple(images)
+
+
+def sha256(image):
+    return hashlib.sha256(image.path.read_bytes()).hexdigest()
+
+
+class RunningTurn:
+    """A prompt whose events are read on demand, and kept in `events`."""
+
+    def __init__(self, backend, session, text, images=()):
+        self.stream = backend.prompt(session.id, Prompt(tuple(images), text))
+        self.events = []
+
+    async def until(self, kind):
+        async for event in self.stream:
+            self.events.append(event)
+            if isinstance(event, kind):
+                return event
+        raise AssertionError(f"no {kind.__name__} in {self.events}")
+
+    async def finish(self):
+        async for event in self.stream:
+            self.events.append(event)
+        return self
+
+    def in_background(self):
+        return asyncio.create_task(self.finish())
+
+    @property
+    def answer(self):
+        """The text after the last new tool call."""
+        texts, calls = [], set()
+        for event in self.events:
+            if isinstance(event, Text):
+                texts[0 if event.replaces else len(texts) :] = [event.text]
+            elif isinstance(event, ToolCall) and event.id not in calls:
+                calls.add(event.id)
+                texts = []
+        return "".join(texts)
+
+
+async def run_turn(backend, session, text, images=()):
+    return await RunningTurn(backend, session, text, images).finish()
+
+
+def option(request, kind):
+    return next(option.id for option in request.options if option.kind == kind)
+
+
+async def until(condition, timeout=30):
+    """For states that announce themselves with no event, such as a process being gone."""
+    async with asyncio.timeout(timeout):
+        while not condition():
+            await asyncio.sleep(0.005)
