@@ -65,7 +65,8 @@ def tidy(parts: Iterable[Part]) -> tuple[Part, ...]:
     """Joins neighbouring words and trims the ends, keeping the indentation of the first line."""
     joined: list[Part] = []
     for are_words, run in groupby(parts, lambda part: isinstance(part, str)):
-        joined.extend(["".join(map(str, run))] if are_words else run)
+        neighbours = list(run)
+        joined += ["".join(map(str, neighbours))] if are_words else neighbours
     if joined and isinstance(first := joined[0], str):
         joined[0] = _LEADING_BLANK_LINES.sub("", first) if first.strip() else ""
     if joined and isinstance(last := joined[-1], str):

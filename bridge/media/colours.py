@@ -1,0 +1,49 @@
+"""Brings any picture to opaque 8-bit grey or sRGB, which is how a model reads one."""
+
+import io
+from contextlib import suppress
+
+from PIL import Image, ImageCms, ImageStat
+
+_LIGHT = 200
+_DARK_BACKDROP = "#303030"
+
+
+def opaque(image: Image.Image) -> Image.Image:
+    """Gives mode L, RGB or CMYK, all of which can be resampled."""
+    if image.mode.startswith(("I", "F")):
+        return _eight_bit(image)
+    if image.has_transparency_data:
+        return _flattened(image if image.mode == "RGBA" else image.convert("RGBA"))
+    return image if image.mode in ("L", "RGB", "CMYK") else image.convert("L" if image.mode == "1" else "RGB")
+
+
+def in_srgb(image: Image.Image, profile: bytes | None) -> Image.Image:
+    if profile and image.mode != "L":
+        # A broken profile costs some accuracy of colour, not the picture.
+        with suppress(OSError, ImageCms.PyCMSError):
+            source = ImageCms.ImageCmsProfile(io.BytesIO(profile))
+            if not ImageCms.getProfileDescription(source).startswith("sRGB"):
+                transform = ImageCms.buildTransform(source, ImageCms.createProfile("sRGB"), image.mode, "RGB")
+                return transform.apply(image, image if image.mode == "RGB" else None)
+    return image.convert("RGB") if image.mode == "CMYK" else image
+
+
+def _eight_bit(image: Image.Image) -> Image.Image:
+    """A plain conversion clips at 255. The range in use is unknown, so the nearest usual one is taken."""
+    wide = image.convert("F")
+    highest = wide.getextrema()[1]
+    assert isinstance(highest, float)
+    usual = (1, 255, 4095, 65535) if image.mode == "F" else (255, 4095, 65535)
+    white = next((top for top in usual if highest <= top), highest)
+    return wide.point(lambda value: value * (255 / white)).convert("L")
+
+
+def _flattened(image: Image.Image) -> Image.Image:
+    """A light drawing would vanish on white, so it gets a dark backdrop."""
+    sample = image.resize((min(image.width, 512), min(image.height, 512)), Image.Resampling.NEAREST)
+    visible = ImageStat.Stat(sample.convert("L"), sample.getchannel("A"))
+    is_light = visible.count[0] > 0 and visible.extrema[0][0] > _LIGHT
+    backdrop = Image.new("RGB", image.size, _DARK_BACKDROP if is_light else "white")
+    backdrop.paste(image, mask=image)
+    return backdrop
