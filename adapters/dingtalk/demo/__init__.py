@@ -1,0 +1,1 @@
+"""`dingbridge demo`: the real bridge, between the simulator and an agent."""

@@ -1,0 +1,43 @@
+"""The command line of the demo. `dingbridge --help` loads this file, so the rest is imported on use."""
+
+import shlex
+import shutil
+import sys
+from os.path import isfile
+from pathlib import Path
+
+import click
+
+BUILT_IN_AGENT = (sys.executable, "-P", "-m", "adapters.dingtalk.demo.agent")
+
+
+def _agent_command(context: click.Context, option: click.Parameter, line: str | None) -> tuple[str, ...]:
+    if line is None:
+        return BUILT_IN_AGENT
+    try:
+        program, *arguments = shlex.split(line) or [""]
+    except ValueError as error:
+        raise click.BadParameter(str(error)) from None
+    if not (found := shutil.which(program)):
+        raise click.BadParameter(f"there is no program {program!r}; give its full path, or add its folder to PATH")
+    # The agent starts in a scratch workspace, where paths from here would mean nothing.
+    # Unlike Path.is_file, isfile accepts a word too long to be a path.
+    arguments = [str(Path(word).absolute()) if isfile(word) else word for word in arguments]  # noqa: PTH113
+    return (str(Path(found).absolute()), *arguments)
+
+
+@click.command()
+@click.argument("files", nargs=-1, type=click.Path(exists=True, dir_okay=False, path_type=Path))
+@click.option("--text", default="", help="The words to send with the files.")
+@click.option("--agent", metavar="COMMAND", callback=_agent_command, help='Your own ACP agent, such as "qwen --acp".')
+@click.option("--once", is_flag=True, help="Exit after the answer, even on a terminal.")
+@click.option("--config", expose_value=False, hidden=True)  # Every command takes it; this one makes its own.
+def demo(files: tuple[Path, ...], text: str, agent: tuple[str, ...], once: bool) -> None:
+    """Try the bridge with no account, key or network.
+
+    Sends FILES, or five sample pictures, from a simulated DingTalk through the real bridge to an agent, and prints
+    the exchange. On a terminal it then stays up with a link to the web console. Exits 0 only if the answer came back.
+    """
+    from adapters.dingtalk.demo.exchange import run
+
+    sys.exit(0 if run(files, text, agent, stay=sys.stdout.isatty() and not once) else 1)

@@ -1,0 +1,125 @@
+"""Plays the person in the chat: sends the message, follows the turn, and keeps the bridge up for the console."""
+
+import asyncio
+import json
+import os
+import re
+import signal
+import sys
+import tempfile
+from collections.abc import Sequence
+from pathlib import Path
+
+from adapters.dingtalk.demo.process import CHANNEL, BridgeProcess, DemoError
+from adapters.dingtalk.demo.samples import draw_samples
+from adapters.dingtalk.demo.screen import show, show_event, show_message
+from adapters.dingtalk.simulator import Simulator
+from bridge.model import Json
+
+_PICTURE_SUFFIXES = {".png", ".jpg", ".jpeg", ".webp", ".gif", ".bmp", ".tif", ".tiff", ".heic", ".heif"}
+_DEFAULT_TEXT = "What do you see?"
+
+
+def run(files: Sequence[Path], text: str, agent: Sequence[str], *, stay: bool) -> bool:
+    """Whether the answer came back."""
+    with tempfile.TemporaryDirectory(prefix="dingbridge-") as scratch:
+        folder = Path(scratch)
+        return asyncio.run(_run(folder, files or draw_samples(folder), text.strip() or _DEFAULT_TEXT, agent, stay))
+
+
+async def _run(folder: Path, files: Sequence[Path], text: str, agent: Sequence[str], stay: bool) -> bool:
+    async with Simulator() as simulator:
+        demo = Demo(simulator, folder, agent)
+        playing = asyncio.create_task(demo.play(files, text, stay=stay))
+        for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
+            asyncio.get_running_loop().add_signal_handler(number, playing.cancel)
+        tasks = [playing, *map(asyncio.create_task, (demo.bridge.run(demo.on_event), demo.show_chat(), demo.type()))]
+        await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
+        for task in tasks:
+            task.cancel()
+        for result in await asyncio.gather(*tasks, return_exceptions=True):
+            if isinstance(result, DemoError):
+                show("demo", f"Stopped: {result}.")
+                return False
+            if isinstance(result, Exception):
+                raise result
+        return demo.answered
+
+
+class Demo:
+    def __init__(self, simulator: Simulator, folder: Path, agent: Sequence[str]) -> None:
+        self._simulator = simulator
+        self._chat = simulator.dm("you")
+        self._seen: dict[str, Json] = {}
+        self._typed: asyncio.Queue[str] = asyncio.Queue()
+        self._has_keyboard = sys.stdin.isatty()
+        self.bridge = BridgeProcess(folder, simulator, self._chat, agent)
+        self.answered = False
+
+    def on_event(self, event: Json) -> None:
+        if event.get("channel", CHANNEL) == CHANNEL:
+            show_event(event)
+            self._seen.setdefault(event["event"], event)
+            self._simulator.changed()
+
+    async def _logged(self, name: str) -> Json:
+        """The bridge's own time-outs bound this wait."""
+        return await self._simulator.until(lambda: self._seen.get(name), timeout=None)
+
+    async def play(self, files: Sequence[Path], text: str, *, stay: bool) -> None:
+        show("demo", "A simulated DingTalk, the real bridge and an agent, all on this machine.")
+        await self._logged("bridge.ready")
+        await self._simulator.connected(timeout=None)
+        await self._send(files, text)
+        self.answered = await self._was_answered((await self._logged("turn.ended"))["turn"])
+        show("demo", "The answer came back." if self.answered else "No answer came back.")
+        if stay:
+            link = await self.bridge.ask("console")
+            show("demo", f"See it in the web console, and paste pictures of your own:\n{link}")
+            show("demo", "Type here to go on chatting. Ctrl-C ends the demo and removes its files.")
+            await asyncio.Event().wait()
+
+    async def _send(self, files: Sequence[Path], text: str) -> None:
+        """As in DingTalk, pictures go in one message with the words, and any other file in a message of its own."""
+        chat = self._chat
+        pictures = [path for path in files if path.suffix.lower() in _PICTURE_SUFFIXES]
+        for path in files:
+            if path not in pictures:
+                show("you", f"[{path.name}]")
+                await self._simulator.acked(await chat.file(path.name, path))
+        show("you", " ".join([text, *(f"[{path.name}]" for path in pictures)]))
+        await (chat.rich_text(text, *pictures) if pictures else chat.text(text))
+
+    async def _was_answered(self, turn: str) -> bool:
+        """Waits until all of the turn's replies have left the outbox."""
+        while True:
+            timeline = json.loads(await self.bridge.ask("trace", turn, "--json"))["timeline"]
+            if all(step["event"] != "reply.pending" for step in timeline):
+                return any(step["event"] == "reply.sent" and step["kind"] != "notice" for step in timeline)
+
+    async def show_chat(self) -> None:
+        while True:
+            message = await self._chat.next_message(timeout=None)
+            show_message(message)
+            denials = re.findall(r"/deny \d+", message.text) if message.kind == "text" else []
+            if denials and self._has_keyboard:
+                show("demo", "Type your reply and press Enter.")
+            elif denials:
+                show("demo", "There is no terminal to ask, so the request is denied.")
+                show("you", denials[-1])
+                await self._chat.text(denials[-1])
+
+    async def type(self) -> None:
+        """Sends each line typed on the terminal to the chat."""
+        if self._has_keyboard:
+            asyncio.get_running_loop().add_reader(sys.stdin, self._read_keyboard)
+        while True:
+            if line := (await self._typed.get()).strip():
+                await self._chat.text(line)
+
+    def _read_keyboard(self) -> None:
+        if line := os.read(sys.stdin.fileno(), 4096):
+            self._typed.put_nowait(line.decode(errors="replace"))
+        else:
+            self._has_keyboard = False
+            asyncio.get_running_loop().remove_reader(sys.stdin)

@@ -1,0 +1,90 @@
+"""The real bridge as a child process, with its config and state in a scratch folder."""
+
+import asyncio
+import json
+import sys
+from collections.abc import AsyncIterator, Callable, Sequence
+from contextlib import asynccontextmanager, suppress
+from pathlib import Path
+
+from adapters.dingtalk.simulator import Chat, Simulator
+from adapters.dingtalk.simulator.gateway import json_object
+from bridge.model import Json
+
+CHANNEL = "dingtalk"
+
+# -P keeps the current folder off the module path, where it could hide our packages.
+_DINGBRIDGE = (sys.executable, "-P", "-m", "bridge")
+_EXIT_PATIENCE = 2
+_CONFIG = """\
+state_dir = "state"
+language = "en"
+
+[http]
+listen = "127.0.0.1:0"
+
+[agents.main]
+type = "acp"
+command = {command}
+cwd = "workspace"
+
+[channels.{channel}]
+type = "dingtalk"
+agent = "main"
+client_id = "{robot.client_id}"
+client_secret = "{robot.client_secret}"
+api_url = "{url}"
+oapi_url = "{url}"
+allow_users = ["{user}"]
+
+[channels.web]
+type = "web"
+agent = "main"
+"""
+
+
+class DemoError(Exception):
+    """The demo cannot go on, for the reason given."""
+
+
+class BridgeProcess:
+    def __init__(self, folder: Path, simulator: Simulator, chat: Chat, agent: Sequence[str]) -> None:
+        (folder / "workspace").mkdir()
+        self._config = folder / "config.toml"
+        command = json.dumps(agent, ensure_ascii=False)
+        text = _CONFIG.format(command=command, channel=CHANNEL, robot=chat.robot, url=simulator.url, user=chat.user)
+        self._config.write_text(text, encoding="utf-8")
+
+    async def run(self, on_event: Callable[[Json], None]) -> None:
+        """Hands over each log event until cancelled. A line that is not JSON comes as an error event."""
+        async with self._spawned("run") as (process, output):
+            async for line in output:
+                on_event(json_object(line) or {"level": "error", "event": line.decode(errors="replace").rstrip()})
+            raise DemoError(f"the bridge exited with code {await process.wait()}")
+
+    async def ask(self, *words: str) -> str:
+        """Runs another command against it, and returns what that prints."""
+        async with self._spawned(*words) as (process, output):
+            printed = (await output.read()).decode(errors="replace").strip()
+            if await process.wait():
+                raise DemoError(f"`dingbridge {words[0]}` failed: {printed}")
+        return printed
+
+    @asynccontextmanager
+    async def _spawned(self, *words: str) -> AsyncIterator[tuple[asyncio.subprocess.Process, asyncio.StreamReader]]:
+        process = await asyncio.create_subprocess_exec(
+            *(*_DINGBRIDGE, *words, "--config", str(self._config)),
+            stdin=asyncio.subprocess.DEVNULL,
+            stdout=asyncio.subprocess.PIPE,
+            stderr=asyncio.subprocess.STDOUT,
+            limit=1 << 20,
+        )
+        assert process.stdout
+        try:
+            yield process, process.stdout
+        finally:
+            # The bridge takes a second signal as an order not to wait for running turns.
+            for end in (process.terminate, process.terminate, process.kill):
+                with suppress(ProcessLookupError, TimeoutError):
+                    end()
+                    await asyncio.wait_for(process.communicate(), _EXIT_PATIENCE)
