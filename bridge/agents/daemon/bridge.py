@@ -146,7 +146,7 @@ class DaemonBridge:
         except Refused as error:
             if error.transient or isinstance(error, (*NOT_LIVE, Unauthorized)):
                 raise
-            log.warning("agent.mode_refused", agent=self._name, mode=self._settings.approval_mode, error=str(error))
+            log.warning("agent.mode_missing", agent=self._name, mode=self._settings.approval_mode, reason=str(error))
             return session.workspace, False
         return session.workspace, True
 

@@ -6,7 +6,7 @@ from collections.abc import Awaitable, Callable
 from typing import Literal, TypeVar
 
 import structlog
-from tenacity import AsyncRetrying, RetryCallState, retry_if_exception, wait_exponential_jitter
+from tenacity import AsyncRetrying, RetryCallState, retry_if_exception, wait_exponential, wait_random
 
 from bridge.agents.events import AgentError, Failure
 from bridge.settings import DaemonSettings
@@ -34,7 +34,7 @@ _FEATURES = {
     "session_scope_override",
     "session_turn_status",
 }
-_backoff = wait_exponential_jitter(0.1, 3, jitter=0.1)
+_backoff = wait_exponential(0.1, max=3) + wait_random(0, 0.1)
 
 
 class _Silent(DaemonError):
@@ -117,7 +117,7 @@ class Link:
             self.outages += 1
             self._down_since = time.monotonic()
         if self.state == "ready" or str(error) != self.last_error:
-            log.warning("agent.down", agent=self._name, error=str(error))
+            log.warning("agent.down", agent=self._name, reason=str(error))
         self.state = "login_needed" if isinstance(error, Unauthorized) else "down"
         self.last_error = str(error)
 

@@ -1,0 +1,94 @@
+import pytest
+
+from bridge.agents.events import Sending, Waiting, Working
+from tests.support.listening import Listener
+
+
+async def test_picture_turns_wait_in_order_and_text_passes_them(agent, daemon, ask, chat):
+    await (await ask(agent, 300, 300)).handle()
+    large = await ask(agent, 900)
+    await large.next(Waiting)
+    small = await ask(agent, 200)
+    await small.next(Waiting)
+    await chat(agent)
+    assert large.events == small.events == [Waiting()]
+
+    daemon.turns[0].end()
+    await large.handle()
+    assert small.events == [Waiting()]
+    daemon.turns[2].end()
+    await small.handle()
+
+
+async def test_turns_that_fit_run_together_and_an_oversized_one_runs_alone(agent, daemon, ask):
+    turns = [await ask(agent, 500), await ask(agent, 500)]
+    await daemon.turn(2)
+    oversized = await ask(agent, 5000)
+    await oversized.next(Waiting)
+    for sent in daemon.turns:
+        sent.end()
+    await oversized.handle()
+    assert not any(turn.all(Waiting) for turn in turns)
+
+
+@pytest.mark.parametrize("how", ["dropped", "cancelled"])
+async def test_a_turn_that_stops_waiting_lets_the_next_one_in(agent, daemon, ask, how):
+    await (await ask(agent, 600)).handle()
+    large, small = await ask(agent, 900), await ask(agent, 200)
+    await small.next(Waiting)
+    await (large.drop() if how == "dropped" else agent.cancel(large.session))
+    await small.handle()
+    assert large.all(Sending) == []
+    assert len(daemon.turns) == 2
+
+
+async def assert_held_until_the_first_turn_ends(bridge, daemon, ask, chat):
+    waiting = await ask(bridge, 600)
+    await chat(bridge)
+    assert waiting.events == [Waiting()]
+    daemon.turns[0].end()
+    await waiting.handle()
+
+
+async def test_a_dropped_turn_holds_its_share_until_it_ends(agent, daemon, ask, chat):
+    turn = await ask(agent, 600)
+    await turn.handle()
+    await turn.drop()
+    await assert_held_until_the_first_turn_ends(agent, daemon, ask, chat)
+
+
+async def test_a_turn_given_up_in_an_outage_holds_its_share_until_it_ends(connect, daemon, ask, chat):
+    turn = await ask(connect(start_timeout=0.2), 600)
+    await turn.next(Working)
+    await daemon.stop()
+    assert await turn.outcome() == "crashed"
+    await daemon.start()
+    await assert_held_until_the_first_turn_ends(connect(), daemon, ask, chat)
+
+
+@pytest.mark.parametrize("first_bridge", ["stays", "closes before", "closes after"])
+async def test_bridges_to_one_daemon_share_the_budget(agent, connect, daemon, ask, chat, first_bridge):
+    await (await ask(agent, 600)).handle()
+    if first_bridge == "closes before":
+        await agent.close()
+    second = connect()
+    if first_bridge == "closes after":
+        await agent.close()
+    await assert_held_until_the_first_turn_ends(second, daemon, ask, chat)
+
+
+@pytest.mark.parametrize("has_handle", [True, False])
+async def test_recovery_rebuilds_the_budget_at_once(agent, connect, daemon, ask, chat, prompt, die, has_handle):
+    turn = await ask(agent, 300, 300)
+    handle = await turn.handle()
+    await die(agent)
+
+    successor = connect()
+    session = await successor.open_session(None)
+    recovered = Listener(successor.recover(turn.session, handle if has_handle else None))
+    too_large = Listener(successor.prompt(session.id, prompt(401)))
+    await too_large.next(Waiting)
+    await too_large.drop()
+    await recovered.next(Working)
+    await chat(successor, 400)
+    await assert_held_until_the_first_turn_ends(successor, daemon, ask, chat)

@@ -1,0 +1,191 @@
+import asyncio
+
+import pytest
+
+from bridge.agents.events import AgentError
+from daemon_client import DaemonClient
+from tests.support.fake_daemon import lose_reply, refuse
+from tests.support.listening import Listener
+
+
+async def reaches(bridge, state):
+    async with asyncio.timeout(20):
+        while bridge.status().state != state:
+            await asyncio.sleep(0.01)
+    return bridge.status()
+
+
+async def test_a_reaped_session_is_resumed_with_its_mode(agent, daemon, chat):
+    session = await chat(agent)
+    daemon.sessions[session].unload()
+
+    assert (await agent.open_session(session)).resumed
+    assert (await agent.open_session(session)).resumed
+    await chat(agent, session=session)
+    assert not (await agent.open_session(session)).resumed
+    assert daemon.turns[1].mode == "default"
+
+
+async def test_a_session_kept_live_is_not_resumed_but_gets_the_mode(agent, connect, daemon, chat, die):
+    session = await chat(agent)
+    await die(agent)
+    daemon.sessions[session].mode = "yolo"
+    opened = await connect().open_session(session)
+    assert (opened.id, opened.resumed, opened.asks) == (session, False, True)
+    assert daemon.sessions[session].mode == "default"
+
+
+async def test_a_session_that_another_client_loaded_again_counts_as_resumed(agent, daemon, chat):
+    session = await chat(agent)
+    daemon.sessions[session].load()
+    assert (await agent.open_session(session)).resumed
+
+
+@pytest.mark.parametrize("blank", [True, False])
+async def test_a_session_that_closes_just_before_its_prompt_is_loaded_again(agent, daemon, chat, prompt, blank):
+    session = await agent.open_session(None if blank else await chat(agent))
+    turn = agent.prompt(session.id, prompt())
+    await anext(turn)
+    daemon.sessions[session.id].unload()
+    listener = Listener(turn)
+    await listener.handle()
+    assert (daemon.turns[-1].session.id, daemon.turns[-1].mode) == (session.id, "default")
+
+
+async def test_a_session_gone_for_good_is_replaced_but_not_one_that_fails_to_load(agent, daemon):
+    assert (await agent.open_session("forgotten")).id in daemon.live
+    daemon.faults["resume"].append(refuse(409, "session_archived"))
+    with pytest.raises(AgentError) as raised:
+        await agent.open_session("archived")
+    assert raised.value.failure == "rejected"
+
+
+async def test_a_lost_reply_does_not_make_two_sessions(agent, daemon):
+    daemon.faults["create"].append(lose_reply)
+    session = await agent.open_session(None)
+    assert daemon.live == {session.id}
+
+
+async def test_no_prompt_runs_under_a_mode_that_could_not_be_set(connect, daemon, ask):
+    agent = connect(approval_mode="defualt")
+    assert not (await agent.open_session(None)).asks
+    assert await (await ask(agent)).outcome() == "rejected"
+    assert daemon.turns == []
+
+
+async def test_the_least_recently_used_idle_session_makes_room(agent, daemon, ask, chat):
+    daemon.cap = 3
+    running = await ask(agent)
+    await running.handle()
+    first, second = await chat(agent), await chat(agent)
+    await chat(agent, session=first)
+    newest = await chat(agent)
+    assert daemon.live == {running.session, first, newest}
+    assert (await agent.open_session(second)).resumed
+
+
+async def test_many_more_users_than_the_cap_all_get_their_turn(agent, daemon, ask):
+    daemon.cap = 3
+
+    async def user():
+        return await (await ask(agent, 10)).answer()
+
+    users = asyncio.gather(*(user() for _ in range(9)))
+    for number in range(1, 10):
+        (await daemon.turn(number)).end("hello")
+    assert await users == ["hello"] * 9
+
+
+async def test_room_is_made_from_an_earlier_process_s_sessions_and_never_from_strangers(
+    agent, connect, daemon, chat, die
+):
+    daemon.cap = 2
+    async with DaemonClient(daemon.url, daemon.token) as other:
+        stranger = await other.create_session()
+    await chat(agent)
+    await die(agent)
+    session = await chat(connect())
+    assert daemon.live == {stranger.id, session}
+
+
+async def test_a_daemon_full_of_busy_sessions_fails_the_turn_in_time(agent, connect, daemon, ask):
+    daemon.cap = 1
+    await (await ask(agent)).handle()
+    with pytest.raises(AgentError, match="session_limit_exceeded") as raised:
+        await connect(start_timeout=0.2).open_session(None)
+    assert raised.value.failure == "unavailable"
+    assert daemon.turns[0].state == "running"
+
+
+async def test_idle_sessions_close_by_themselves(connect, daemon, ask, chat):
+    agent = connect(session_idle=0.05)
+    running = await ask(agent)
+    await running.handle()
+    await chat(agent)
+    await daemon.until(lambda: daemon.live == {running.session})
+
+
+async def test_release_leaves_a_session_that_another_client_is_using(agent, daemon, chat):
+    session = await chat(agent)
+    async with DaemonClient(daemon.url, daemon.token) as other:
+        await other.session(session).prompt("from the Web Shell")
+    await agent.release(session)
+    assert daemon.live == {session}
+
+    daemon.turns[1].end()
+    await agent.release(session)
+    assert (daemon.live, agent.status().sessions) == (set(), 0)
+
+
+async def test_the_workspace_is_given_only_if_the_daemon_sees_our_files(connect, daemon, tmp_path):
+    assert (await connect().open_session(None)).workspace == daemon.workspace
+    assert list(daemon.workspace.iterdir()) == []
+
+    daemon.real_folder = tmp_path / "another-container"
+    assert (await connect().open_session(None)).workspace is None
+    daemon.workspace = daemon.real_folder
+    assert (await connect().open_session(None)).workspace is None
+    assert not daemon.workspace.exists()
+
+
+async def test_a_daemon_that_is_down_at_start_delays_turns(connect, daemon):
+    await daemon.stop()
+    agent = connect()
+    opening = asyncio.create_task(agent.open_session(None))
+    assert "cannot be reached" in (await reaches(agent, "down")).last_error
+    await daemon.start()
+
+    assert (await opening).id in daemon.live
+    assert (agent.status().state, agent.status().last_error, agent.status().restarts) == ("ready", "", 0)
+
+
+async def test_a_daemon_that_stays_down_fails_turns_and_nothing_else(connect, daemon, chat):
+    agent = connect(start_timeout=0.2, cancel_timeout=0.1)
+    session = await chat(agent)
+    await daemon.stop()
+    with pytest.raises(AgentError) as raised:
+        await agent.open_session(session)
+    assert (raised.value.failure, agent.status().state) == ("unavailable", "down")
+    await agent.cancel(session)
+    await agent.release(session)
+
+    await daemon.start()
+    await chat(agent, session=session)
+    assert agent.status().restarts == 1
+    await agent.close()
+    assert agent.status().state == "stopped"
+
+
+async def test_a_wrong_token_needs_a_login(connect):
+    agent = connect(token="wrong-token")
+    assert "wrong-token" not in (await reaches(agent, "login_needed")).last_error
+    with pytest.raises(AgentError) as raised:
+        await agent.open_session(None)
+    assert raised.value.failure == "login"
+
+
+async def test_a_daemon_that_would_share_one_session_among_users_is_not_used(connect, daemon):
+    daemon.features.remove("session_scope_override")
+    with pytest.raises(AgentError, match="session_scope_override"):
+        await connect().open_session(None)
+    assert daemon.live == set()
