@@ -141,11 +141,12 @@ class Connection:
 
     async def _watch(self) -> None:
         """A quiet connection carries no frames for hours, so only an unanswered ping counts against it."""
+        pinged_at = time.time()
         while True:
-            settings, asleep_at = self._api.settings, time.time()
+            settings, previous = self._api.settings, pinged_at
             await asyncio.sleep(settings.ping_interval)
             pinged_at = time.time()
-            if pinged_at - asleep_at > settings.ping_interval + CLOCK_JUMP:
+            if pinged_at - previous > settings.ping_interval + settings.ping_timeout + CLOCK_JUMP:
                 reason = "the clock jumped"
                 break
             try:

@@ -23,7 +23,7 @@ class RegistrationError(Exception):
 
 async def register(oapi_url: str, show: Callable[[str], None]) -> tuple[str, str]:
     """Hands `show` the address to scan, and returns the new app's client id and secret."""
-    settings = DingTalkSettings.model_construct(oapi_url=oapi_url)  # type: ignore[call-arg]
+    settings = DingTalkSettings.model_construct(oapi_url=oapi_url)
     network = Network(HostRules(settings))
 
     async def post(step: str, body: Json) -> Json:
