@@ -48,6 +48,7 @@ class Sessions:
     def __init__(self, link: Link) -> None:
         self._link = link
         self._slots: dict[str, Slot] = {}
+        self._next_idle = asyncio.Event()
 
     def __len__(self) -> int:
         return len(self._slots)
@@ -64,6 +65,11 @@ class Sessions:
             slot.last_used = time.monotonic()
             if not slot.users and not slot.joined:
                 del self._slots[session_id]
+
+    def turn_ended(self) -> None:
+        """Wakes those who wait for room under the cap."""
+        self._next_idle.set()
+        self._next_idle = asyncio.Event()
 
     async def call(
         self, slot: Slot, request: Callable[[DaemonSession], Awaitable[T]], attempts: int | None = None
@@ -105,8 +111,9 @@ class Sessions:
             while not slot.joined:
                 try:
                     slot.joined = await self._load(slot)
-                except SessionLimitReached:
-                    if not await self._make_room():
+                except SessionLimitReached as full:
+                    if not await self._make_room(min(full.retry_after or 0, self._link.settings.start_timeout)):
+                        full.retry_after = 0  # That time has passed.
                         raise
             return slot.joined
 
@@ -122,7 +129,19 @@ class Sessions:
             log.info("daemon.session_resumed", session=slot.id)
         return session
 
-    async def _make_room(self) -> bool:
+    async def _make_room(self, patience: float) -> bool:
+        deadline = asyncio.get_running_loop().time() + patience
+        while True:
+            next_idle = self._next_idle
+            if await self._close_one():
+                return True
+            try:
+                async with asyncio.timeout_at(deadline):
+                    await next_idle.wait()
+            except TimeoutError:
+                return False
+
+    async def _close_one(self) -> bool:
         """Closes one idle session: one that we no longer hold, or else the least recently used."""
         live = await self._link.client.live_sessions(self._link.workspace)
         idle = [status.session_id for status in live if not status.busy]

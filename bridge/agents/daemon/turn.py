@@ -89,7 +89,11 @@ class Turn:
 
     def _start(self, tasks: Tasks, work: Callable[[Slot], Awaitable[Ended]]) -> None:
         self.task = tasks.spawn(self._run(work))
-        self.task.add_done_callback(lambda _: self._budget.release(self.share))
+        self.task.add_done_callback(self._ended)
+
+    def _ended(self, _: object) -> None:
+        self._budget.release(self.share)
+        self._sessions.turn_ended()
 
     async def _run(self, work: Callable[[Slot], Awaitable[Ended]]) -> None:
         try:

@@ -108,6 +108,19 @@ async def test_room_is_made_from_an_earlier_process_s_sessions_and_never_from_st
     assert daemon.live == {stranger.id, session}
 
 
+async def test_a_full_daemon_is_not_asked_again_until_room_has_been_made(agent, daemon, ask):
+    running = await ask(agent)
+    await running.handle()
+    daemon.faults["create"].append(refuse(503, "session_limit_exceeded", **{"Retry-After": "600"}))
+    waiting = asyncio.create_task(agent.open_session(None))
+    await daemon.until(lambda: "live" in daemon.calls)
+    daemon.turns[0].end()
+
+    session = await asyncio.wait_for(waiting, 20)
+    assert daemon.live == {session.id}
+    assert [call for call in daemon.calls if call in ("create", "close")] == ["create", "create", "close", "create"]
+
+
 async def test_a_daemon_full_of_busy_sessions_fails_the_turn_in_time(agent, connect, daemon, ask):
     daemon.cap = 1
     await (await ask(agent)).handle()

@@ -1,0 +1,98 @@
+"""The daemon back end's ways of mending a turn, which lean on details of the real `qwen serve`."""
+
+import asyncio
+
+import pytest
+
+from bridge.agents.daemon.bridge import DaemonBridge
+from bridge.agents.events import PermissionRequest, Sending, Text
+from bridge.model import Prompt
+from bridge.settings import DaemonSettings
+from daemon_client import DaemonClient
+from tests.support.daemon_tap import DaemonTap
+from tests.support.fake_model import Shell
+from tests.support.listening import Listener
+
+
+@pytest.fixture
+async def tap(stopped_daemon):
+    async with DaemonTap(stopped_daemon) as tap:
+        yield tap
+
+
+@pytest.fixture
+async def connect(stopped_daemon, tap):
+    bridges = []
+
+    def connect():
+        bridges.append(DaemonBridge("main", DaemonSettings(url=tap.url, token=stopped_daemon.token)))
+        bridges[-1].start()
+        return bridges[-1]
+
+    yield connect
+    for bridge in bridges:
+        await bridge.close()
+
+
+def ask(bridge, session):
+    return Listener(bridge.prompt(session.id, Prompt((), "the same words each time")))
+
+
+async def test_a_prompt_is_found_without_its_receipt_and_never_confused_with_the_last(daemon, model, tap, connect):
+    model.script("first", "second", Shell("touch settled"), Shell("touch open"), "third")
+    session = await (bridge := connect()).open_session(None)
+    assert await ask(bridge, session).answer() == "first"
+
+    tap.lose["prompt"] = 1
+    assert await ask(bridge, session).answer() == "second"
+    assert len(tap.posts("/prompt")) == 2
+
+    turn = ask(bridge, session)
+    await bridge.decide(session.id, (await turn.next(PermissionRequest)).id, "proceed_once")
+    request = await turn.next(PermissionRequest, 2)
+    await bridge.close()
+    recovered = Listener((bridge := connect()).recover(session.id, None))
+    assert await recovered.next(PermissionRequest) == request
+    await bridge.decide(session.id, request.id, "proceed_once")
+    assert await recovered.answer() == "third"
+    assert (daemon.workspace / "open").exists()
+
+    unsent = bridge.prompt(session.id, Prompt((), "never leaves"))
+    assert await anext(unsent) == Sending()
+    await bridge.close()
+    await unsent.aclose()
+    assert await Listener(connect().recover(session.id, None)).outcome() == "lost"
+    assert len(model.requests) == 5
+
+
+async def test_a_long_answer_and_a_request_outlast_the_daemon_s_memory_of_events(stopped_daemon, model, tap, connect):
+    await stopped_daemon.start("--event-ring-size", "16")
+    answer = " ".join(f"{number}{'字👍' * 200}" for number in range(100))
+    model.script(answer, Shell("touch asked", narration="word " * 40), "done")
+    session = await (bridge := connect()).open_session(None)
+
+    async with DaemonClient(stopped_daemon.url, stopped_daemon.token) as client:
+        direct = client.session(session.id)
+        model.hold(after_words=2)
+        turn = ask(bridge, session)
+        await turn.next(Text)
+        tap.streaming.clear()
+        tap.drop_streams()
+        model.release()
+        while (await direct.turn()).in_flight:
+            await asyncio.sleep(0.05)
+        tap.streaming.set()
+        assert await turn.answer() == answer
+        assert turn.all(Text)[-1].replaces
+
+        tap.streaming.clear()
+        turn = ask(bridge, session)
+        while not (await direct.status()).pending_interactions:
+            await asyncio.sleep(0.05)
+        for _ in range(16):  # Each makes an event, and so pushes the request's own out.
+            await direct.set_approval_mode("default")
+        tap.streaming.set()
+        request = await turn.next(PermissionRequest)
+        assert request.detail == "touch asked"
+        await bridge.decide(session.id, request.id, "proceed_once")
+        assert await turn.answer() == "done"
