@@ -1,5 +1,6 @@
 """The shapes of the config file that the layers below `app` read. Sizes are bytes and times are seconds."""
 
+import shlex
 from pathlib import Path
 from typing import Annotated, Literal
 
@@ -32,6 +33,14 @@ def _as_text(value: object) -> object:
 
 def _as_list(value: object) -> object:
     return [value] if isinstance(value, str | int) else value
+
+
+def _as_command(value: object, info: ValidationInfo) -> object:
+    words = shlex.split(value) if isinstance(value, str) else value
+    if not (isinstance(words, list | tuple) and words and isinstance(words[0], str) and "/" in words[0]):
+        return words
+    # Not resolved: a virtual environment's python is a symlink, and works only under its own name.
+    return [str(Path((info.context or {}).get("folder", ".")).absolute() / Path(words[0]).expanduser()), *words[1:]]
 
 
 def _web_address(url: str) -> str:
@@ -77,6 +86,8 @@ class Limits(Settings):
 class AgentSettings(Settings):
     """What every back end shares."""
 
+    type: str
+    cwd: ConfigPath | None = None
     approval_mode: Id = "default"
     images: bool = True
     file_access: Literal["path", "url", "none"] = "path"
@@ -89,7 +100,7 @@ class AgentSettings(Settings):
 
 class AcpSettings(AgentSettings):
     type: Literal["acp"] = "acp"
-    command: Annotated[tuple[str, ...], Field(min_length=1)]
+    command: Annotated[tuple[str, ...], Field(min_length=1), BeforeValidator(_as_command)]
     cwd: ConfigPath
     env: dict[str, str] = Field(default_factory=dict, repr=False)
     line_bytes: PositiveInt = 64 * MIB
@@ -99,7 +110,6 @@ class DaemonSettings(AgentSettings):
     type: Literal["daemon"] = "daemon"
     url: BaseUrl
     token: Secret | None = None
-    cwd: ConfigPath | None = None
     picture_budget: PositiveInt = 32 * MIB
 
 
@@ -122,3 +132,8 @@ class ChannelSettings(Settings):
     approvers: Literal["asker", "admins"] = "asker"
     approval_timeout: PositiveFloat = 300
     download_concurrency: PositiveInt = 16
+
+    @property
+    def identity(self) -> str:
+        """The platform account, if the channel has one. Message ids are unique within it; no two channels share it."""
+        return ""

@@ -46,10 +46,6 @@ class DingTalkChannel(ChannelBase[DingTalkSettings]):
         self._former: list[Api] = []
         self._chat_pacer = Pacer(60)
 
-    @property
-    def account(self) -> str:
-        return self.settings.client_id
-
     async def connect(self) -> None:
         await self._allowances.load()
         await self._outages.load()
@@ -123,7 +119,7 @@ class DingTalkChannel(ChannelBase[DingTalkSettings]):
 
     async def close(self) -> None:
         await self.stop_intake()
-        await self._stage.close()
+        await self._board.close()
         for api in (self._api, *self._former):
             await api.close()
         await self._outages.close()

@@ -51,6 +51,10 @@ class DingTalkSettings(ChannelSettings):
     ping_timeout: PositiveFloat = 7
 
     @property
+    def identity(self) -> str:
+        return self.client_id
+
+    @property
     def stream_identity(self) -> tuple[object, ...]:
         """What cannot change without new connections."""
         return self.client_id, self.client_secret, self.api_url, self.connections

@@ -53,11 +53,6 @@ class ChannelBase(ABC, Generic[S]):
 
     # Optional abilities
 
-    @property
-    def account(self) -> str:
-        """The identity within which message ids are unique."""
-        return self.name
-
     async def stop_intake(self) -> None:
         """Takes no more messages, while `fetch` and `send` go on working."""
         return

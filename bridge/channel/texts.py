@@ -33,7 +33,10 @@ _TEXTS: dict[str, tuple[str, str]] = {
     "prompt.record": ("[转发的聊天记录{label}]", "[Forwarded chat history{label}]"),
     "prompt.entry": ("[来自{label}]", "[From{label}]"),
     "prompt.unavailable": ("（内容无法获取）", "(content unavailable)"),
-    "prompt.instructions": ("[管理员的说明]\n{text}\n[说明结束]", "[Operator's instructions]\n{text}\n[End of instructions]"),
+    "prompt.instructions": (
+        "[管理员的说明]\n{text}\n[说明结束]",
+        "[Operator's instructions]\n{text}\n[End of instructions]",
+    ),
     "prompt.guard": ("用户消息：", "User message: "),
     "prompt.no_vision": (
         "（图片没有直接附上，请按下面的地址用工具读取。）",
@@ -72,10 +75,22 @@ _TEXTS: dict[str, tuple[str, str]] = {
         "This group cannot use this bot yet. Give an admin the pairing code {code}; it is valid for an hour.",
     ),
     # During a turn
-    "missing": ("以下内容没能交给智能体：\n{items}\n可以重新发送。", "These did not reach the agent:\n{items}\nYou can send them again."),
-    "missing.excerpt": ("引用或转发的内容无法获取，请直接粘贴文字。", "The quoted or forwarded content is unavailable; paste it instead."),
-    "waiting": ("智能体正在处理其他图片，你的消息已排队。", "The agent is busy with other pictures. Your message is in the queue."),
-    "session.lost": ("之前的会话无法恢复，智能体不记得先前的内容了。", "The earlier session could not be resumed, so the agent starts afresh."),
+    "missing": (
+        "以下内容没能交给智能体：\n{items}\n可以重新发送。",
+        "These did not reach the agent:\n{items}\nYou can send them again.",
+    ),
+    "missing.excerpt": (
+        "引用或转发的内容无法获取，请直接粘贴文字。",
+        "The quoted or forwarded content is unavailable; paste it instead.",
+    ),
+    "waiting": (
+        "智能体正在处理其他图片，你的消息已排队。",
+        "The agent is busy with other pictures. Your message is in the queue.",
+    ),
+    "session.lost": (
+        "之前的会话无法恢复，智能体不记得先前的内容了。",
+        "The earlier session could not be resumed, so the agent starts afresh.",
+    ),
     "session.heavy": (
         "这个会话里的图片已经很多，之后的图片会压缩得更小。换话题时建议发送 /new。",
         "This conversation holds many pictures, so new ones are made smaller. Send /new when you change topic.",
@@ -83,20 +98,38 @@ _TEXTS: dict[str, tuple[str, str]] = {
     # How a turn ends
     "reference": ("{text}（编号 {reference}）", "{text} (ref. {reference})"),
     "merged": ("（合并回答 {count} 条消息）", "(Answering {count} messages together)"),
-    "end.empty": ("智能体没有给出回答。可以换个说法，或发送 /retry。", "The agent gave no answer. Rephrase, or send /retry."),
-    "end.denied": ("操作未获同意，智能体已停下。请告诉它接下来怎么做。", "The action was denied and the agent stopped. Tell it what to do next."),
+    "end.empty": (
+        "智能体没有给出回答。可以换个说法，或发送 /retry。",
+        "The agent gave no answer. Rephrase, or send /retry.",
+    ),
+    "end.denied": (
+        "操作未获同意，智能体已停下。请告诉它接下来怎么做。",
+        "The action was denied and the agent stopped. Tell it what to do next.",
+    ),
     "end.refusal": ("智能体拒绝了这个请求。可以换个说法。", "The agent declined this request. Try rephrasing it."),
-    "end.cut_short": ("回答达到长度或步数上限，没有写完。可以让它继续。", "The answer hit a length or step limit. Ask the agent to go on."),
+    "end.cut_short": (
+        "回答达到长度或步数上限，没有写完。可以让它继续。",
+        "The answer hit a length or step limit. Ask the agent to go on.",
+    ),
     "end.stopped": ("已停止。发送 /retry 可以重来。", "Stopped. Send /retry to run it again."),
     "end.steered": ("已停下，改为处理你的新消息。", "Stopped, to take your new message."),
     "end.reset": ("已开始新会话，这条消息不再处理。", "A new conversation began, so this message was dropped."),
-    "end.revoked": ("你的使用权限已被取消，这条消息不再处理。", "Your access was withdrawn, so this message was dropped."),
-    "end.timeout": ("智能体太久没有动静，已中止。发送 /retry 重试。", "The agent was silent for too long and was stopped. Send /retry."),
+    "end.revoked": (
+        "你的使用权限已被取消，这条消息不再处理。",
+        "Your access was withdrawn, so this message was dropped.",
+    ),
+    "end.timeout": (
+        "智能体太久没有动静，已中止。发送 /retry 重试。",
+        "The agent was silent for too long and was stopped. Send /retry.",
+    ),
     "end.unavailable": (
         "智能体暂时无法使用。请稍后发送 /retry，或联系管理员。",
         "The agent is not available. Send /retry later, or tell an admin.",
     ),
-    "end.login": ("智能体需要登录。请联系管理员，之后发送 /retry。", "The agent needs to log in. Tell an admin, then send /retry."),
+    "end.login": (
+        "智能体需要登录。请联系管理员，之后发送 /retry。",
+        "The agent needs to log in. Tell an admin, then send /retry.",
+    ),
     "end.upload": (
         "图片没能上传给智能体，这条消息没有发出。发送 /retry 重试。",
         "A picture could not be uploaded to the agent, so nothing was sent. Send /retry.",
@@ -121,7 +154,10 @@ _TEXTS: dict[str, tuple[str, str]] = {
         "服务器无法写入（磁盘可能已满），这条消息没有处理。请联系管理员，之后发送 /retry。",
         "The server cannot write (its disk may be full), so this was not run. Tell an admin, then send /retry.",
     ),
-    "end.internal": ("出现内部错误。发送 /retry 重试，或联系管理员。", "Something went wrong on our side. Send /retry, or tell an admin."),
+    "end.internal": (
+        "出现内部错误。发送 /retry 重试，或联系管理员。",
+        "Something went wrong on our side. Send /retry, or tell an admin.",
+    ),
     "answer.as_file": ("……回答较长，全文见文件。", "… The answer is long; all of it is in the file."),
     "answer.file_failed": ("文件 {name} 没能发送：{reason}。", "The file {name} was not sent: {reason}."),
     "undeliverable.text": (
@@ -130,9 +166,10 @@ _TEXTS: dict[str, tuple[str, str]] = {
     ),
     "undeliverable.file": ("聊天平台拒绝了它", "the chat platform refused it"),
     # Approvals and questions
-    "ask.permission": ("请求 {number}：智能体想执行\n{title}\n\n{detail}", "Request {number}: the agent wants to run\n{title}\n\n{detail}"),
+    "ask.permission": ("请求 {number}：智能体想执行\n{what}", "Request {number}: the agent wants to run\n{what}"),
     "ask.how": (
-        "回复“同意”或“拒绝”（/approve {number}、/deny {number}）；/approve-turn {number} 同意本轮的全部请求。{minutes} 分钟未回复视为拒绝。",
+        "回复“同意”或“拒绝”（/approve {number}、/deny {number}）；"
+        "/approve-turn {number} 同意本轮的全部请求。{minutes} 分钟未回复视为拒绝。",
         "Reply /approve {number} or /deny {number}; /approve-turn {number} covers the rest of this turn. "
         "No reply in {minutes} min denies it.",
     ),
@@ -150,7 +187,10 @@ _TEXTS: dict[str, tuple[str, str]] = {
     "choice.approve-always": ("始终同意", "Always approve"),
     "choice.deny": ("拒绝", "Deny"),
     "decided.approve": ("已同意请求 {number}。", "Request {number} approved."),
-    "decided.approve-turn": ("已同意请求 {number}，本轮不再询问。", "Request {number} approved, and the rest of this turn."),
+    "decided.approve-turn": (
+        "已同意请求 {number}，本轮不再询问。",
+        "Request {number} approved, and the rest of this turn.",
+    ),
     "decided.approve-always": (
         "已长期同意（{scope}）。这会影响使用智能体 {agent} 的所有人，只能在智能体自己的设置里撤销。",
         "Approved for good ({scope}). This affects everyone who uses the agent {agent}, "
@@ -159,9 +199,15 @@ _TEXTS: dict[str, tuple[str, str]] = {
     "decided.deny": ("已拒绝请求 {number}。", "Request {number} denied."),
     "decided.answer": ("已转告智能体。", "Passed on to the agent."),
     "decide.none": ("现在没有这样的请求在等待处理。", "No such request is open."),
-    "decide.which": ("有多个请求在等待，请带上编号，如 /{command} {number}：\n{items}", "Several requests are open. Add a number, as in /{command} {number}:\n{items}"),
+    "decide.which": (
+        "有多个请求在等待，请带上编号，如 /{command} {number}：\n{items}",
+        "Several requests are open. Add a number, as in /{command} {number}:\n{items}",
+    ),
     "decide.forbidden": ("你无权这样处理这个请求。", "That is not yours to decide."),
-    "decide.not_offered": ("这个请求不能这样处理，请按提示回复。", "This request does not offer that. Reply as it says."),
+    "decide.not_offered": (
+        "这个请求不能这样处理，请按提示回复。",
+        "This request does not offer that. Reply as it says.",
+    ),
     # Commands
     "help": (
         "直接发文字、图片或文件即可。先发图再提问，会合成一条。\n"
@@ -178,11 +224,17 @@ _TEXTS: dict[str, tuple[str, str]] = {
     ),
     "new": ("已开始新会话。", "Started a new conversation."),
     "stop.none": ("现在没有你可以停止的任务。", "Nothing is running that you can stop."),
-    "stop.which": ("有多个任务在进行，请带上编号，如 /stop {reference}：\n{items}", "Several tasks are running. Name one, as in /stop {reference}:\n{items}"),
+    "stop.which": (
+        "有多个任务在进行，请带上编号，如 /stop {reference}：\n{items}",
+        "Several tasks are running. Name one, as in /stop {reference}:\n{items}",
+    ),
     "stop.done": ("已停止 {reference}。", "Stopped {reference}."),
     "retry.none": ("没有可以重做的消息。", "There is nothing to retry."),
     "retry.busy": ("上一条还在处理。可以先发送 /stop。", "Your last message is still being handled. Send /stop first."),
-    "status": ("会话 {conversation}：{doing}，{waiting} 条排队。\n智能体：{agent}。", "Conversation {conversation}: {doing}, {waiting} waiting.\nAgent: {agent}."),
+    "status": (
+        "会话 {conversation}：{doing}，{waiting} 条排队。\n智能体：{agent}。",
+        "Conversation {conversation}: {doing}, {waiting} waiting.\nAgent: {agent}.",
+    ),
     "status.idle": ("空闲", "idle"),
     "status.working": ("正在处理 {reference}，已用 {seconds} 秒", "working on {reference} for {seconds} s"),
     "status.asking": ("{reference} 在等待回复", "{reference} is waiting for a decision"),
@@ -194,7 +246,10 @@ _TEXTS: dict[str, tuple[str, str]] = {
     "whoami": ("你的 ID：{id}", "Your id: {id}"),
     "whoami.admin": ("你是管理员。", "You are an admin."),
     "whoami.group": ("本群 ID：{id}", "This group's id: {id}"),
-    "link": ("本会话的只读链接，请勿转发，过期后可再发送 /link：\n{url}", "A read-only link to this conversation. Keep it to yourself; it expires:\n{url}"),
+    "link": (
+        "本会话的只读链接，请勿转发，过期后可再发送 /link：\n{url}",
+        "A read-only link to this conversation. Keep it to yourself; it expires:\n{url}",
+    ),
     "link.sent": ("链接会私信发给你。", "The link goes to you privately."),
     "link.unset": ("管理员还没有设置 public_url，无法生成链接。", "There are no links until an admin sets public_url."),
     # Alerts
@@ -203,7 +258,10 @@ _TEXTS: dict[str, tuple[str, str]] = {
         "智能体 {name} {state}。请运行 dingbridge doctor。",
         "the agent {name} is not working ({state}). Run dingbridge doctor.",
     ),
-    "alert.disk": ("磁盘快满了，只剩 {megabytes} MB。请清理，或设置 retention_days。", "the disk is filling up, with {megabytes} MB left. Free some, or set retention_days."),
+    "alert.disk": (
+        "磁盘快满了，只剩 {megabytes} MB。请清理，或设置 retention_days。",
+        "the disk is filling up, with {megabytes} MB left. Free some, or set retention_days.",
+    ),
     "alert.undeliverable": (
         "通道 {name} 有消息没能送达。请运行 dingbridge channel status。",
         "the channel {name} could not deliver a message. Run dingbridge channel status.",

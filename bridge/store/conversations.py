@@ -15,7 +15,8 @@ def current_conversation(db: sqlite3.Connection, channel: str, chat: Chat, sende
     """`owner` is the sender's id, or empty where the chat shares one conversation."""
     now = time.time()
     row = db.execute(
-        """INSERT INTO conversations (channel, chat_id, sender_id, is_group, chat_title, sender_name, created_at, updated_at)
+        """INSERT INTO conversations
+        (channel, chat_id, sender_id, is_group, chat_title, sender_name, created_at, updated_at)
         VALUES (?, ?, ?, ?, ?, ?, ?, ?)
         ON CONFLICT (channel, chat_id, sender_id) WHERE is_current DO UPDATE
         SET chat_title = excluded.chat_title, sender_name = excluded.sender_name, updated_at = excluded.updated_at
@@ -54,12 +55,12 @@ class Conversations:
             done, conversation = await self._database.write(delete_some)
         return conversation
 
-    async def idle_since(self, moment: float) -> list[int]:
+    async def idle_since(self, moment: float, only: int | None = None) -> list[int]:
         """Those untouched since then, with nothing left to run or deliver."""
-        query = """SELECT id FROM conversations c WHERE updated_at < ?
+        query = f"""SELECT id FROM conversations c WHERE updated_at < ? AND {"id = ?" if only else "? IS NULL"}
             AND NOT EXISTS (SELECT 1 FROM turns WHERE conversation_id = c.id AND ended_at IS NULL)
             AND NOT EXISTS (SELECT 1 FROM outbox WHERE conversation_id = c.id AND state = 'pending')"""
-        return await self._database.read(lambda db: [row[0] for row in db.execute(query, (moment,))])
+        return await self._database.read(lambda db: [row[0] for row in db.execute(query, (moment, only))])
 
     async def deleted_among(self, ids: list[int]) -> list[int]:
         """Only ids that this state once gave out, since a workspace may also serve another bridge."""

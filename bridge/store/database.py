@@ -6,6 +6,7 @@ import sqlite3
 import threading
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -23,19 +24,39 @@ class StoreError(Exception):
     """The database cannot be opened or written, as on a full disk."""
 
 
-def _connect(path: Path) -> sqlite3.Connection:
-    connection = sqlite3.connect(path, isolation_level=None, check_same_thread=False, cached_statements=256)
+def _connect(path: Path, mode: str = "rwc") -> sqlite3.Connection:
+    uri = f"{path.absolute().as_uri()}?mode={mode}"
+    connection = sqlite3.connect(uri, uri=True, isolation_level=None, check_same_thread=False, cached_statements=256)
     connection.row_factory = sqlite3.Row
     return connection
 
 
-def _migrate(connection: sqlite3.Connection) -> None:
-    version = connection.execute("PRAGMA user_version").fetchone()[0]
+def _version(connection: sqlite3.Connection) -> int:
+    version: int = connection.execute("PRAGMA user_version").fetchone()[0]
     if version > len(MIGRATIONS):
+        connection.close()
         raise StoreError(
             f"the state is in format {version}, from a newer dingbridge; this one reads up to {len(MIGRATIONS)}. "
             "Upgrade dingbridge. Nothing was changed"
         )
+    return version
+
+
+def read_once(state_dir: Path, work: Work[T]) -> T:
+    """For a command that reads the state whether or not a bridge is running on it."""
+    path = state_dir / FILE_NAME
+    try:
+        with closing(_connect(path, mode="rw")) as connection:
+            if _version(connection) < len(MIGRATIONS):
+                raise StoreError("the state is in an older format; start `dingbridge run` once to upgrade it")
+            connection.execute("BEGIN")
+            return work(connection)
+    except sqlite3.Error as error:
+        raise StoreError(f"cannot read {path}: {error}") from error
+
+
+def _migrate(connection: sqlite3.Connection) -> None:
+    version = _version(connection)
     connection.executescript("PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL; PRAGMA foreign_keys = ON")
     for number, script in enumerate(MIGRATIONS[version:], version + 1):
         connection.executescript(f"BEGIN; {script.read_text('utf-8')} PRAGMA user_version = {number}; COMMIT")

@@ -84,7 +84,9 @@ class Inbox:
         elif not arrival.is_command:
             _add_attachments(db, recorded.message)
             recorded.turn = add_turn(db, conversation, [recorded.message], recorded.message)
-            db.execute("UPDATE conversations SET title = ? WHERE id = ? AND title = ''", (arrival.title, conversation.id))
+            db.execute(
+                "UPDATE conversations SET title = ? WHERE id = ? AND title = ''", (arrival.title, conversation.id)
+            )
         return recorded
 
     async def settle(self, record: AttachmentRecord) -> None:
@@ -120,7 +122,9 @@ class Inbox:
     async def forget_seen(self, before: float) -> None:
         """Redeliveries come within minutes, so old ids need not be kept."""
         stale = await self._database.read(
-            lambda db: [tuple(row) for row in db.execute("SELECT account, message_id FROM seen WHERE at < ?", (before,))]
+            lambda db: [
+                tuple(row) for row in db.execute("SELECT account, message_id FROM seen WHERE at < ?", (before,))
+            ]
         )
         query = "DELETE FROM seen WHERE account = ? AND message_id = ?"
         for start in range(0, len(stale), 500):

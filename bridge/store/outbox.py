@@ -54,7 +54,9 @@ class Outbox:
 
     async def record_attempt(self, outgoing_id: int, state: str, *, receipt: str = "", error: str = "") -> None:
         row = (state, receipt, error, None if state == "pending" else time.time(), outgoing_id)
-        query = "UPDATE outbox SET state = ?, receipt = ?, error = ?, settled_at = ?, attempts = attempts + 1 WHERE id = ?"
+        query = (
+            "UPDATE outbox SET state = ?, receipt = ?, error = ?, settled_at = ?, attempts = attempts + 1 WHERE id = ?"
+        )
         await self._database.write(lambda db: db.execute(query, row).rowcount)
 
     async def pending(self, channels: Collection[str]) -> list[Outgoing]:
@@ -65,8 +67,10 @@ class Outbox:
         return await self._database.read(find)
 
     async def undeliverable(self) -> dict[str, int]:
-        query = "SELECT channel, count(*) FROM outbox WHERE state != 'sent' AND state = 'undeliverable' GROUP BY channel"
-        return await self._database.read(lambda db: {channel: count for channel, count in db.execute(query)})
+        query = (
+            "SELECT channel, count(*) FROM outbox WHERE state != 'sent' AND state = 'undeliverable' GROUP BY channel"
+        )
+        return await self._database.read(lambda db: dict(db.execute(query).fetchall()))
 
     async def sent_text(self, channel: str, chat_id: str, receipt: str, sent_at: float) -> str:
         """What we said in that chat under this receipt, or at that moment if we said nothing else near it."""

@@ -31,7 +31,9 @@ class Pairings:
 
     async def save(self, pairing: Pairing) -> None:
         row = astuple(pairing)
-        await self._database.write(lambda db: db.execute("REPLACE INTO pairings VALUES (?, ?, ?, ?, ?, ?, ?)", row).rowcount)
+        await self._database.write(
+            lambda db: db.execute("REPLACE INTO pairings VALUES (?, ?, ?, ?, ?, ?, ?)", row).rowcount
+        )
 
     async def delete(self, pairing: Pairing) -> None:
         row = (pairing.channel, pairing.kind, pairing.subject)

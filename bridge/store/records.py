@@ -47,7 +47,7 @@ class Message:
     attachments: list[AttachmentRecord] = field(default_factory=list)
 
 
-@dataclass(slots=True)
+@dataclass(slots=True, eq=False)
 class Turn:
     """`absorbed` are the turns merged into this one. A turn moved to the front of its queue runs `alone`."""
 

@@ -2,7 +2,6 @@
 
 from pathlib import Path
 
-from bridge.model import Json
 from bridge.store.conversations import Conversations
 from bridge.store.database import Database
 from bridge.store.history import History
@@ -10,7 +9,6 @@ from bridge.store.inbox import Inbox
 from bridge.store.notes import Notes
 from bridge.store.outbox import Outbox
 from bridge.store.pairings import Pairings
-from bridge.store.trace import trace
 from bridge.store.turns import Turns
 
 
@@ -26,6 +24,3 @@ class Store:
 
     def notes(self, scope: str) -> Notes:
         return Notes(self.database, scope)
-
-    async def trace(self, target: str | None) -> Json | None:
-        return await self.database.read(lambda db: trace(db, target))

@@ -1,10 +1,11 @@
 """The life of a turn: queued, running, ended."""
 
+import asyncio
 import json
 import sqlite3
 import time
 from collections.abc import Collection, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from datetime import date
 
 from bridge.model import Reply, TurnState
@@ -44,7 +45,8 @@ class Ending:
 def cap_reached(db: sqlite3.Connection, conversation: Conversation, sender_id: str, caps: Caps) -> str:
     """Names the cap that forbids another turn; otherwise counts it against the day."""
     (waiting,) = db.execute(
-        "SELECT count(*) FROM turns INDEXED BY turns_open WHERE conversation_id = ? AND ended_at IS NULL AND state = 'queued'",
+        """SELECT count(*) FROM turns INDEXED BY turns_open
+        WHERE conversation_id = ? AND ended_at IS NULL AND state = 'queued'""",
         (conversation.id,),
     ).fetchone()
     if waiting >= caps.waiting:
@@ -93,9 +95,10 @@ class Turns:
         self._database = database
         self._state_dir = database.state_dir
 
-    async def mark_running(self, turn: Turn, steps: Sequence[Step], notices: Sequence[Reply]) -> list[Outgoing]:
+    def mark_running(
+        self, turn: Turn, steps: Sequence[Step], notices: Sequence[Reply]
+    ) -> asyncio.Future[list[Outgoing]]:
         """Also saves the conversation's session."""
-        turn = replace(turn, messages=list(turn.messages), absorbed=list(turn.absorbed))
         c = turn.conversation
         session = (c.agent, c.session_id, c.workspace, c.briefed, c.picture_bytes, c.id)
 
@@ -110,7 +113,7 @@ class Turns:
             _add_steps(db, turn.id, steps)
             return add_replies(db, self._state_dir, c.channel, c.id, notices)
 
-        return await self._database.write(mark)
+        return self._database.write(mark)
 
     async def set_handle(self, turn_id: int, handle: str) -> None:
         query = "UPDATE turns SET handle = ? WHERE id = ?"
@@ -160,7 +163,8 @@ class Turns:
                 return cap
             db.execute("UPDATE messages SET handled = 1 WHERE id = ?", (command.id,))
             db.execute(
-                "UPDATE attachments SET problem = NULL WHERE message IN (SELECT message FROM turn_messages WHERE turn_id = ?)",
+                """UPDATE attachments SET problem = NULL
+                WHERE message IN (SELECT message FROM turn_messages WHERE turn_id = ?)""",
                 (last["id"],),
             )
             fresh = db.execute("SELECT * FROM conversations WHERE id = ?", (conversation.id,)).fetchone()

@@ -1,0 +1,3 @@
+from bridge.app.cli import main
+
+main(prog_name="dingbridge")

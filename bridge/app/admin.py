@@ -1,0 +1,93 @@
+"""The admin API, on a Unix socket in the state folder, which only its owner can reach."""
+
+import asyncio
+import json
+import socket
+from contextlib import chdir, suppress
+from dataclasses import asdict
+from pathlib import Path
+
+from bridge.app.admin_client import LARGEST_REQUEST, SOCKET_NAME, AdminError
+from bridge.app.config_file import ConfigError
+from bridge.app.roster import Roster
+from bridge.app.sending import BadRequest, send
+from bridge.app.status import Status
+from bridge.channel.hub import Hub
+from bridge.model import Json
+from bridge.store.database import StoreError
+from bridge.tasks import Tasks
+
+
+class AdminServer:
+    def __init__(self, hub: Hub, roster: Roster, status: Status) -> None:
+        self._hub = hub
+        self._roster = roster
+        self._status = status
+        self._tasks = Tasks()
+        self._server: asyncio.Server | None = None
+
+    async def start(self) -> None:
+        listener = socket.socket(socket.AF_UNIX)
+        with chdir(self._hub.state_dir):  # A socket's path may hold only about 100 bytes.
+            Path(SOCKET_NAME).unlink(missing_ok=True)
+            listener.bind(SOCKET_NAME)
+            Path(SOCKET_NAME).chmod(0o600)
+        self._server = await asyncio.start_server(self._accept, sock=listener, limit=LARGEST_REQUEST)
+
+    async def close(self) -> None:
+        if self._server:
+            self._server.close()
+        await self._tasks.close()
+        (self._hub.state_dir / SOCKET_NAME).unlink(missing_ok=True)
+
+    def _accept(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
+        self._tasks.spawn(self._serve(reader, writer))
+
+    async def _serve(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
+        try:
+            with suppress(ConnectionError, asyncio.IncompleteReadError, asyncio.LimitOverrunError):
+                command, body = await reader.readuntil(), await reader.readuntil()
+                writer.write(json.dumps(await self._reply(command.decode().strip(), body)).encode() + b"\n")
+                await writer.drain()
+        finally:
+            writer.close()
+
+    async def _reply(self, command: str, body: bytes) -> Json:
+        try:
+            return {
+                "result": await send(self._hub, body)
+                if command == "send"
+                else await self._run(command, json.loads(body))
+            }
+        except (ConfigError, BadRequest) as error:
+            return {"error": str(error), "exit_code": 2}
+        except (AdminError, StoreError) as error:
+            return {"error": str(error), "exit_code": 1}
+
+    async def _run(self, command: str, arguments: Json) -> object:
+        access = self._hub.access
+        match command:
+            case "status":
+                return await self._status.report()
+            case "reload":
+                return asdict(await self._roster.reload(arguments["channel"]))
+            case "console":
+                return {"url": self._login_url()}
+            case "pairing.list":
+                return [asdict(pairing) for pairing in access.pairings()]
+            case "pairing.approve":
+                if grant := await access.approve(arguments["code"]):
+                    return [asdict(grant)]
+                raise AdminError("no open request has that code; a code lasts an hour. See `dingbridge pairing list`")
+            case "pairing.revoke":
+                if revoked := await access.revoke(arguments["subject"], arguments["channel"]):
+                    self._hub.lanes.drop_revoked()
+                    return [asdict(pairing) for pairing in revoked]
+                raise AdminError("nobody was paired under that id; someone in allow_users is removed in the config")
+        raise AdminError(f"the running bridge does not know the command {command!r}; restart it after an upgrade")
+
+    def _login_url(self) -> str:
+        shared = self._hub.shared
+        if not shared.console or not self._status.http_url:
+            raise AdminError(self._status.http_problem or "no console is installed")
+        return (shared.public_url or self._status.http_url) + shared.console.login_path()

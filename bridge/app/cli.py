@@ -1,0 +1,264 @@
+"""The command line. Each command imports what it needs, so that `channel status` starts quickly."""
+
+import json
+import sys
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, BinaryIO
+
+import click
+
+from bridge.app import display
+from bridge.app.admin_client import LARGEST_REQUEST, AdminError, call
+from bridge.app.config_file import ConfigError, ConfigFile
+
+config_option = click.option(
+    "--config",
+    type=click.Path(path_type=Path),
+    default="config.toml",
+    envvar="DINGBRIDGE_CONFIG",
+    metavar="FILE",
+    help="The config file. Default: $DINGBRIDGE_CONFIG, else ./config.toml.",
+)
+json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
+
+
+class _Mistake(click.ClickException):
+    exit_code = 2
+
+
+def _failure(message: object, exit_code: int = 1) -> click.ClickException:
+    return (_Mistake if exit_code == 2 else click.ClickException)(display.printable(message))
+
+
+class _Main(click.Group):
+    """Adds the commands that adapters bring, and turns our errors into one line and an exit code."""
+
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        from bridge.app.plugins import plugins
+
+        return sorted({*self.commands, *plugins("commands")})
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        if cmd_name in self.commands:
+            return self.commands[cmd_name]
+        from bridge.app.plugins import plugins
+
+        point = plugins("commands").get(cmd_name)
+        return point.load() if point else None
+
+    def invoke(self, ctx: click.Context) -> Any:
+        try:
+            return super().invoke(ctx)
+        except ConfigError as error:
+            raise _failure(error, 2) from None
+        except AdminError as error:
+            raise _failure(error, error.exit_code) from None
+
+
+def _show(report: Any, as_json: bool, as_text: Callable[[Any], str]) -> None:
+    click.echo(json.dumps(report, ensure_ascii=False, indent=2) if as_json else as_text(report))
+
+
+def _ask(config: Path, command: str, patience: float = 60, /, **arguments: Any) -> Any:
+    return call(ConfigFile(config).state_dir(), command, arguments, patience)
+
+
+@click.group(cls=_Main, context_settings={"help_option_names": ["-h", "--help"]})
+@click.version_option(package_name="dingbridge")
+def main() -> None:
+    """Connects DingTalk robots to AI agents."""
+
+
+@main.command()
+@config_option
+def run(config: Path) -> None:
+    """Run the bridge until SIGTERM or Ctrl-C."""
+    import gc
+
+    gc.disable()  # Importing makes no garbage, and looking for some takes a tenth of the start.
+    from bridge.app import runtime
+    from bridge.app.config import load_config
+    from bridge.store.database import StoreError
+
+    try:
+        runtime.run(load_config(config))
+    except StoreError as error:
+        raise _failure(error) from None
+
+
+@main.group()
+def channel() -> None:
+    """Look at the running bridge, or reload its config."""
+
+
+@channel.command()
+@config_option
+@json_option
+def status(config: Path, as_json: bool) -> None:
+    """Show connections, queues and agents. Exits 1 unless all is well."""
+    try:
+        report = _ask(config, "status", 10)
+    except AdminError as error:
+        if as_json:
+            _show({"healthy": False, "problems": [str(error)]}, as_json, str)
+        raise
+    _show(report, as_json, display.status_text)
+    sys.exit(0 if report["healthy"] else 1)
+
+
+@channel.command()
+@click.argument("name", required=False)
+@config_option
+@json_option
+def reload(name: str | None, config: Path, as_json: bool) -> None:
+    """Apply what changed in the config, or only in channel NAME. A bad config changes nothing."""
+    report = _ask(config, "reload", 300, channel=name)
+    _show(report, as_json, display.reload_text)
+    sys.exit(1 if report["failures"] else 0)
+
+
+@main.group()
+def pairing() -> None:
+    """Admit users and groups by the code that they were given."""
+
+
+@pairing.command("list")
+@config_option
+@json_option
+def list_pairings(config: Path, as_json: bool) -> None:
+    """Show open requests and grants."""
+    _show(_ask(config, "pairing.list"), as_json, display.pairings_text)
+
+
+@pairing.command()
+@click.argument("code")
+@config_option
+@json_option
+def approve(code: str, config: Path, as_json: bool) -> None:
+    """Admit whoever was given CODE."""
+    _show(_ask(config, "pairing.approve", code=code), as_json, display.pairings_text)
+
+
+@pairing.command()
+@click.argument("subject", metavar="ID")
+@click.option("--channel", "channel_name", help="Only on this channel.")
+@config_option
+@json_option
+def revoke(subject: str, channel_name: str | None, config: Path, as_json: bool) -> None:
+    """Withdraw the grant or request of the user or group ID."""
+    revoked = _ask(config, "pairing.revoke", subject=subject, channel=channel_name)
+    _show(revoked, as_json, lambda _: f"Revoked on {', '.join(each['channel'] for each in revoked)}.")
+
+
+@main.command()
+@click.argument("target", metavar="[MESSAGE_ID | REFERENCE]", required=False)
+@click.option("--last", is_flag=True, help="The latest message.")
+@config_option
+@json_option
+def trace(target: str | None, last: bool, config: Path, as_json: bool) -> None:
+    """Show what happened to a message. Works while the bridge is stopped, too."""
+    from bridge.store.database import StoreError, read_once
+    from bridge.store.trace import trace as timeline
+
+    if last == (target is not None):
+        raise click.UsageError("Give a message id, a reference such as T42, or --last.")
+    try:
+        report = read_once(ConfigFile(config).state_dir(), lambda db: timeline(db, target))
+    except StoreError as error:
+        raise _failure(error) from None
+    if not report:
+        raise _failure("no such message was received; `dingbridge channel status` lists the times with no connection")
+    _show(report, as_json, display.trace_text)
+
+
+@main.command()
+@click.argument("text", default="")
+@click.option("--user", metavar="ID", help="Send to this user.")
+@click.option("--group", metavar="ID", help="Send to this group.")
+@click.option("--file", "files", type=click.File("rb"), multiple=True, help="Send this file too. Can be repeated.")
+@click.option("--channel", "channel_name", help="Needed if there are several.")
+@click.option(
+    "--timeout", type=click.FloatRange(0, 86400, min_open=True), default=60, help="Seconds to wait for delivery."
+)
+@config_option
+@json_option
+def send(
+    text: str,
+    user: str | None,
+    group: str | None,
+    files: tuple[BinaryIO, ...],
+    channel_name: str | None,
+    timeout: float,
+    config: Path,
+    as_json: bool,
+) -> None:
+    """Send markdown TEXT ("-" reads it from stdin) and files. Exits 0 once all was delivered."""
+    from base64 import b64encode
+
+    room, encoded = LARGEST_REQUEST * 5 // 8, []
+    for file in files:
+        content = file.read(room + 1)
+        if (room := room - len(content)) < 0:
+            raise _failure(f"the files are over {LARGEST_REQUEST * 5 // 8_000_000} MB together", 2)
+        encoded.append({"name": Path(file.name).name, "base64": b64encode(content).decode()})
+    text = sys.stdin.buffer.read().decode("utf-8-sig", "replace") if text == "-" else text
+    result = _ask(
+        config,
+        "send",
+        timeout + 30,
+        channel=channel_name,
+        user=user,
+        group=group,
+        text=text,
+        files=encoded,
+        timeout=timeout,
+    )
+    if as_json or result["state"] == "sent":
+        _show(result, as_json, lambda _: "Sent.")
+    if result["state"] != "sent":
+        raise _failure(result["error"])
+
+
+@main.command()
+@config_option
+@json_option
+def console(config: Path, as_json: bool) -> None:
+    """Print a one-time login link for the web console."""
+    _show(_ask(config, "console"), as_json, lambda report: str(report["url"]))
+
+
+@main.command()
+@config_option
+@json_option
+def doctor(config: Path, as_json: bool) -> None:
+    """Try each link, from the config to the model, and give the fix. Costs three short turns per agent."""
+    import asyncio
+    from dataclasses import asdict
+
+    from bridge.app.config import load_config
+    from bridge.app.doctor import diagnose
+    from bridge.app.logs import LevelFilter, configure_logging
+    from bridge.channel.reports import Check
+
+    checks = []
+
+    def report(subject: str, check: Check) -> None:
+        checks.append({"subject": subject, **asdict(check)})
+        if not as_json:
+            colour = {"ok": "green", "warn": "yellow", "fail": "red", "skipped": None}[check.outcome]
+            click.secho(f"{check.outcome:8}", fg=colour, nl=False)
+            click.echo(display.printable(f"{subject}: {check.name}: {check.detail}"))
+            if check.fix and check.outcome != "ok":
+                click.echo(f"{'':8}{display.printable(check.fix)}")
+
+    configure_logging(LevelFilter("critical"))
+    exit_code = 2
+    try:
+        asyncio.run(diagnose(load_config(config), report))
+        exit_code = int(any(check["outcome"] == "fail" for check in checks))
+    except ConfigError as error:
+        report("config", Check("file", "fail", str(error)))
+    if as_json:
+        _show({"healthy": exit_code == 0, "checks": checks}, as_json, str)
+    sys.exit(exit_code)

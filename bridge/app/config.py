@@ -1,0 +1,200 @@
+"""The whole config, validated."""
+
+import difflib
+import re
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Annotated, Any, Literal, TypeVar
+from urllib.parse import urlsplit
+
+from pydantic import AfterValidator, Field, NonNegativeFloat, PositiveFloat, SecretStr, ValidationError
+
+from bridge.app.config_file import DEFAULT_STATE_DIR, VARIABLE, ConfigError, ConfigFile
+from bridge.app.plugins import plugins
+from bridge.model import Language
+from bridge.settings import (
+    AcpSettings,
+    AgentSettings,
+    BaseUrl,
+    ChannelSettings,
+    ConfigPath,
+    DaemonSettings,
+    Limits,
+    Secret,
+    Settings,
+)
+
+M = TypeVar("M", bound=Settings)
+AGENT_TYPES: dict[str, type[AgentSettings]] = {"acp": AcpSettings, "daemon": DaemonSettings}
+
+
+def _host_and_port(listen: str) -> str:
+    found = re.fullmatch(r"(?:\[[0-9a-fA-F:]+\]|[\w.-]+):([0-9]{1,5})", listen)
+    if not found or int(found[1]) > 65535:
+        raise ValueError('must be a host and a port, such as "127.0.0.1:8765"')
+    return listen
+
+
+def _origin(url: str) -> str:
+    parts = urlsplit(url)
+    if not parts.hostname or parts.path or parts.query or parts.fragment:
+        raise ValueError('must be a scheme and a host with no path, such as "https://bridge.example.com"')
+    return url
+
+
+class HttpSettings(Settings):
+    listen: Annotated[str, AfterValidator(_host_and_port)] = "127.0.0.1:8765"
+    public_url: Annotated[BaseUrl, AfterValidator(_origin)] | None = None
+    token: Secret | None = None
+    link_lifetime: PositiveFloat = 86400
+
+
+class General(Settings):
+    state_dir: ConfigPath = Field(Path(DEFAULT_STATE_DIR), validate_default=True)
+    language: Language = "zh"
+    log_level: Literal["debug", "info", "warning", "error"] = "info"
+    shutdown_grace: NonNegativeFloat = 20
+    retention_days: PositiveFloat | None = None
+    http: HttpSettings = Field(default_factory=HttpSettings)
+    limits: Limits = Field(default_factory=Limits)
+
+
+@dataclass(frozen=True)
+class Config:
+    """`channels` holds the enabled ones. `secret_names` are the variables that disabled ones refer to."""
+
+    file: ConfigFile
+    general: General
+    agents: dict[str, AgentSettings]
+    channels: dict[str, ChannelSettings]
+    secret_names: frozenset[str]
+
+    def secret_variables(self, environment: Mapping[str, str]) -> set[str]:
+        """The variables that an agent must not inherit, whatever they are called."""
+        models = (self.general.http, *self.agents.values(), *self.channels.values())
+        secrets = [value.get_secret_value() for model in models for _, value in _secrets_of(model)]
+        return {
+            name
+            for name, value in environment.items()
+            if name in self.secret_names or any(s == value.strip() or (len(s) >= 16 and s in value) for s in secrets)
+        }
+
+
+def load_config(path: Path) -> Config:
+    file = ConfigFile(path)
+    table = file.table()
+    agent_tables, channel_tables = _sections(file, table, "agents"), _sections(file, table, "channels")
+    general = _validate(file, General, table, "")
+    agents = {
+        name: _validate(file, AGENT_TYPES[_type_of(file, raw, f"agents.{name}", AGENT_TYPES)], raw, f"agents.{name}")
+        for name, raw in agent_tables.items()
+    }
+    adapters = plugins("channels")
+    channels: dict[str, ChannelSettings] = {}
+    disabled = {name: raw for name, raw in channel_tables.items() if raw.get("enabled") is False}
+    for name, raw in channel_tables.items():
+        if name not in disabled:
+            model = adapters[_type_of(file, raw, f"channels.{name}", adapters)].load().settings_model
+            channels[name] = _validate(file, model, raw, f"channels.{name}")
+    secret_names = frozenset(found[2] for found in VARIABLE.finditer(str(disabled)))
+    config = Config(file, general, agents, channels, secret_names)
+    for key, problem in _conflicts(config, {"http": table.get("http", {}), **channel_tables}):
+        raise ConfigError(f"{file.path}: {key}: {problem}")
+    return config
+
+
+def _sections(file: ConfigFile, table: dict[str, Any], kind: str) -> dict[str, dict[str, Any]]:
+    sections = table.pop(kind, None)
+    if not sections and (near := difflib.get_close_matches(kind, table, 1)):
+        raise ConfigError(f"{file.path}: {near[0]}: unknown key; did you mean {kind}?")
+    if not isinstance(sections, dict) or not sections or not all(isinstance(raw, dict) for raw in sections.values()):
+        raise ConfigError(f"{file.path}: {kind}: give each one a table of its own, such as [{kind}.main]")
+    return sections
+
+
+def _type_of(file: ConfigFile, raw: dict[str, Any], key: str, known: Mapping[str, object]) -> str:
+    kind = raw.get("type")
+    if isinstance(kind, str) and kind in known:
+        return kind
+    if kind is None and (near := difflib.get_close_matches("type", raw, 1, 0.7)):
+        raise ConfigError(f"{file.path}: {key}.{near[0]}: unknown key; did you mean type?")
+    raise ConfigError(f"{file.path}: {key}.type: must be " + " or ".join(f'"{name}"' for name in sorted(known)))
+
+
+def _validate(file: ConfigFile, model: type[M], raw: dict[str, Any], key: str) -> M:
+    try:
+        return model.model_validate(file.expand(raw, key), context={"folder": file.folder})
+    except ValidationError as invalid:
+        # A misspelt key also leaves one missing, and is the better thing to report.
+        error = min(invalid.errors(), key=lambda error: error["type"] != "extra_forbidden")
+        names = [part for part in error["loc"] if isinstance(part, str)]
+        if error["type"] == "extra_forbidden":
+            problem = _unknown_key(model, names)
+        elif error["type"] == "missing":
+            problem = "is missing; add it"
+        elif error["type"] in ("too_short", "string_too_short"):
+            problem = "must not be empty"
+        else:
+            problem = (
+                error["msg"]
+                .removeprefix("Value error, ")
+                .replace("Input should", "must")
+                .replace("a valid tuple", "a list")
+            )
+        raise ConfigError(f"{file.path}: {'.'.join([key, *names]).strip('.')}: {problem}") from None
+
+
+def _unknown_key(model: Any, names: list[str]) -> str:
+    for name in names[:-1]:
+        model = model.model_fields[name].annotation
+    homes: dict[str, type[Settings]] = {
+        "at the top of the file, before any [table]": General,
+        "under [channels.NAME]": ChannelSettings,
+        "under [agents.NAME]": AgentSettings,
+        "under [http]": HttpSettings,
+        "under [limits]": Limits,
+    }
+    for home, other in homes.items():
+        if names[-1] in other.model_fields:
+            return f"unknown key here; it belongs {home}"
+    return f"unknown key; did you mean {difflib.get_close_matches(names[-1], model.model_fields, 1, 0)[0]}?"
+
+
+def _secrets_of(model: Settings) -> Iterator[tuple[str, SecretStr]]:
+    return ((name, value) for name, value in model if isinstance(value, SecretStr))
+
+
+def _conflicts(config: Config, raw_tables: dict[str, dict[str, Any]]) -> Iterator[tuple[str, str]]:
+    for name, channel in config.channels.items():
+        if channel.agent not in config.agents:
+            yield f"channels.{name}.agent", "must name one of the agents: " + ", ".join(config.agents)
+        if channel.approvers == "admins" and not channel.admins:
+            yield f"channels.{name}.approvers", "nobody could approve anything; list someone in admins"
+        for other_name, other in config.channels.items():
+            if (
+                other_name < name
+                and channel.identity
+                and (other.type, other.identity) == (channel.type, channel.identity)
+            ):
+                yield (
+                    f"channels.{name}",
+                    f"is the same robot as channels.{other_name}; each would get half of its messages",
+                )
+    private = {"state_dir": config.general.state_dir}
+    if config.file.dotenv.exists():
+        private[".env"] = config.file.dotenv.resolve()
+    for name, model in {"http": config.general.http, **config.channels}.items():
+        if any(not VARIABLE.search(str(raw_tables[name].get(key))) for key, _ in _secrets_of(model)):
+            private["this file, which holds a secret"] = config.file.path.resolve()
+    for name, agent in config.agents.items():
+        if agent.file_access == "url" and not config.general.http.public_url:
+            yield f"agents.{name}.file_access", '"url" needs an absolute public_url under [http]'
+        if isinstance(agent, AcpSettings) and not agent.cwd.is_dir():
+            yield f"agents.{name}.cwd", f"{agent.cwd} is not a folder; create it"
+        for what, path in private.items():
+            if agent.cwd and path.is_relative_to(agent.cwd):
+                yield (
+                    f"agents.{name}.cwd",
+                    f"contains {what}, so the agent could read it; give the agent another folder",
+                )

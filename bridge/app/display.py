@@ -1,0 +1,98 @@
+"""Reports as text for a terminal."""
+
+import time
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+Report = dict[str, Any]
+_OUTAGES_SHOWN = 5
+
+
+def printable(text: object) -> str:
+    """Names and errors come from outside, and must not steer the terminal."""
+    return "".join(char if char.isprintable() else " " for char in str(text))
+
+
+def table(rows: Sequence[Sequence[object]]) -> str:
+    cells = [[printable(cell) for cell in row] for row in rows]
+    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
+    return "\n".join("  ".join(map(str.ljust, row, widths)).rstrip() for row in cells)
+
+
+def moment(at: float | None) -> str:
+    return time.strftime("%Y-%m-%d %H:%M:%S", time.localtime(at)) if at else "-"
+
+
+def _size(count: int) -> str:
+    return f"{count / 1e9:.1f} GB" if count >= 1e9 else f"{count / 1e6:.1f} MB"
+
+
+def status_text(report: Report) -> str:
+    health = "healthy" if report["healthy"] else "UNHEALTHY: " + "; ".join(report["problems"])
+    channels = [("CHANNEL", "CONNECTIONS", "LAST MESSAGE", "RUNNING", "WAITING", "OUTBOX", "UNDELIVERABLE")] + [
+        (name, ", ".join(c["connections"]) or "-", moment(c["last_message_at"]), *(c[key] for key in _QUEUES))
+        for name, c in report["channels"].items()
+    ]
+    agents = [("AGENT", "TYPE", "STATE", "SESSIONS", "RESTARTS")] + [
+        (name, a["type"], a["state"], a["sessions"], a["restarts"]) for name, a in report["agents"].items()
+    ]
+    disk, http = report["disk"], report["http_url"] or report["http_problem"]
+    blocks = [
+        f"dingbridge {report['version']}, up since {moment(report['started_at'])}: {printable(health)}",
+        table(channels),
+        table(agents),
+        "\n".join(map(printable, _remarks(report))),
+        f"Disk: {_size(disk['used_bytes'])} used, {_size(disk['free_bytes'])} free. HTTP: {http}",
+    ]
+    return "\n\n".join(block for block in blocks if block)
+
+
+_QUEUES = ("running", "waiting", "outbox", "undeliverable")
+
+
+def _remarks(report: Report) -> Iterator[str]:
+    for name, channel in report["channels"].items():
+        for a in channel["allowances"]:
+            spent = "; EXHAUSTED" if a["exhausted"] else ""
+            use = f"{a['used']} of {a['limit']} used, {a['forecast']} expected by the month's end"
+            yield f"{name}: {a['name']} allowance: {use}{spent}"
+        for outage in channel["outages"][-_OUTAGES_SHOWN:]:
+            end = moment(outage["end"]) if outage["end"] else "now"
+            yield f"{name}: offline from {moment(outage['start'])} to {end}; messages sent then were lost"
+    for name, each in (*report["channels"].items(), *report["agents"].items()):
+        if each["last_error"]:
+            yield f"{name}: last error: {each['last_error']}"
+
+
+def reload_text(report: Report) -> str:
+    lines = [*report["changes"], *(f"{key}: takes effect after a restart" for key in report["need_restart"])]
+    return "\n".join(map(printable, [*lines, *report["failures"]])) or "Nothing changed."
+
+
+def pairings_text(pairings: list[Report]) -> str:
+    rows = [
+        (
+            p["channel"],
+            p["kind"],
+            p["subject"],
+            "approved" if p["approved_at"] else p["code"],
+            moment(p["approved_at"] or p["requested_at"]),
+            p["label"],
+        )
+        for p in pairings
+    ]
+    return table([("CHANNEL", "KIND", "ID", "CODE", "SINCE", "NAME"), *rows]) if rows else "No requests and no grants."
+
+
+def trace_text(report: Report) -> str:
+    start = report["timeline"][0]["at"]
+    rows = [
+        (
+            f"+{event['at'] - start:.3f}s",
+            event["event"],
+            " ".join(f"{key}={value}" for key, value in event.items() if key not in ("at", "event")),
+        )
+        for event in report["timeline"]
+    ]
+    where = " ".join(filter(None, (report["channel"], report["conversation"])))
+    return f"{where}, {moment(start)}: {report['state']}\n{table(rows)}"

@@ -1,0 +1,202 @@
+"""The running channels and agents, kept in line with the config."""
+
+import asyncio
+import os
+import time
+from dataclasses import dataclass, field, replace
+
+import structlog
+
+from bridge.app.agents import make_bridge
+from bridge.app.config import Config, General, load_config
+from bridge.app.config_file import ConfigError
+from bridge.app.logs import LevelFilter
+from bridge.app.plugins import plugins
+from bridge.channel.base import ReconfigureError
+from bridge.channel.hub import Hub
+from bridge.channel.shared import Agent, Channel
+from bridge.settings import AgentSettings, ChannelSettings, Settings
+from bridge.tasks import Tasks
+
+log = structlog.get_logger()
+
+_NEED_A_RESTART = ("state_dir", "http.listen")
+# The core reads these on each turn, so the back end need not be replaced.
+_READ_BY_THE_CORE = {"images", "file_access", "max_turns", "turn_timeout"}
+_LAST_DELIVERIES = 60
+_POLL = 0.2
+
+
+@dataclass
+class Reloaded:
+    """Keys only: a value may be a secret."""
+
+    changes: list[str] = field(default_factory=list)
+    need_restart: list[str] = field(default_factory=list)
+    failures: list[str] = field(default_factory=list)
+
+
+def changed_keys(old: Settings, new: Settings) -> list[str]:
+    keys = []
+    for key, value in new:
+        before = getattr(old, key, None)
+        if isinstance(value, Settings) and isinstance(before, Settings):
+            keys += [f"{key}.{inner}" for inner in changed_keys(before, value)]
+        elif value != before:
+            keys.append(key)
+    return keys
+
+
+class Roster:
+    def __init__(self, config: Config, hub: Hub, log_level: LevelFilter) -> None:
+        self.general = config.general
+        self._path = config.file.path
+        self._hub = hub
+        self._shared = hub.shared
+        self._log_level = log_level
+        self._secret_variables: set[str] = set()
+        self._leaving: list[Agent | Channel] = []
+        self._tasks = Tasks()
+        self._one_at_a_time = asyncio.Lock()
+        self._is_stopping = False
+
+    async def start(self, config: Config) -> None:
+        async with self._one_at_a_time:
+            await self._apply(config, None)
+
+    async def reload(self, only: str | None) -> Reloaded:
+        """Raises `ConfigError`, with nothing changed, unless the whole file is valid."""
+        async with self._one_at_a_time:
+            try:
+                if self._is_stopping:
+                    raise ConfigError("the bridge is stopping")
+                config = await asyncio.to_thread(load_config, self._path)
+                if only is not None and only not in {*config.channels, *self._hub.channels}:
+                    raise ConfigError(f"there is no channel {only!r}; there are: {', '.join(config.channels)}")
+            except ConfigError as error:
+                log.error("reload.refused", error=str(error))
+                raise
+            result = await self._apply(config, only)
+            log.info(
+                "reload.applied", changes=result.changes, need_restart=result.need_restart, failures=result.failures
+            )
+            return result
+
+    async def stop_intake(self) -> None:
+        self._is_stopping = True
+        await asyncio.gather(*(channel.stop_intake() for channel in self._shared.channels.values()))
+
+    async def close(self) -> None:
+        await self._tasks.close()
+        everything = {*self._leaving, *self._shared.agents.values(), *self._shared.channels.values()}
+        await asyncio.gather(*(each.bridge.close() if isinstance(each, Agent) else each.close() for each in everything))
+
+    async def _apply(self, config: Config, only: str | None) -> Reloaded:
+        result = Reloaded()
+        # A secret that was replaced is still in our environment, and still a secret.
+        self._secret_variables |= config.secret_variables(os.environ)
+        if only is None:
+            self._apply_general(config.general, result)
+        else:
+            channel = config.channels.get(only)
+            needed = {channel.agent} - set(self._shared.agents) if channel else set()
+            config = replace(config, agents={name: config.agents[name] for name in needed})
+        for name, settings in config.agents.items():
+            self._apply_agent(name, settings, result)
+        added = []
+        for name in [only] if only is not None else sorted({*self._hub.channels, *config.channels}):
+            was_known = name in self._shared.channels
+            if channel_object := await self._apply_channel(name, config.channels.get(name), result):
+                added.append((channel_object, was_known))
+        self._hub.lanes.drop_revoked()
+        if added:
+            await self._hub.resume([channel.name for channel, was_known in added if not was_known])
+            await asyncio.gather(*(channel.connect() for channel, _ in added))
+        if only is None:
+            for name in set(self._shared.agents) - set(config.agents):
+                if self._shared.agents[name] not in self._leaving and not self._is_used(name):
+                    result.changes.append(f"agents.{name}: removed")
+                    self._retire(self._shared.agents.pop(name))
+        return result
+
+    def _is_used(self, agent: str) -> bool:
+        return any(settings.agent == agent for settings in self._hub.channels.values())
+
+    def _apply_general(self, new: General, result: Reloaded) -> None:
+        for key in changed_keys(self.general, new):
+            if key in _NEED_A_RESTART:
+                result.need_restart.append(key)
+            else:
+                result.changes.append(f"{key}: changed")
+        http = new.http.model_copy(update={"listen": self.general.http.listen})
+        self.general = new.model_copy(update={"state_dir": self.general.state_dir, "http": http})
+        shared = self._shared
+        shared.language, shared.limits = new.language, new.limits
+        shared.public_url, shared.link_lifetime = http.public_url, http.link_lifetime
+        self._log_level.level = new.log_level
+
+    def _apply_agent(self, name: str, settings: AgentSettings, result: Reloaded) -> None:
+        old = self._shared.agents.get(name)
+        keys = changed_keys(old.settings, settings) if old else []
+        if old and set(keys) <= _READ_BY_THE_CORE:
+            old.settings = settings
+            if "max_turns" in keys:
+                old.slots = asyncio.Semaphore(settings.max_turns)
+            result.changes += [f"agents.{name}.{key}: changed" for key in keys]
+            return
+        bridge = make_bridge(name, settings, self._secret_variables)
+        self._shared.agents[name] = Agent(name, settings, bridge, asyncio.Semaphore(settings.max_turns))
+        bridge.start()
+        if old:
+            result.changes += [f"agents.{name}.{key}: changed; new turns go to a new agent" for key in keys]
+            self._retire(old)
+        else:
+            result.changes.append(f"agents.{name}: added")
+
+    async def _apply_channel(self, name: str, settings: ChannelSettings | None, result: Reloaded) -> Channel | None:
+        """Returns a channel that is new, and not yet connected."""
+        shared = self._shared
+        old = None if name in shared.retired else shared.channels.get(name)
+        if old and settings and old.settings.type == settings.type:
+            if keys := changed_keys(old.settings, settings):
+                try:
+                    await old.reconfigure(settings)
+                except ReconfigureError as error:
+                    result.failures.append(f"channels.{name}: {error}; it keeps its old settings")
+                else:
+                    result.changes += [f"channels.{name}.{key}: changed" for key in keys]
+            return None
+        if old:
+            await old.stop_intake()
+            shared.retired.add(name)
+            result.changes.append(f"channels.{name}: removed")
+            self._retire(old)
+        if not settings:
+            return None
+        shared.channels[name] = plugins("channels")[settings.type].load()(name, settings, self._hub)
+        shared.retired.discard(name)
+        result.changes.append(f"channels.{name}: added")
+        return shared.channels[name]
+
+    def _retire(self, old: Agent | Channel) -> None:
+        self._leaving.append(old)
+        self._tasks.spawn(self._close_when_idle(old), detached=True)
+
+    async def _close_when_idle(self, old: Agent | Channel) -> None:
+        if isinstance(old, Agent):
+            while old.turns:
+                await asyncio.sleep(_POLL)
+            await old.bridge.close()
+        else:
+            while any(lane.active and lane.active.channel is old for lane in self._hub.lanes.all(old.name)):
+                await asyncio.sleep(_POLL)
+            deadline = time.monotonic() + _LAST_DELIVERIES
+            await asyncio.sleep(1)  # For the notices of dropped turns, and for reactions to be taken back.
+            while self._hub.delivery.pending(old.name) and time.monotonic() < deadline:
+                await asyncio.sleep(_POLL)
+            if self._shared.channels.get(old.name) is old:
+                del self._shared.channels[old.name]
+                self._shared.retired.discard(old.name)
+                self._hub.delivery.abandon(old.name)
+            await old.close()
+        self._leaving.remove(old)

@@ -1,0 +1,116 @@
+"""The life of `dingbridge run`: wiring, signals, and the order of starting and stopping."""
+
+import asyncio
+import fcntl
+import gc
+import os
+import secrets
+import signal
+from contextlib import AsyncExitStack, suppress
+from pathlib import Path
+
+import structlog
+import uvloop
+
+from bridge.app import upkeep
+from bridge.app.admin import AdminServer
+from bridge.app.config import Config
+from bridge.app.config_file import ConfigError
+from bridge.app.http import HttpServer
+from bridge.app.logs import LevelFilter, configure_logging, log_loop_error
+from bridge.app.metrics import Metrics
+from bridge.app.plugins import plugins
+from bridge.app.roster import Roster
+from bridge.app.status import Status
+from bridge.channel.hub import Hub
+from bridge.channel.shared import Shared
+from bridge.channel.signing import Signer
+from bridge.store.database import StoreError
+from bridge.store.store import Store
+from bridge.tasks import Tasks
+
+log = structlog.get_logger()
+
+_LAST_SENDS = 5
+
+
+def run(config: Config) -> None:
+    """Raises `StoreError` if the state cannot be used."""
+    _claim(config.general.state_dir)
+    uvloop.run(_serve(config))
+
+
+def _claim(state_dir: Path) -> None:
+    """The lock is on the folder itself, and goes with the process however that ends."""
+    try:
+        state_dir.mkdir(mode=0o700, parents=True, exist_ok=True)
+        fcntl.flock(os.open(state_dir, os.O_RDONLY), fcntl.LOCK_EX | fcntl.LOCK_NB)
+        state_dir.chmod(0o700)
+    except BlockingIOError:
+        raise StoreError(f"another dingbridge is already running on {state_dir}") from None
+    except OSError as error:
+        raise StoreError(f"state_dir: cannot use {state_dir}: {error.strerror}") from None
+
+
+async def _signer(store: Store) -> Signer:
+    notes = store.notes("bridge")
+    if not (key := (await notes.all()).get("signing_key")):
+        await notes.put("signing_key", key := secrets.token_hex(32))
+    return Signer(bytes.fromhex(key))
+
+
+async def _serve(config: Config) -> None:
+    loop, general = asyncio.get_running_loop(), config.general
+    stopping = asyncio.Event()
+
+    def stop() -> None:
+        if stopping.is_set():
+            log.warning("bridge.aborted")
+            os._exit(1)  # Safe at any moment, as kill -9 is.
+        stopping.set()
+
+    loop.add_signal_handler(signal.SIGTERM, stop)
+    loop.add_signal_handler(signal.SIGINT, stop)
+    metrics, level = Metrics(), LevelFilter(general.log_level)
+    configure_logging(level, metrics.observe)
+    loop.set_exception_handler(log_loop_error)
+
+    async with AsyncExitStack() as running:
+        store = Store(general.state_dir)
+        running.push_async_callback(store.database.close)
+        shared = Shared(store, await _signer(store), general.language, general.limits)
+        hub = Hub(shared, lambda: status.report())
+        status: Status = Status(hub)
+        roster, background = Roster(config, hub, level), Tasks()
+        shared.console = next((point.load()(hub) for point in plugins("console").values()), None)
+        admin, http = AdminServer(hub, roster, status), HttpServer(hub, status, metrics, lambda: roster.general.http)
+        for close in (admin.close, roster.close, hub.close, http.close, background.close):
+            running.push_async_callback(close)
+        loop.add_signal_handler(signal.SIGHUP, lambda: background.spawn(_reload(roster)))
+
+        await hub.load()
+        await admin.start()
+        await http.start()
+        await roster.start(config)
+        background.spawn(upkeep.sample_loop_lag(metrics))
+        background.spawn(upkeep.watch_health(hub, status))
+        background.spawn(upkeep.sweep_forever(hub, lambda: roster.general))
+        gc.freeze()  # What start-up made lives for good; a full collection over it would stall the loop.
+        gc.enable()
+        log.info("bridge.ready", http_url=status.http_url, channels=list(shared.channels), pid=os.getpid())
+
+        await stopping.wait()
+        status.is_stopping = True
+        log.info("bridge.stopping", grace=roster.general.shutdown_grace)
+        await roster.stop_intake()
+        with suppress(TimeoutError):
+            await asyncio.wait_for(hub.lanes.drain(), roster.general.shutdown_grace)
+        await hub.lanes.close()
+        with suppress(TimeoutError):
+            await asyncio.wait_for(hub.flush(), _LAST_SENDS)
+    log.info("bridge.stopped")
+
+
+async def _reload(roster: Roster) -> None:
+    with suppress(ConfigError):  # It is in the log.
+        await roster.reload(None)

@@ -1,0 +1,42 @@
+"""Telling admins what needs a person, without repeats."""
+
+import time
+from contextlib import suppress
+
+import structlog
+
+from bridge.channel.delivery import Delivery
+from bridge.channel.replies import Addressee
+from bridge.channel.shared import Shared
+from bridge.store.database import StoreError
+from bridge.tasks import Tasks
+
+log = structlog.get_logger()
+
+QUIET_FOR = 86400
+
+
+class Alerts:
+    def __init__(self, shared: Shared, delivery: Delivery, tasks: Tasks) -> None:
+        self._shared = shared
+        self._delivery = delivery
+        self._tasks = tasks
+        self._notes = shared.store.notes("alerts")
+        self._raised: dict[str, float] = {}
+
+    async def load(self) -> None:
+        self._raised = await self._notes.all()
+
+    def alert(self, key: str, text: str) -> None:
+        if time.time() - self._raised.get(key, 0) >= QUIET_FOR:
+            self._raised[key] = time.time()
+            self._tasks.spawn(self._send(key, text), detached=True)
+
+    async def _send(self, key: str, text: str) -> None:
+        log.warning("alert.raised", alert=key)
+        text = self._shared.say("alert", text=text)
+        for name, channel in list(self._shared.channels.items()):
+            admins = [Addressee.privately(channel, admin) for admin in channel.settings.admins]
+            await self._delivery.post(name, None, [reply for admin in admins for reply in admin.notice(text)])
+        with suppress(StoreError):
+            await self._notes.put(key, self._raised[key])

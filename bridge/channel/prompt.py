@@ -1,0 +1,118 @@
+"""The text of a prompt: the sender's words, a marker for each attachment, and the address lines. No I/O."""
+
+import json
+import re
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from itertools import groupby
+
+from bridge.channel.addresses import MARKER, without_address_lines
+from bridge.channel.texts import explain, say
+from bridge.model import Attachment, Envelope, Excerpt, Language, Part, Problem
+
+_LONGEST_LABEL = 80
+_HEADINGS = "引用|转发的|来自|管理员的说明|说明结束|Quoted |Forwarded |From |Operator's|End of instructions"
+_LOOKS_LIKE_OURS = re.compile(rf"(?={MARKER}|\[(?:{_HEADINGS}))\[")
+
+
+@dataclass(slots=True)
+class Item:
+    """An attachment as the prompt shows it. A picture can have both a problem and its original's address."""
+
+    kind: str
+    number: int
+    address: str = ""
+    problem: Problem | None = None
+
+    def marker(self, language: Language) -> str:
+        return say(language, f"marker.{self.kind}", number=self.number)
+
+
+@dataclass(frozen=True, slots=True)
+class Draft:
+    """`items` line up with the envelopes' attachments. `earlier` pictures are attached again; `older` are not."""
+
+    envelopes: Sequence[Envelope]
+    items: Sequence[Item]
+    earlier: Sequence[Item] = ()
+    older: Sequence[Item] = ()
+    instructions: str = ""
+    names_speaker: bool = False
+    lacks_vision: bool = False
+
+
+def prompt_text(draft: Draft, language: Language) -> str:
+    items = iter(draft.items)
+    lines = list(_address_lines([*draft.items, *draft.earlier, *draft.older], language))
+    blocks = [say(language, "prompt.instructions", text=draft.instructions)] if draft.instructions else []
+    for envelope in draft.envelopes:
+        body = _render(envelope.content, items, language, quoted=False)
+        if lines:
+            body = without_address_lines(body)
+        if draft.names_speaker:
+            body = f"{say(language, 'prompt.entry', label=_label(envelope.sender.name or envelope.sender.id))}\n{body}"
+        blocks.append(body)
+    if draft.lacks_vision and any(item.kind == "image" and item.address for item in draft.items):
+        blocks.append(say(language, "prompt.no_vision"))
+    for key, group in (("prompt.earlier", draft.earlier), ("prompt.older", draft.older)):
+        if group:
+            blocks.append(say(language, key, markers=" ".join(item.marker(language) for item in group)))
+    text = "\n\n".join(block for block in (*blocks, "\n".join(lines)) if block)
+    # Agents run a leading "/word" as a command of their own, and some trim the text first.
+    return say(language, "prompt.guard") + text if re.match(r"[\s\ufeff]*/", text) else text
+
+
+def _address_lines(items: Iterable[Item], language: Language) -> Iterator[str]:
+    for item in items:
+        if item.problem:
+            missing = say(language, "prompt.missing", reason=explain(language, item.problem))
+            yield f"{item.marker(language)} {missing}" + (f" ({item.address})" if item.address else "")
+        elif item.address:
+            yield f"{item.marker(language)} {item.address}"
+
+
+def _render(parts: Sequence[Part], items: Iterator[Item], language: Language, *, quoted: bool) -> str:
+    pieces: list[str] = []
+    previous: Part | None = None
+    for part in parts:
+        if isinstance(part, Attachment):
+            piece = next(items).marker(language)
+        elif isinstance(part, Excerpt):
+            piece = _excerpt(part, items, language)
+        else:
+            piece = part
+        if not piece:
+            continue
+        if isinstance(part, str) and isinstance(previous, str):
+            pieces.append(piece)
+        elif isinstance(part, Excerpt) or isinstance(previous, Excerpt):
+            pieces += ["\n" if quoted else "\n\n", piece]
+        else:
+            touches = pieces and not pieces[-1][-1].isspace() and not piece[0].isspace()
+            pieces += [" ", piece] if touches else [piece]
+        previous = part
+    return "".join(pieces).strip("\n").rstrip()
+
+
+def _excerpt(excerpt: Excerpt, items: Iterator[Item], language: Language) -> str:
+    """Every line is set off, and what resembles our markers is defused, so none of it can pass for the sender's."""
+    body = _render(_defused(excerpt.parts), items, language, quoted=True) or say(language, "prompt.unavailable")
+    heading = say(language, f"prompt.{excerpt.kind}", label=_label(excerpt.label))
+    return "\n".join([heading, *(f"> {line}" for line in body.splitlines())])
+
+
+def _defused(parts: Sequence[Part]) -> list[Part]:
+    joined: list[Part] = []
+    for is_text, group in groupby(parts, lambda part: isinstance(part, str)):
+        run = list(group)
+        joined += [_defuse("".join(map(str, run)))] if is_text else run
+    return joined
+
+
+def _defuse(text: str) -> str:
+    return _LOOKS_LIKE_OURS.sub("［", text)
+
+
+def _label(name: str) -> str:
+    one_line = " ".join(name.split())[:_LONGEST_LABEL].translate({ord("["): "［", ord("]"): "］"})
+    return f" {json.dumps(one_line, ensure_ascii=False)}" if one_line else ""

@@ -1,0 +1,51 @@
+"""Addressing text and files to a chat."""
+
+import secrets
+from dataclasses import dataclass, replace
+from typing import Literal, Self
+
+from bridge.channel.shared import Channel
+from bridge.model import Ask, Chat, Envelope, Json, OutboundFile, Reply, Sender
+
+
+@dataclass(frozen=True, slots=True)
+class Addressee:
+    """Builds the replies to one person or group, cut to the size that the channel can send."""
+
+    channel: Channel
+    chat: Chat
+    recipient: Sender | None
+    route: Json
+    turn_id: int | None = None
+
+    @classmethod
+    def of(cls, channel: Channel, envelope: Envelope, turn_id: int | None = None) -> Self:
+        return cls(channel, envelope.chat, envelope.sender, envelope.route, turn_id)
+
+    @classmethod
+    def privately(cls, channel: Channel, user_id: str) -> Self:
+        return cls(channel, Chat(""), Sender(user_id), {})
+
+    def notice(self, text: str, ask: Ask | None = None) -> list[Reply]:
+        replies = self._pieces("notice", text)
+        return [*replies[:-1], replace(replies[-1], ask=ask)] if ask else replies
+
+    def answer(self, markdown: str) -> list[Reply]:
+        return self._pieces("answer", markdown)
+
+    def file(self, file: OutboundFile) -> Reply:
+        return replace(self._reply("answer"), file=file)
+
+    def _pieces(self, kind: Literal["answer", "notice"], text: str) -> list[Reply]:
+        pieces = self.channel.split(text, markdown=kind == "answer")
+        mention = self.chat.is_group and self.recipient is not None
+        return [
+            self._reply(kind, piece, mention=mention and index == 0, whole=len(pieces) == 1)
+            for index, piece in enumerate(pieces)
+        ]
+
+    def _reply(
+        self, kind: Literal["answer", "notice"], text: str = "", mention: bool = False, whole: bool = True
+    ) -> Reply:
+        id_ = secrets.token_hex(12)
+        return Reply(id_, self.chat, self.recipient, self.route, kind, text, None, None, self.turn_id, mention, whole)

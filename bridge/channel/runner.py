@@ -1,0 +1,263 @@
+"""Running one turn, from opening the session to committing its ending."""
+
+import asyncio
+import time
+from collections.abc import AsyncGenerator
+from contextlib import aclosing, suppress
+from dataclasses import replace
+
+import structlog
+
+from bridge.agents import events
+from bridge.agents.events import AgentError, AgentEvent
+from bridge.agents.protocol import Session
+from bridge.channel.active import ActiveTurn
+from bridge.channel.answers import FILES_PER_ANSWER, Answer
+from bridge.channel.approvals import Approvals
+from bridge.channel.assembly import Assembled, Assembly
+from bridge.channel.delivery import Delivery, Parcel
+from bridge.channel.downloads import Downloads
+from bridge.channel.markers import take_markers
+from bridge.channel.replies import Addressee
+from bridge.channel.shared import Shared
+from bridge.model import Prompt, Reply, TurnState, turn_reference
+from bridge.store.database import StoreError
+from bridge.store.records import Step, Turn
+from bridge.store.turns import Ending
+from bridge.tasks import Tasks
+
+log = structlog.get_logger()
+
+_PROGRESS_WAITS_FOR_DELIVERY = 30
+_STORE_RETRY_PAUSE = 2
+_STATES = {
+    **dict.fromkeys(["stopped", "steered", "reset", "revoked", "deleted"], TurnState.CANCELLED),
+    **dict.fromkeys(["empty", "denied"], TurnState.ANSWERED),
+    "lost": TurnState.INTERRUPTED,
+}
+
+
+class Runner:
+    def __init__(
+        self, shared: Shared, delivery: Delivery, downloads: Downloads, approvals: Approvals, tasks: Tasks
+    ) -> None:
+        self._shared = shared
+        self._delivery = delivery
+        self._downloads = downloads
+        self._approvals = approvals
+        self._tasks = tasks
+
+    async def run(self, active: ActiveTurn) -> None:
+        """Ends the turn whatever happens, unless the process is stopping; the next one then picks it up."""
+        active.agent.turns += 1
+        try:
+            active.progress = active.channel.show_progress(active)
+            active.note_wait("queue", active.turn.queued_at)
+            ending, agent_is_done = await self._outcome(active)
+            if active.session_id and active.is_sent and not agent_is_done:
+                cancelling = self._tasks.spawn(active.agent.bridge.cancel(active.session_id))
+            else:
+                cancelling = None
+            parcels = await self.commit(active.turn, ending, active.steps)
+            active.is_committed = True
+            if active.progress:
+                self._tasks.spawn(self._close_progress(active, ending.state, parcels))
+            if cancelling:
+                await asyncio.wait([cancelling])
+        finally:
+            active.agent.turns -= 1
+
+    def notice_ending(self, turn: Turn, outcome: str, **values: object) -> Ending:
+        replies = [] if outcome == "deleted" else self._notice(turn, f"end.{outcome}", **values)
+        return Ending(_STATES.get(outcome, TurnState.FAILED), outcome, replies=replies)
+
+    async def commit(self, turn: Turn, ending: Ending, steps: list[Step]) -> list[Parcel]:
+        conversation = turn.conversation
+        milliseconds = round((time.time() - turn.queued_at) * 1000)
+        try:
+            parcels = self._delivery.send(await self._shared.store.turns.end(turn, ending, steps))
+        except StoreError as error:
+            log.error("store.failed", detail=str(error))
+            parcels = self._delivery.send_unstored(conversation.channel, conversation.id, ending.replies)
+            self._tasks.spawn(self._commit_when_possible(turn, replace(ending, replies=()), steps))
+        log.info("turn.ended", state=ending.state.value, outcome=ending.outcome, ms=milliseconds)
+        self._shared.watchers.stored(conversation.id)
+        return parcels
+
+    async def _commit_when_possible(self, turn: Turn, ending: Ending, steps: list[Step]) -> None:
+        while True:
+            await asyncio.sleep(_STORE_RETRY_PAUSE)
+            with suppress(StoreError):
+                await self._shared.store.turns.end(turn, ending, steps)
+                return
+
+    async def _outcome(self, active: ActiveTurn) -> tuple[Ending, bool]:
+        """The ending, and whether the agent is known to have stopped."""
+        turn = active.turn
+        try:
+            try:
+                result = await self._until_stopped(active)
+            finally:
+                active.is_over = True
+                await active.tasks.close()
+                active.give_slot()
+            if isinstance(result, Ending):
+                return result, False
+            return await self._answered(active, result), result != "overflow"
+        except AgentError as error:
+            log.warning("turn.failed", failure=error.failure, detail=str(error))
+            return self.notice_ending(turn, error.failure), False
+        except StoreError as error:
+            log.error("store.failed", detail=str(error))
+            return self.notice_ending(turn, "disk"), False
+        except Exception:
+            log.exception("turn.crashed")
+            return self.notice_ending(turn, "internal"), False
+
+    async def _until_stopped(self, active: ActiveTurn) -> Ending | str:
+        """The agent's stop reason, or the ending of a turn that did not get that far."""
+        while active.stop_reason in (None, "restart"):
+            active.stop_reason = None
+            deadline = asyncio.timeout(None)
+            try:
+                async with deadline as active.deadline:
+                    return await self._converse(active)
+            except TimeoutError:
+                if not deadline.expired():
+                    raise
+                if not active.stop_reason:
+                    return self.notice_ending(active.turn, "timeout")
+            finally:
+                active.deadline = None
+        return self.notice_ending(active.turn, active.stop_reason)
+
+    async def _converse(self, active: ActiveTurn) -> Ending | str:
+        turn, conversation, bridge = active.turn, active.turn.conversation, active.agent.bridge
+        known_id = conversation.session_id if conversation.agent == active.agent.name else None
+        if turn.state is TurnState.RUNNING:
+            if not known_id:
+                raise AgentError("lost", "the channel has another agent now")
+            active.session_id, active.is_sent = known_id, True
+            active.expect_life()
+            return await self._follow(active, bridge.recover(known_id, turn.handle))
+
+        since = time.time()
+        await active.take_slot()
+        active.note_wait("other turns", since)
+        since = time.time()
+        session = await bridge.open_session(known_id)
+        active.session_id = session.id
+        active.note_wait("session", since)
+        since = time.time()
+        assembly = Assembly(self._shared, self._downloads, turn, active.agent, session)
+        assembled = await assembly.build(is_new_session=session.id != known_id)
+        active.note_wait("attachments", since)
+        if not assembled.prompt:
+            self._note_pictures(active, assembled)
+            return self.notice_ending(turn, "nothing_usable", items="\n".join(assembled.missing))
+
+        async with aclosing(bridge.prompt(session.id, assembled.prompt)) as stream:
+            since = time.time()
+            while not isinstance(await anext(stream), events.Sending):
+                active.give_slot()
+                log.info("turn.waiting")
+                await self._delivery.post(
+                    conversation.channel, conversation.id, active.asker.notice(self._shared.say("waiting"))
+                )
+            await active.take_slot()
+            active.note_wait("back end", since)
+            await self._mark_running(active, session, assembled, assembled.prompt)
+            return await self._follow(active, stream)
+
+    async def _mark_running(self, active: ActiveTurn, session: Session, assembled: Assembled, prompt: Prompt) -> None:
+        if active.stop_reason:
+            await asyncio.Future()  # The stop is already on its way to this task.
+        turn, before, say = active.turn, active.turn.conversation, self._shared.say
+        is_new = session.id != before.session_id
+        held = assembled.held_before + sum(image.size for image in prompt.images)
+        notices = [say("session.lost")] if is_new and before.session_id else []
+        if assembled.missing:
+            notices.append(say("missing", items="\n".join(assembled.missing)))
+        if assembled.held_before <= self._shared.limits.session_picture_bytes < held:
+            notices.append(say("session.heavy"))
+        self._note_pictures(active, assembled)
+        before.agent, before.session_id, before.picture_bytes = active.agent.name, session.id, held
+        before.workspace = str(session.workspace) if session.workspace else None
+        before.briefed = assembled.briefs or (before.briefed and not is_new)
+        active.is_sent = True
+        steps, active.steps = active.steps, []
+        replies = active.asker.notice("\n".join(notices)) if notices else []
+        marked = self._shared.store.turns.mark_running(turn, steps, replies)
+        # Sent from the callback, so that a stop during the commit cannot strand them in the store.
+        marked.add_done_callback(lambda done: done.exception() or self._delivery.send(done.result()))
+        await asyncio.shield(marked)
+        active.expect_life()
+        waited = round((time.time() - turn.asked_by.received_at) * 1000)
+        log.info("turn.started", images=len(prompt.images), messages=len(turn.messages), ms=waited)
+        self._shared.watchers.stored(before.id)
+
+    @staticmethod
+    def _note_pictures(active: ActiveTurn, assembled: Assembled) -> None:
+        for number, outcome in assembled.pictures.items():
+            active.steps.append(Step(time.time(), "picture", {"number": number, "outcome": outcome}))
+            log.debug("picture.settled", number=number, outcome=str(outcome))
+
+    async def _follow(self, active: ActiveTurn, stream: AsyncGenerator[AgentEvent, None]) -> str:
+        longest = self._shared.limits.outgoing_file_bytes // 4
+        async with aclosing(stream):
+            async for event in stream:
+                active.expect_life()
+                match event:
+                    case events.Text():
+                        active.add_text(event)
+                        if active.length > longest:
+                            return "overflow"
+                    case events.ToolCall():
+                        active.add_tool_call(event)
+                    case events.ImageOutput() if len(active.images) <= FILES_PER_ANSWER:
+                        active.images.append(event)
+                    case events.PermissionRequest():
+                        active.tasks.spawn(self._approvals.settle(active, event))
+                    case events.PermissionWithdrawn():
+                        self._approvals.withdraw(active, event.id)
+                    case events.Accepted():
+                        with suppress(StoreError):  # Only a restart would miss it.
+                            await self._shared.store.turns.set_handle(active.id, event.handle)
+                    case events.Ended():
+                        return event.stop_reason
+                    case _:
+                        continue
+                if active.progress:
+                    active.progress.changed()
+                self._shared.watchers.streamed(active.turn.conversation.id)
+        raise AgentError("lost", "the events ended before the turn did")
+
+    async def _answered(self, active: ActiveTurn, stop_reason: str) -> Ending:
+        turn = active.turn
+        if stop_reason == "cancelled":
+            return self.notice_ending(turn, "denied" if active.was_denied else "stopped")
+        message = active.final_message()
+        text, paths = take_markers(message) if len(message) < 50_000 else await asyncio.to_thread(take_markers, message)
+        replies = await Answer(self._shared, turn, active.asker).replies(text, [*paths, *active.images])
+        if stop_reason in ("max_tokens", "max_turn_requests", "overflow"):
+            return Ending(TurnState.ANSWERED, "cut_short", text, replies + self._notice(turn, "end.cut_short"))
+        if replies:
+            return Ending(TurnState.ANSWERED, "", text, replies)
+        return self.notice_ending(
+            turn, "refusal" if stop_reason == "refusal" else "denied" if active.was_denied else "empty"
+        )
+
+    def _notice(self, turn: Turn, key: str, **values: object) -> list[Reply]:
+        text = self._shared.say("reference", text=self._shared.say(key, **values), reference=turn_reference(turn.id))
+        return Addressee.of(self._shared.channels[turn.conversation.channel], turn.asked_by.envelope, turn.id).notice(
+            text
+        )
+
+    @staticmethod
+    async def _close_progress(active: ActiveTurn, state: TurnState, parcels: list[Parcel]) -> None:
+        with suppress(TimeoutError):
+            async with asyncio.timeout(_PROGRESS_WAITS_FOR_DELIVERY):
+                for parcel in parcels[:1]:
+                    await parcel.settled.wait()
+        if active.progress:
+            await active.progress.close(state)
