@@ -59,10 +59,10 @@ def interpret_update(update: object) -> AgentEvent:
 
 
 def _content(block: Json) -> AgentEvent:
-    match block.get("type"):
-        case "text" if text := text_at(block, "text"):
-            return Text(text)
-        case "image" if data := text_at(block, "data"):
+    match block:
+        case {"type": "text", "text": str(text)} if text:
+            return Text(text)  # As it is, since the next chunk may hold the other half of an emoji.
+        case {"type": "image"} if data := text_at(block, "data"):
             return ImageOutput(data, text_at(block, "mimeType"))
     return Working()
 

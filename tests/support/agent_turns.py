@@ -5,6 +5,15 @@ import hashlib
 
 from bridge.agents.events import Text, ToolCall
 from bridge.model import Prompt, PromptImage
+from tests.support.pictures import photo, picture
+
+
+def five_pictures():
+    """Pairs of bytes and a MIME type, all different and none in need of fitting."""
+    small = [
+        (picture(kind, seed=seed), f"image/{kind.lower()}") for seed, kind in enumerate(["PNG", "WEBP", "PNG", "JPEG"])
+    ]
+    return [(photo(1_000_000, dimensions=(1600, 1200)), "image/jpeg"), *small]
 
 
 def prompt_images(folder, pictures):

@@ -37,6 +37,7 @@ survive a restart once they have been prompted. Directives stand anywhere in the
     <<huge BYTES>>        an ignorable update of that size on one line
     <<noise>>             junk on stdout
     <<stderr TEXT>>       a line on stderr
+    <<echo>>              the whole prompt's text on stderr, after `Received: `
     <<unknown>>           unknown and malformed updates
     <<extension>>         an unknown notification and request; records "extension" with the `reply`
     <<late TEXT>>         on a cancel, says TEXT both before and after ending the turn; put it before a hold

@@ -331,6 +331,9 @@ class Turn(threading.Thread):
     def do_stderr(self, text):
         os.write(2, text.encode() + b"\n")
 
+    def do_echo(self, _):
+        self.do_stderr("Received: " + self.blocks[-1]["text"])
+
     def do_unknown(self, _):
         self.update("weather_update", sky="clear")
         self.update("agent_message_chunk", content=None)

@@ -21,7 +21,7 @@ from bridge.tasks import Tasks
 log = structlog.get_logger()
 
 _HELLO = {"protocolVersion": 1, "clientCapabilities": {}, "clientInfo": {"name": "dingbridge", "version": "1"}}
-_STDERR_LINE_BYTES = 2048
+_STDERR_LINE_BYTES = 16 * 1024
 _LEAVING_GRACE = 2
 _DRAIN_GRACE = 0.5
 _CANCEL_REPEAT = 1
@@ -182,14 +182,14 @@ class Agent:
             log.info("agent.request_cancelled", agent=self.name)
             self.connection.answer(request_id, permission_outcome(None))
 
-    def on_noise(self, line: bytes) -> None:
+    def on_noise(self, line: str) -> None:
         self._diagnostics.noise(line)
 
-    def _on_overlong(self, head: bytes) -> None:
+    def _on_overlong(self, head: str) -> None:
         """The line is dropped. A turn that cannot do without it fails, rather than go on with a hole."""
         log.warning("agent.line_dropped", agent=self.name, limit=self.settings.line_bytes)
-        if b'"agent_message_chunk"' in head or b'"session/request_permission"' in head:
-            named = {session_id: turn for session_id, turn in self.turns.items() if session_id.encode() in head}
+        if '"agent_message_chunk"' in head or '"session/request_permission"' in head:
+            named = {session_id: turn for session_id, turn in self.turns.items() if session_id in head}
             for session_id, turn in (named or self.turns).items():
                 self._fail_turn(session_id, turn, f"it sent a line over line_bytes ({self.settings.line_bytes})")
 

@@ -6,7 +6,7 @@ from functools import partial
 
 from bridge.agents.acp.prompt_line import check_pictures, prompt_line
 from bridge.agents.acp.rpc import NOT_FOUND, RpcError
-from bridge.agents.acp.sessions import Sessions
+from bridge.agents.acp.sessions import LiveSession, Sessions
 from bridge.agents.acp.supervisor import Supervisor
 from bridge.agents.acp.turn import Turn
 from bridge.agents.events import AgentError, AgentEvent, Ended, Sending
@@ -60,16 +60,15 @@ class AcpBridge:
             if not turn.cancelled:
                 agent.redactor.note_prompt(prompt.text)
                 call = agent.connection.stream(partial(prompt_line, session_id, prompt))
-                call.outcome.add_done_callback(lambda _: _retire(sessions, session_id, turn))
+                call.outcome.add_done_callback(lambda _: _retire(sessions, session, turn))
                 turn.begin(call)
-                session.resumed = False
                 while event := await turn.next_event():
                     yield event
             yield self._ending(sessions, session_id, turn)
         finally:
             turn.abandon()
-            if turn.call is None:
-                _retire(sessions, session_id, turn)
+            if not turn.in_flight:
+                _retire(sessions, session, turn)
 
     def _ending(self, sessions: Sessions, session_id: str, turn: Turn) -> Ended:
         if turn.failure:
@@ -107,7 +106,9 @@ class AcpBridge:
             await sessions.release(session_id)
 
 
-def _retire(sessions: Sessions, session_id: str, turn: Turn) -> None:
-    if sessions.agent.turns.get(session_id) is turn:
-        del sessions.agent.turns[session_id]
-        sessions.touch(session_id)
+def _retire(sessions: Sessions, session: LiveSession, turn: Turn) -> None:
+    if sessions.agent.turns.get(session.id) is turn:
+        del sessions.agent.turns[session.id]
+        sessions.touch(session.id)
+        if turn.was_taken:
+            session.resumed = False

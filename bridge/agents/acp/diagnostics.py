@@ -26,24 +26,24 @@ class Diagnostics:
         """Its likeliest explanation of a failed start. A stack trace often follows the line that matters."""
         return "" if self._redactor.in_conversation else self._last_error or self._last_line
 
-    def stderr(self, line: bytes) -> None:
+    def stderr(self, line: str) -> None:
         self._log("agent.stderr", line)
 
-    def noise(self, line: bytes) -> None:
+    def noise(self, line: str) -> None:
         """Once there is a conversation, a stray line on stdout is too likely to be a piece of it."""
-        self._log("agent.noise", b"(%d bytes)" % len(line) if self._redactor.in_conversation else line[:4096])
+        self._log("agent.noise", f"({len(line)} characters)" if self._redactor.in_conversation else line)
 
     def flush(self) -> None:
         if self._lines > LINES_PER_MINUTE:
             log.warning("agent.stderr_dropped", agent=self._agent, lines=self._lines - LINES_PER_MINUTE)
         self._lines = 0
 
-    def _log(self, event: str, line: bytes) -> None:
+    def _log(self, event: str, line: str) -> None:
         if (now := time.monotonic()) >= self._minute_ends:
             self.flush()
             self._minute_ends = now + 60
         self._lines += 1
-        if self._lines <= LINES_PER_MINUTE and (text := self._redactor.clean(line.decode(errors="replace"))):
+        if self._lines <= LINES_PER_MINUTE and re.search(r"\w", text := self._redactor.clean(line)):
             log.info(event, agent=self._agent, line=text)
             self._last_line = text
             if re.search(r"(?i)(error|fatal|exception)\b[^:]{0,30}:", text):

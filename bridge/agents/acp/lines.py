@@ -5,18 +5,18 @@ import socket
 from collections.abc import Callable
 
 _READ_BYTES = 64 * 1024
-_KEPT_HEAD = 2048
+_KEPT_HEAD = 4096
 
 
 class LineSplitter:
     """Of a line over `limit`, only the start is kept; it goes to `on_overlong`."""
 
-    def __init__(self, limit: int, on_line: Callable[[bytes], None], on_overlong: Callable[[bytes], None]) -> None:
+    def __init__(self, limit: int, on_line: Callable[[str], None], on_overlong: Callable[[str], None]) -> None:
         self._limit = limit
         self._on_line = on_line
         self._on_overlong = on_overlong
-        self._pieces: list[bytes] = []
-        self._size = 0
+        self._line = bytearray()
+        self._skipping = False
 
     def feed(self, data: bytes) -> None:
         *ends, rest = data.split(b"\n")
@@ -26,20 +26,16 @@ class LineSplitter:
         self._add(rest)
 
     def end_line(self) -> None:
-        line = b"".join(self._pieces)
-        self._pieces, self._size = [], 0
+        line, self._line, self._skipping = self._line.decode(errors="replace"), bytearray(), False
         if line:
             self._on_line(line)
 
     def _add(self, piece: bytes) -> None:
-        if self._size > self._limit or not piece:
-            return
-        self._size += len(piece)
-        self._pieces.append(piece)
-        if self._size > self._limit:
-            head = b"".join(piece[:_KEPT_HEAD] for piece in self._pieces[:_KEPT_HEAD])[:_KEPT_HEAD]
-            self._pieces = []
-            self._on_overlong(head)
+        if not self._skipping:
+            self._line += piece
+        if len(self._line) > self._limit:
+            head, self._line, self._skipping = self._line[:_KEPT_HEAD], bytearray(), True
+            self._on_overlong(head.decode(errors="replace"))
 
     async def read(self, source: socket.socket) -> None:
         """Returns at the end of the stream."""

@@ -48,7 +48,7 @@ class Listener(Protocol):
 
     def on_request(self, request_id: RequestId, method: str, params: Json) -> None: ...
 
-    def on_noise(self, line: bytes) -> None: ...
+    def on_noise(self, line: str) -> None: ...
 
     def abort(self, reason: str) -> None: ...
 
@@ -115,9 +115,9 @@ class Connection:
                     return None
                 await asyncio.sleep(0)
 
-    def receive(self, line: bytes) -> None:
+    def receive(self, line: str) -> None:
         try:
-            message = json.loads(line.decode(errors="replace"))
+            message = json.loads(line)
         except (ValueError, RecursionError):
             message = None
         match message:

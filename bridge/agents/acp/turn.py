@@ -35,6 +35,12 @@ class Turn:
         return self.call is not None and not self.call.outcome.done()
 
     @property
+    def was_taken(self) -> bool:
+        """Whether the agent got the whole prompt and has answered it."""
+        call = self.call
+        return bool(call and call.left and call.outcome.done() and not isinstance(call.outcome.result(), AgentError))
+
+    @property
     def overflowing(self) -> bool:
         return self._unread > _UNREAD_BYTES
 

@@ -19,7 +19,7 @@ def chunk(text, kind="agent_message_chunk", **fields):
     ("update", "event"),
     [
         (chunk("hi"), Text("hi")),
-        (chunk("half \ud83d"), Text("half ?")),
+        (chunk("half \ud83d"), Text("half \ud83d")),
         (chunk(""), Working()),
         (chunk("hm", "agent_thought_chunk"), Working()),
         (chunk("echo", "user_message_chunk"), Working()),

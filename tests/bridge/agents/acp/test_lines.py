@@ -9,11 +9,11 @@ LIMIT = 6
 
 
 @settings(derandomize=True, deadline=None, database=None)
-@given(st.lists(st.text("ab", max_size=12).map(str.encode)), st.lists(st.integers(0, 60)))
+@given(st.lists(st.text("ab", max_size=12)), st.lists(st.integers(0, 60)))
 def test_lines_are_the_same_however_the_bytes_are_cut(lines, cuts):
     whole, overlong = [], []
     splitter = LineSplitter(LIMIT, whole.append, overlong.append)
-    data = b"\n".join(lines)
+    data = "\n".join(lines).encode()
     for start, end in pairwise([0, *sorted(cuts), None]):
         splitter.feed(data[start:end])
     splitter.end_line()

@@ -160,15 +160,15 @@ async def test_stderr_is_logged_without_keys_or_the_conversation(start, agent, l
     backend = start(command=["sh", "-c", script, "sh", *command], environment=environment)
     session = await backend.open_session(None)
     with pytest.raises(AgentError) as caught:
-        await run_turn(backend, session, "<<stderr my salary 很高>><<error 400 salary>>")
+        await run_turn(backend, session, "my salary 很高 <<echo>><<error 400 salary>>")
     await backend.close()
-    assert logged(logs, "agent.stderr", "line") == ["Warning: slow disk, using …", "…"]
+    assert logged(logs, "agent.stderr", "line") == ["Warning: slow disk, using …", "Received: … 400 …>>"]
     assert str(caught.value) == "error -32603: 400 …"
     assert "salary" not in str(logs)
 
 
 async def test_a_flood_on_stderr_is_counted_instead_of_logged(backend, session, logs):
-    await run_turn(backend, session, "<<stderr " + "<\n" * 999 + "<" * 100_000 + ">>")
+    await run_turn(backend, session, "<<stderr " + "429\n" * 999 + "x" * 100_000 + ">>")
     await backend.close()
     assert len(logged(logs, "agent.stderr", "line")) == LINES_PER_MINUTE
     assert logged(logs, "agent.stderr_dropped", "lines") == [1000 - LINES_PER_MINUTE]
