@@ -59,7 +59,9 @@ class Allowances:
 
     async def load(self) -> None:
         if stored := await self._journal.load():
-            self._latest = Month(**stored)
+            early, self._latest = self._latest, Month(**stored)
+            for name, count in early.used.items():
+                self._month.used[name] += count
 
     async def close(self) -> None:
         await self._journal.close()

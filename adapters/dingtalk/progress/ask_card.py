@@ -1,7 +1,6 @@
 """The card on which a person approves a tool or answers the agent's question."""
 
 import asyncio
-from collections.abc import Sequence
 
 from adapters.dingtalk.progress import wire
 from adapters.dingtalk.progress.stage import Stage
@@ -40,7 +39,7 @@ class AskCard:
         chosen = [choice for choice in ask.choices if choice.value in press.values and not press.cancelled]
         if self._ended or not (chosen or press.cancelled) or (len(chosen) > 1 and not ask.multiple):
             return {}
-        values = [choice.value for choice in chosen] or ["deny"] * (ask.kind == "permission")
+        values = [choice.value for choice in chosen] or ["deny"]
         # DingTalk forbids calling the update API while a press is handled: the answer carries the change.
         self._ended = True
         verdict = stage.host.decide(stage.channel, ask.id, Sender(press.user), values)
@@ -49,12 +48,8 @@ class AskCard:
             return wire.private_change({"form_btn_text": stage.say("forbidden")}) if verdict == "forbidden" else {}
         stage.tasks.spawn(stage.cleanups.forget(self.id))
         selected = ", ".join(choice.label for choice in chosen)
-        return wire.change(self._closed(self._outcome_of(values)) | {"selected_text": selected})
-
-    def _outcome_of(self, values: Sequence[str]) -> AskOutcome:
-        if self._ask.kind == "permission":
-            return "denied" if "deny" in values else "approved"
-        return "answered" if values else "cancelled"
+        outcome: AskOutcome = "denied" if "deny" in values else "answered" if ask.kind == "question" else "approved"
+        return wire.change(self._closed(outcome) | {"selected_text": selected})
 
     def _closed(self, outcome: AskOutcome) -> wire.Variables:
         status = "submitted" if outcome == "answered" else outcome

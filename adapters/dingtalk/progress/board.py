@@ -79,6 +79,11 @@ class Board:
         progress = self._turns.get(reply.turn_id)
         return await progress.show(reply) if progress else None
 
+    async def close(self) -> None:
+        for progress in list(self._turns.values()):
+            await progress.close(TurnState.INTERRUPTED)
+        await self._stage.close()
+
     async def pressed(self, data: str) -> Json:
         """Waits for nothing: DingTalk allows two seconds."""
         self._stage.allowances.spent("messages")

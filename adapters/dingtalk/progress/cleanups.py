@@ -2,6 +2,7 @@
 
 import asyncio
 import time
+import uuid
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 
@@ -20,6 +21,8 @@ log = structlog.get_logger()
 TRIES = 6
 FIRST_WAIT_IN_RETRY_DELAYS = 10
 GIVE_UP_AFTER = 7 * 86400
+# Turns can be on show before their channel connects, and must not be taken for an earlier run's.
+THIS_RUN = uuid.uuid4().hex
 
 
 class Cleanups:
@@ -31,6 +34,8 @@ class Cleanups:
     async def resume(self) -> None:
         """Starts on what an earlier run left behind."""
         for key, note in (await self._notes.all()).items():
+            if note["run"] == THIS_RUN:
+                continue
             api = self._api_for(note)
             doable = api.settings.client_id == note["client_id"] and time.time() < note["at"] + GIVE_UP_AFTER
             calls = [Call(*call) for call in note["calls"] if doable]
@@ -38,8 +43,9 @@ class Cleanups:
 
     async def owe(self, key: str, api: Api, calls: Sequence[Call]) -> bool:
         """False if the disk refused it, in which case nothing should be put on show."""
+        note = {"run": THIS_RUN, "client_id": api.settings.client_id, "at": time.time(), "calls": calls}
         try:
-            await self._notes.put(key, {"client_id": api.settings.client_id, "at": time.time(), "calls": calls})
+            await self._notes.put(key, note)
         except StoreError:
             return False
         return True
