@@ -210,10 +210,11 @@ def _heading(db: sqlite3.Connection, conversation_id: int) -> Heading | None:
 
 def _listed(db: sqlite3.Connection, position: Position, found_turn: int | None) -> Listed | None:
     key = (position.conversation_id,)
-    heading = _heading(db, *key)
+    if not (heading := _heading(db, *key)):
+        return None
     latest = db.execute("SELECT state FROM turns WHERE conversation_id = ? ORDER BY id DESC LIMIT 1", key).fetchone()
     pictures = tuple(picture for (picture,) in db.execute(_PREVIEWS, key))
-    return heading and Listed(heading, position, TurnState(latest[0]) if latest else None, pictures, found_turn)
+    return Listed(heading, position, TurnState(latest[0]) if latest else None, pictures, found_turn)
 
 
 # A transcript

@@ -1,0 +1,80 @@
+"""Keeping an open page up to date, by sending it the blocks that changed as server-sent events."""
+
+import asyncio
+import time
+from collections.abc import Awaitable, Callable
+from contextlib import suppress
+
+from aiohttp import web
+
+from adapters.web.pages import list_with_blocks, transcript_with_blocks
+from adapters.web.refusal import Refusal
+from adapters.web.responses import HEADERS, to_json
+from adapters.web.texts import texts
+from adapters.web.visit import Visit
+from bridge.model import Json
+
+HEARTBEAT = 15
+TRANSCRIPT_PAUSE = 0.1
+LIST_PAUSE = 1
+# However long an answer grows, a watcher spends at most a fifth of the time on rendering it.
+REST_PER_WORK = 4
+
+
+class LivePages:
+    def __init__(self) -> None:
+        self._watchers: set[asyncio.Event] = set()
+        self._closing = False
+
+    async def conversations(self, visit: Visit) -> web.StreamResponse:
+        return await self._stream(visit, None, list_with_blocks, LIST_PAUSE)
+
+    async def conversation(self, visit: Visit) -> web.StreamResponse:
+        return await self._stream(visit, visit.conversation_id, transcript_with_blocks, TRANSCRIPT_PAUSE)
+
+    async def close(self, _app: web.Application) -> None:
+        """Ends every stream, as the server would otherwise wait for them."""
+        self._closing = True
+        for changed in self._watchers:
+            changed.set()
+
+    async def _stream(
+        self, visit: Visit, conversation_id: int | None, load: Callable[[Visit], Awaitable[Json]], pause: float
+    ) -> web.StreamResponse:
+        response = web.StreamResponse(
+            headers=HEADERS | {"Content-Type": "text/event-stream", "X-Accel-Buffering": "no"}
+        )
+        with visit.host.watch(conversation_id) as changed, suppress(ConnectionError):
+            self._watchers.add(changed)
+            try:
+                await response.prepare(visit.request)
+                await response.write(b"retry: 1000\n\n")
+                sent: Json = {"blocks": []}
+                while not self._closing:
+                    changed.clear()
+                    started = time.monotonic()
+                    await visit.check()
+                    shown = await load(visit)
+                    rest = max(pause, REST_PER_WORK * (time.monotonic() - started))
+                    await response.write(b":\n\n" if shown == sent else _event("page", _changes(sent, shown)))
+                    sent = shown
+                    await asyncio.sleep(rest)
+                    with suppress(TimeoutError):
+                        await asyncio.wait_for(changed.wait(), HEARTBEAT)
+            except Refusal as refusal:
+                await response.write(_event("end", {"message": texts(visit.host.language)["error"][refusal.code]}))
+            finally:
+                self._watchers.discard(changed)
+        return response
+
+
+def _changes(sent: Json, shown: Json) -> Json:
+    known = {(block["id"], block["version"]) for block in sent["blocks"]}
+    blocks = [
+        block | {"html": None} if (block["id"], block["version"]) in known else block for block in shown["blocks"]
+    ]
+    return {"title": shown.get("title"), "blocks": blocks}
+
+
+def _event(name: str, data: Json) -> bytes:
+    return f"event: {name}\ndata: {to_json(data)}\n\n".encode()

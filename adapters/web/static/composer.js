@@ -1,0 +1,115 @@
+// Writing a message: the text box, and picking, pasting and dropping files.
+
+import { call, on } from "./page.js";
+import { Tray } from "./tray.js";
+
+// Safari ends a composition before the Enter that confirms it, and marks that key only with this code.
+const IME_KEY_CODE = 229;
+
+const newId = () => crypto.getRandomValues(new Uint32Array(4)).join("-");
+
+export function startComposer(api, onSent) {
+  const form = document.getElementById("composer");
+  const box = form.querySelector("textarea");
+  const picker = form.querySelector("input[type=file]");
+  const editing = document.getElementById("editing");
+  const hasKeyboard = matchMedia("(pointer: coarse)").matches === false;
+  const tray = new Tray(api, Number(form.dataset.largest), edited);
+  let isSending = false;
+  // It stays the same until the draft changes, so that trying again after a lost response sends nothing twice.
+  let draftId;
+
+  function edited() {
+    draftId = newId();
+    box.style.height = "auto";
+    box.style.height = `${box.scrollHeight}px`;
+    refresh();
+  }
+
+  function refresh() {
+    const isBlocked = isSending || Boolean(tray.obstacle);
+    document.getElementById("blocked").textContent = tray.obstacle;
+    document.getElementById("side").disabled = isBlocked;
+    document.getElementById("send").disabled = isBlocked || !(box.value.trim() || tray.chips.length);
+  }
+
+  async function send(endpoint) {
+    const [text, chips] = [box.value, [...tray.chips]];
+    const draft = { id: draftId, text, attachments: chips.map((chip) => chip.reference) };
+    isSending = true;
+    refresh();
+    try {
+      const sent = await call("POST", `${api}/${endpoint}`, draft);
+      // Whatever was typed or attached meanwhile stays.
+      if (box.value.startsWith(text)) box.value = box.value.slice(text.length);
+      editing.hidden = true;
+      tray.drop(chips);
+      if (sent.url === location.pathname) onSent();
+      else location.assign(sent.url);
+    } finally {
+      isSending = false;
+      refresh();
+    }
+  }
+
+  function stopEditing() {
+    editing.hidden = true;
+    box.value = "";
+    for (const chip of tray.chips) chip.discard();
+    edited();
+  }
+
+  on("submit", "#composer", (_form, event) => {
+    event.preventDefault();
+    return send("messages");
+  });
+  on("click", "#side", () => send("side"));
+  on("click", "#attach", () => picker.click());
+  on("click", "#editing button", stopEditing);
+
+  on("click", "[data-edit]", (button) => {
+    const { text, files } = JSON.parse(button.dataset.edit);
+    stopEditing();
+    editing.hidden = false;
+    box.value = text;
+    for (const file of files) tray.reuse(file);
+    edited();
+    box.focus();
+  });
+
+  box.addEventListener("input", edited);
+  box.addEventListener("keydown", (event) => {
+    if (event.isComposing || event.keyCode === IME_KEY_CODE) return;
+    if (event.key === "Escape" && !editing.hidden) stopEditing();
+    if (event.key !== "Enter" || event.shiftKey || !(hasKeyboard || event.ctrlKey || event.metaKey)) return;
+    event.preventDefault();
+    document.getElementById("send").click();
+  });
+
+  picker.addEventListener("change", () => {
+    for (const file of picker.files) tray.upload(file);
+    picker.value = "";
+    box.focus();
+  });
+
+  document.addEventListener("paste", (event) => {
+    const { files, types } = event.clipboardData;
+    // Office programs put a picture of the copied text beside it; then the text is what was meant.
+    if (!files.length || (types.includes("text/plain") && types.includes("text/html"))) return;
+    event.preventDefault();
+    // Browsers call every pasted bitmap image.png.
+    for (const file of files) tray.upload(file, file.name === "image.png" ? "screenshot.png" : file.name);
+  });
+
+  for (const type of ["dragover", "dragleave", "drop"]) {
+    document.addEventListener(type, (event) => {
+      if (!event.dataTransfer.types.includes("Files")) return;
+      event.preventDefault();
+      document.body.classList.toggle("dropping", type === "dragover");
+      if (type === "drop") for (const file of event.dataTransfer.files) tray.upload(file);
+    });
+  }
+
+  edited();
+  if (hasKeyboard) box.focus({ preventScroll: true });
+}

@@ -1,0 +1,53 @@
+// A transcript, and what can be done to it.
+
+import { startComposer } from "./composer.js";
+import { follow } from "./live.js";
+import { call, on, say, texts } from "./page.js";
+
+const api = `/api/conversations/${document.querySelector("main").dataset.conversation}`;
+const page = document.documentElement;
+const NEAR_END_PX = 80;
+
+const toEnd = () => scrollTo(0, page.scrollHeight);
+
+async function copy(text, done) {
+  try {
+    await navigator.clipboard.writeText(text);
+    say(done);
+  } catch {
+    // There is no clipboard over plain HTTP.
+    prompt(texts.copy_this, text);
+  }
+}
+
+follow(({ title }, update) => {
+  const wasAtEnd = page.scrollHeight - scrollY - innerHeight < NEAR_END_PX;
+  update();
+  if (wasAtEnd) toEnd();
+  if (!title) return;
+  document.querySelector("h1").textContent = title;
+  document.title = `${title} · dingbridge`;
+});
+
+on("click", "[data-copy]", (button) => copy(button.dataset.copy, texts.copied));
+on("click", "[data-post]", (button) => call("POST", `${api}/${button.dataset.post}`));
+on("click", "#continue", async () => location.assign((await call("POST", `${api}/current`)).url));
+
+on("click", "#share", async () => {
+  await copy(location.origin + (await call("POST", `${api}/share`)).url, texts.shared);
+});
+
+on("click", "#delete", async () => {
+  if (!confirm(texts.confirm_delete)) return;
+  await call("DELETE", api);
+  location.assign("/");
+});
+
+on("submit", "[data-ask]", async (form, event) => {
+  event.preventDefault();
+  const values = new FormData(form, event.submitter).getAll("values");
+  if (values.length) await call("POST", `${api}/asks/${encodeURIComponent(form.dataset.ask)}`, { values });
+});
+
+if (document.getElementById("composer")) startComposer(api, toEnd);
+if (!location.hash) toEnd();

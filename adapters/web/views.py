@@ -1,0 +1,163 @@
+"""Stored conversations as JSON, which the API returns and the pages show. It holds no path of the server."""
+
+import math
+from collections.abc import Iterable, Iterator
+from dataclasses import asdict, dataclass
+from itertools import count
+
+from adapters.web.references import reference_to
+from adapters.web.refusal import Refusal
+from adapters.web.visit import Visit
+from bridge.channel.addresses import without_address_lines
+from bridge.channel.host import LiveTurn
+from bridge.model import Attachment, Json, Part, StoredFile, conversation_key, turn_reference
+from bridge.store.history import Entry, Heading, Listed, PastTurn, Said
+from bridge.store.records import AttachmentRecord, Message
+
+LIST_PAGE = 30
+TRANSCRIPT_PAGE = 20
+
+
+async def list_view(visit: Visit) -> Json:
+    found = await visit.host.history.conversations(LIST_PAGE + 1, visit.search, visit.position)
+    following = "{}_{}".format(*found[LIST_PAGE - 1].position) if len(found) > LIST_PAGE else None
+    return {"conversations": [_listed(visit, listed) for listed in found[:LIST_PAGE]], "next": following}
+
+
+def _listed(visit: Visit, listed: Listed) -> Json:
+    view = View(visit, listed.heading.id)
+    return heading_view(visit, listed.heading) | {
+        "state": listed.state,
+        "previews": [view.preview_url(f"a{picture}") for picture in listed.pictures],
+        "found_turn": listed.found_turn and turn_reference(listed.found_turn),
+    }
+
+
+def heading_view(visit: Visit, heading: Heading) -> Json:
+    return {
+        "id": conversation_key(heading.id),
+        "url": visit.path_of(heading.id),
+        "title": without_address_lines(heading.title),
+        "channel": heading.channel,
+        "is_group": heading.chat.is_group,
+        "chat_title": heading.chat.title,
+        "sender_name": heading.sender_name,
+        "is_current": heading.is_current,
+        "writable": heading.channel in visit.web_channels,
+        "updated_at": heading.updated_at,
+    }
+
+
+async def transcript_view(visit: Visit, before: float = math.inf) -> Json:
+    transcript = await visit.host.history.transcript(visit.conversation_id, TRANSCRIPT_PAGE, before)
+    if not transcript:
+        raise Refusal.not_found()
+    view = View(visit, transcript.heading.id)
+    # A guest gets turns only: the replies to commands include newer links, which would outlast their own.
+    entries = [view.entry(entry) for entry in transcript.entries if isinstance(entry, PastTurn) or not visit.is_guest]
+    return heading_view(visit, transcript.heading) | {"entries": entries, "earlier": transcript.earlier}
+
+
+@dataclass(frozen=True, slots=True)
+class View:
+    """The contents of one conversation, as one visitor may see them."""
+
+    visit: Visit
+    conversation_id: int
+
+    def entry(self, entry: Entry) -> Json:
+        if isinstance(entry, PastTurn):
+            return self.turn(entry)
+        if isinstance(entry, Said):
+            return {"type": "reply"} | self._reply(entry)
+        return {"type": "message"} | self._message(entry, count(1))
+
+    def turn(self, turn: PastTurn) -> Json:
+        numbers = count(1)
+        live = None if turn.ended_at else self.visit.host.live_turn(self.conversation_id)
+        return {
+            "type": "turn",
+            "id": turn_reference(turn.id),
+            "state": turn.state,
+            "outcome": turn.outcome,
+            "queued_at": turn.queued_at,
+            "sent_at": turn.sent_at,
+            "ended_at": turn.ended_at,
+            "messages": [self._message(message, numbers) for message in turn.messages],
+            "steps": [step.data | {"kind": step.kind, "at": step.at} for step in turn.steps],
+            "answer": without_address_lines(turn.answer),
+            "replies": [self._reply(said) for said in turn.replies],
+            "live": _live(live) if live and live.id == turn.id else None,
+        }
+
+    def file(self, file_id: str, name: str, file: StoredFile) -> Json:
+        facts = {"mime_type": file.mime_type, "size": file.size, "width": file.width, "height": file.height}
+        return self._links(file_id, name, is_picture=file.is_picture) | facts
+
+    def preview_url(self, file_id: str) -> str:
+        return f"{self._url(file_id)}/preview"
+
+    def _url(self, file_id: str) -> str:
+        return f"{self.visit.path_of(self.conversation_id)}/files/{file_id}"
+
+    def _links(self, file_id: str, name: str, *, is_picture: bool) -> Json:
+        return {
+            "id": file_id,
+            "name": name,
+            "reference": reference_to(self.conversation_id, file_id),
+            "url": self._url(file_id),
+            "preview_url": self.preview_url(file_id) if is_picture else None,
+        }
+
+    def _message(self, message: Message, numbers: Iterator[int]) -> Json:
+        envelope = message.envelope
+        attachments = (self._attachment(record, numbers) for record in message.attachments)
+        return {
+            "id": f"m{message.id}",
+            "sender_name": envelope.sender.name,
+            "at": message.received_at,
+            "text": without_address_lines(envelope.text),
+            "unsupported": envelope.unsupported,
+            "parts": _parts(envelope.content, attachments),
+        }
+
+    def _attachment(self, record: AttachmentRecord, numbers: Iterator[int]) -> Json:
+        file_id = f"a{record.id}"
+        is_picture = record.file.is_picture if record.file else record.kind == "image"
+        return (self.file(file_id, record.name, record.file) if record.file else {"name": record.name, "url": None}) | {
+            "type": "picture" if is_picture else "file",
+            "number": next(numbers) if is_picture else None,
+            "problem": record.problem,
+        }
+
+    def _reply(self, said: Said) -> Json:
+        reply, file = said.reply, said.reply.file
+        return {
+            "id": f"r{said.id}",
+            "kind": "ask" if reply.ask else reply.kind,
+            "at": said.at,
+            "text": without_address_lines(reply.text),
+            "file": file and self._links(f"r{said.id}", file.name, is_picture=file.is_picture),
+            "delivery": said.state,
+            "error": "" if self.visit.is_guest else said.error,
+        }
+
+
+def _live(live: LiveTurn) -> Json:
+    text = without_address_lines(live.text())
+    return {"text": text, "activity": live.activity, "asks": [asdict(ask) for ask in live.asks]}
+
+
+def _parts(parts: Iterable[Part], attachments: Iterator[Json]) -> list[Json]:
+    """`attachments` come in the order in which they stand among the parts."""
+    shown: list[Json] = []
+    for part in parts:
+        if isinstance(part, Attachment):
+            shown.append(next(attachments))
+        elif not isinstance(part, str):
+            shown.append({"type": part.kind, "label": part.label, "parts": _parts(part.parts, attachments)})
+        elif shown and shown[-1]["type"] == "text":
+            shown[-1]["text"] += part
+        else:
+            shown.append({"type": "text", "text": part})
+    return [part | {"text": without_address_lines(part["text"])} if "text" in part else part for part in shown]

@@ -1,0 +1,87 @@
+"""One request to the console, with who makes it."""
+
+import math
+from dataclasses import dataclass
+
+from aiohttp import web
+
+from adapters.web.access import Access
+from adapters.web.references import conversation_path, number_in
+from adapters.web.refusal import Refusal
+from adapters.web.settings import WebSettings
+from bridge.channel.host import Host
+from bridge.store.history import TOP, Heading, Position
+
+LONGEST_QUERY = 200
+
+
+@dataclass(frozen=True, slots=True)
+class Visit:
+    """A guest has come by a share link, and everything that they load lies beneath it."""
+
+    request: web.Request
+    host: Host
+    access: Access
+
+    @property
+    def is_guest(self) -> bool:
+        return "share" in self.request.match_info
+
+    @property
+    def root(self) -> str:
+        return f"/shared/{self.request.match_info['share']}" if self.is_guest else ""
+
+    @property
+    def conversation_id(self) -> int:
+        place = self.request.match_info
+        return self.access.shared_conversation(place["share"]) if self.is_guest else number_in(place["conversation"])
+
+    @property
+    def web_channels(self) -> list[str]:
+        """The channels in which this visitor may write."""
+        channels = {} if self.is_guest else self.host.channels
+        return [name for name, settings in channels.items() if isinstance(settings, WebSettings)]
+
+    def path_of(self, conversation_id: int) -> str:
+        return self.root or conversation_path(conversation_id)
+
+    async def check(self) -> None:
+        if self.is_guest:
+            self.access.shared_conversation(self.request.match_info["share"])
+        elif not await self.access.is_operator(self.request):
+            raise Refusal(401, "login_needed")
+
+    async def heading(self) -> Heading:
+        if not (heading := await self.host.history.heading(self.conversation_id)):
+            raise Refusal.not_found()
+        return heading
+
+    async def web_heading(self) -> Heading:
+        heading = await self.heading()
+        if heading.channel not in self.web_channels:
+            raise Refusal(403, "read_only")
+        return heading
+
+    @property
+    def search(self) -> str:
+        return self.request.query.get("q", "").strip()[:LONGEST_QUERY]
+
+    @property
+    def position(self) -> Position:
+        if not (after := self.request.query.get("after")):
+            return TOP
+        at, _, conversation = after.partition("_")
+        return Position(_number(at, "after"), int(min(_number(conversation, "after"), 2**62)))
+
+    def seconds(self, name: str, default: float) -> float:
+        return _number(self.request.query[name], name) if name in self.request.query else default
+
+
+def _number(text: str, name: str) -> float:
+    try:
+        number = float(text)
+    except ValueError:
+        number = math.nan
+    if not 0 <= number < math.inf:
+        raise Refusal(400, "bad_request", f"{name}: not a number")
+    return number
