@@ -241,5 +241,6 @@ class Bridge(Changes):
         with suppress(TimeoutError):
             await self.until(lambda: len(self.events(event, **fields)) >= count or not self.is_running, timeout)
         found = self.events(event, **fields)
-        assert len(found) >= count, f"logged {event} {fields} {len(found)} times; exit code {self.process.returncode}"
+        ending = "" if self.is_running else "\n".join([f"; exit code {self.process.returncode}", *self.output[-15:]])
+        assert len(found) >= count, f"logged {event} {fields} {len(found)} times{ending}"
         return found[count - 1]
