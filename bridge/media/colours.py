@@ -3,7 +3,7 @@
 import io
 from contextlib import suppress
 
-from PIL import Image, ImageCms, ImageStat
+from PIL import Image, ImageCms, ImageFilter, ImageStat
 
 _LIGHT = 200
 _DARK_BACKDROP = "#303030"
@@ -40,10 +40,10 @@ def _eight_bit(image: Image.Image) -> Image.Image:
 
 
 def _flattened(image: Image.Image) -> Image.Image:
-    """A light drawing would vanish on white, so it gets a dark backdrop."""
+    """A drawing with light outlines would vanish on white, so it gets a dark backdrop."""
     sample = image.resize((min(image.width, 512), min(image.height, 512)), Image.Resampling.NEAREST)
-    visible = ImageStat.Stat(sample.convert("L"), sample.getchannel("A"))
-    is_light = visible.count[0] > 0 and visible.extrema[0][0] > _LIGHT
+    outline = ImageStat.Stat(sample.convert("L"), sample.getchannel("A").filter(ImageFilter.FIND_EDGES))
+    is_light = outline.sum[0] > _LIGHT * outline.count[0]
     backdrop = Image.new("RGB", image.size, _DARK_BACKDROP if is_light else "white")
     backdrop.paste(image, mask=image)
     return backdrop

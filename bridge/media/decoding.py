@@ -12,7 +12,7 @@ from bridge.model import AttachmentError, Problem, StoredFile
 _PIXELS_AT_ONCE = 32_000_000
 
 
-class _Allowance:
+class Allowance:
     """Admits work while the sum stays within the capacity. Work that is larger than that runs alone."""
 
     def __init__(self, capacity: int) -> None:
@@ -34,7 +34,7 @@ class _Allowance:
                 self._freed.notify_all()
 
 
-_pixels = _Allowance(_PIXELS_AT_ONCE)
+_pixels = Allowance(_PIXELS_AT_ONCE)
 
 
 @contextmanager

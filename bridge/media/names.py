@@ -48,7 +48,7 @@ _SIGNATURES = {
     rb"%PDF-": ".pdf",
     rb"PK\x03\x04": ".zip",
 }
-_EXTENSION = re.compile(r"(?:\.tar)?\.[\w+-]{1,16}\Z")
+_EXTENSION = re.compile(r"(?:\.tar)?\.[^\W_][\w+-]{0,15}\Z")
 _INVISIBLE = ("Cc", "Cf", "Cs", "Zl", "Zp")
 # Brackets could pass for a marker in the prompt, and the rest mean something to a file system or a shell.
 _REPLACEMENTS = str.maketrans("[]", "()") | dict.fromkeys(map(ord, '/\\:*?"<>|`$'), ord("_"))

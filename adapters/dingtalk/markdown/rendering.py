@@ -28,6 +28,8 @@ def render(text: str, *, tables: Tables) -> str:
     for index, block in enumerate(blocks):
         if index and _needs_gap(blocks[index - 1], block):
             rendered.append(min(blocks[index - 1].lines[-1].margin, block.lines[0].margin, key=len).rstrip())
+        elif index and _leads_into_list(blocks[index - 1], block):
+            rendered[-1] = rendered[-1].rstrip(" ") + "  "
         rendered.append(render_block(block, tables))
     return "\n".join(rendered)
 
@@ -62,6 +64,11 @@ def _plain(markup: re.Match[str]) -> str:
 def _needs_gap(before: Block, after: Block) -> bool:
     kinds = (before.kind, after.kind)
     return "table" in kinds and "blank" not in kinds
+
+
+def _leads_into_list(before: Block, after: Block) -> bool:
+    """Not every client lets a list or a quote interrupt a paragraph."""
+    return before.kind == "prose" and not before.lines[0].margin and bool(after.lines[0].margin)
 
 
 def _inert(text: str) -> str:

@@ -31,8 +31,6 @@ def body_of(message: Fields) -> Fields:
             body.update((name, found) for name, found in fields.items() if found)
         elif value and key in _BODY_KEYS:
             body["richText" if key == "richText" or isinstance(value, list) else "text"] = value
-        elif value and key == "chatRecord":
-            body[key] = value
     return body
 
 

@@ -77,5 +77,5 @@ def _with_content(envelope: Envelope, message: Fields) -> Envelope:
     if not parts and kind not in _TYPED_BY_HAND:
         return replace(envelope, unsupported=re.sub(r"[^\w.-]", "", kind[:40]) or "unknown")
     if kind in ("text", "reply") and parts and isinstance(parts[0], str):
-        parts[0] = text_without_mention(parts[0], in_group=envelope.chat.is_group)
+        parts[0] = text_without_mention(parts[0], message, in_group=envelope.chat.is_group)
     return replace(envelope, parts=tidy(parts), quote=read_quote(message, body))

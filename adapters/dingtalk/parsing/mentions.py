@@ -7,7 +7,7 @@ and a lost word is not, so whatever could be either stays.
 import re
 
 from adapters.dingtalk.parsing.bodies import words_of
-from adapters.dingtalk.parsing.values import Fields, as_fields, as_list, first_text, type_of
+from adapters.dingtalk.parsing.values import Fields, as_list, first_text, type_of
 
 _SPACE = r"[ \u00a0\u2005\u3000]"
 _COMMAND = r"(?=[/／][A-Za-z-]+(?:\s|\Z))"
@@ -16,6 +16,7 @@ _WHOLE_ITEM = re.compile(rf"@[^\s@,，。?？!！:：/／]{{1,24}}{_SPACE}?")
 _MENTION = re.compile(
     rf"""(?<![A-Za-z0-9_.@/-])@(?:
         [^\s@/／]{{1,40}}(?={_SPACE}+{_COMMAND})
+      | (?<=\A@)[^\s@/／]{{1,40}}(?=[/／][A-Za-z-]+\Z)
       | [\w-]{{0,8}}(?:助手|助理|机器人|機器人)(?=\s|\Z)
       | [\u4e00-\u9fff]{{2,3}}(?=\s|\Z)
       | [A-Za-z0-9][A-Za-z0-9_-]{{0,39}}(?=[\s,:]|[^\x00-\x7f]|\Z)
@@ -24,18 +25,17 @@ _MENTION = re.compile(
 )
 
 
-def text_without_mention(text: str, *, in_group: bool) -> str:
+def text_without_mention(text: str, message: Fields, *, in_group: bool) -> str:
     """DingTalk takes the mention out of plain text and leaves a space, though it has stayed before a command."""
     if in_group or not text.startswith("  "):
         text = text.removeprefix(" ")
-    return _BEFORE_COMMAND.sub("", text) if in_group else text
+    return _BEFORE_COMMAND.sub("", text) if in_group and _mentions_only_robot(message) else text
 
 
 def items_without_mention(items: list[Fields], message: Fields) -> list[Fields]:
     """Rich text keeps its mentions, as items of their own or within the words."""
     robot = first_text(message, "chatbotUserId")
-    mentioned = [first_text(as_fields(user), "dingtalkId") for user in as_list(message.get("atUsers"))]
-    only_robot = len(mentioned) <= 1 and message.get("isInAtList") is not False
+    only_robot = _mentions_only_robot(message)
     texts = [words_of(item) if type_of(item) in ("", "text") else "" for item in items]
     structured = {index: first_text(item, "atUserId") for index, item in enumerate(items) if type_of(item) == "at"}
     ours = [index for index, user in structured.items() if user and user == robot]
@@ -56,6 +56,11 @@ def items_without_mention(items: list[Fields], message: Fields) -> list[Fields]:
         elif after.startswith(" "):
             edits[index + 1] = after[1:]
     return [{"text": edits[index]} if index in edits else item for index, item in enumerate(items)]
+
+
+def _mentions_only_robot(message: Fields) -> bool:
+    """A group message reaches the robot only by mentioning it, so a single mention is the robot's."""
+    return len(as_list(message.get("atUsers"))) <= 1 and message.get("isInAtList") is not False
 
 
 def _goes_on(text: str) -> bool:
