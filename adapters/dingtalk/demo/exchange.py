@@ -33,7 +33,10 @@ async def _run(folder: Path, files: Sequence[Path], text: str, agent: Sequence[s
         playing = asyncio.create_task(demo.play(files, text, stay=stay))
         for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
             asyncio.get_running_loop().add_signal_handler(number, playing.cancel)
-        tasks = [playing, *map(asyncio.create_task, (demo.bridge.run(demo.on_event), demo.show_chat(), demo.type()))]
+        tasks = [
+            playing,
+            *map(asyncio.create_task, (demo.bridge.run(demo.on_event), demo.show_chat(), demo.relay_typing())),
+        ]
         await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
         for task in tasks:
             task.cancel()
@@ -69,7 +72,10 @@ class Demo:
     async def play(self, files: Sequence[Path], text: str, *, stay: bool) -> None:
         show("demo", "A simulated DingTalk, the real bridge and an agent, all on this machine.")
         await self._logged("bridge.ready")
-        await self._simulator.connected(timeout=None)
+        try:
+            await self._simulator.connected()
+        except TimeoutError:
+            raise DemoError("the bridge did not connect to the simulator") from None
         await self._send(files, text)
         self.answered = await self._was_answered((await self._logged("turn.ended"))["turn"])
         show("demo", "The answer came back." if self.answered else "No answer came back.")
@@ -109,7 +115,7 @@ class Demo:
                 show("you", denials[-1])
                 await self._chat.text(denials[-1])
 
-    async def type(self) -> None:
+    async def relay_typing(self) -> None:
         """Sends each line typed on the terminal to the chat."""
         if self._has_keyboard:
             asyncio.get_running_loop().add_reader(sys.stdin, self._read_keyboard)

@@ -15,10 +15,11 @@ CHANNEL = "dingtalk"
 
 # -P keeps the current folder off the module path, where it could hide our packages.
 _DINGBRIDGE = (sys.executable, "-P", "-m", "bridge")
-_EXIT_PATIENCE = 2
+_EXIT_PATIENCE = 10
 _CONFIG = """\
 state_dir = "state"
 language = "en"
+shutdown_grace = 0
 
 [http]
 listen = "127.0.0.1:0"
@@ -78,13 +79,13 @@ class BridgeProcess:
             stdout=asyncio.subprocess.PIPE,
             stderr=asyncio.subprocess.STDOUT,
             limit=1 << 20,
+            start_new_session=True,  # Ctrl-C on top of our SIGTERM would be a second signal, and cut its exit short.
         )
         assert process.stdout
         try:
             yield process, process.stdout
         finally:
-            # The bridge takes a second signal as an order not to wait for running turns.
-            for end in (process.terminate, process.terminate, process.kill):
+            for end in (process.terminate, process.kill):
                 with suppress(ProcessLookupError, TimeoutError):
                     end()
                     await asyncio.wait_for(process.communicate(), _EXIT_PATIENCE)
