@@ -125,7 +125,7 @@ def _kind_of(content: str, before: Kind, inside: bool) -> Kind:
 
 
 def _is_table_head(header: str, delimiter: str) -> bool:
-    if "|" not in delimiter or "|" not in header:
+    if "|" not in delimiter or "|" not in header or header.startswith("    "):
         return False
     cells = cells_of(delimiter)
     return bool(cells) and all(map(_DELIMITER_CELL.fullmatch, cells)) and len(cells) == len(cells_of(header))

@@ -25,11 +25,17 @@ def render(text: str, *, tables: Tables) -> str:
     """Keeps line breaks, shows raw HTML as text, and sets tables apart or turns them into lists."""
     blocks = blocks_of(text)
     rendered: list[str] = []
+    open_list: str | None = None
     for index, block in enumerate(blocks):
         if index and _needs_gap(blocks[index - 1], block):
             rendered.append(min(blocks[index - 1].lines[-1].margin, block.lines[0].margin, key=len).rstrip())
         elif index and _leads_into_list(blocks[index - 1], block):
             rendered[-1] = rendered[-1].rstrip(" ") + "  "
+        if block.kind != "blank":
+            if open_list is not None and block.lines[0].source.expandtabs(4).startswith(f"{open_list}  "):
+                # Ends the list that a table became, or the indented lines would join its last item.
+                rendered += [f"{open_list}&nbsp;", open_list.rstrip()]
+            open_list = block.lines[1].margin if is_listed(block, tables) else None
         rendered.append(render_block(block, tables))
     return "\n".join(rendered)
 
@@ -43,8 +49,9 @@ def render_block(block: Block, tables: Tables) -> str:
     return "\n".join(line.source for line in block.lines)
 
 
-def is_listed(table: Block, tables: Tables) -> bool:
-    return tables == "list" and len(table.lines) > 2 and len(table.lines[0].content) <= _LONGEST_LISTED_HEADER
+def is_listed(block: Block, tables: Tables) -> bool:
+    has_rows = block.kind == "table" and len(block.lines) > 2
+    return tables == "list" and has_rows and len(block.lines[0].content) <= _LONGEST_LISTED_HEADER
 
 
 def title_of(text: str) -> str:

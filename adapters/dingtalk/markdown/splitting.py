@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from adapters.dingtalk.markdown.blocks import Block, Line, blocks_of
 from adapters.dingtalk.markdown.rendering import Tables, is_listed, render, render_block
 
+_JSON = json.JSONEncoder(ensure_ascii=False)
 _QUOTES = len('""')
 _NEWLINE = len(r"\n")
 _SMALLEST_ROOM = 8
@@ -35,7 +36,7 @@ def _split(text: str, tables: Tables | None, limit: int, room: int) -> list[str]
 
 
 def _size(text: str) -> int:
-    return len(json.dumps(text, ensure_ascii=False).encode(errors="surrogatepass")) - _QUOTES
+    return len(_JSON.encode(text).encode(errors="surrogatepass")) - _QUOTES
 
 
 class _Packer:
@@ -114,7 +115,7 @@ class _Frame:
         self._room = room - self.overhead
 
     def cost(self, line: Line) -> int:
-        if self._block.kind == "table" and is_listed(self._block, self._tables):
+        if is_listed(self._block, self._tables):
             return _size(render_block(Block("table", [*self.head, line]), "list")) + _NEWLINE
         if self._block.kind in ("fenced", "indented"):
             return _size(line.source) + _NEWLINE

@@ -70,6 +70,11 @@ def test_a_table_becomes_a_list_on_request():
     assert render(TABLE, tables="list") == "- Name: bolt  \n  Qty: 3  \n  Note: a | b\n- Name: nut  \n  Qty: 5"
 
 
+def test_indented_code_does_not_join_the_list_that_a_table_became():
+    tokens = COMMONMARK.parse(render(f"{TABLE}\n\n    <b>", tables="list"))
+    assert (tokens[-1].type, tokens[-1].content) == ("code_block", "<b>\n")
+
+
 @pytest.mark.parametrize(
     ("text", "title"),
     [
