@@ -14,7 +14,7 @@ import structlog
 from tenacity import AsyncRetrying, RetryCallState, retry_if_exception
 from yarl import URL
 
-from adapters.dingtalk.errors import DingTalkError, Fault, network_failure, read_response
+from adapters.dingtalk.errors import DingTalkError, Fault
 from adapters.dingtalk.hosts import HostRules
 from adapters.dingtalk.network import USER_AGENT, Network
 from adapters.dingtalk.pacing import Pacer
@@ -192,11 +192,7 @@ class Api:
         patience = self.settings.request_timeout
         timeout = aiohttp.ClientTimeout(total=seconds or patience, connect=patience / 2)
         try:
-            try:
-                async with self.network.request(method, url, timeout=timeout, **options) as response:
-                    answer = read_response(name, response.status, await response.read())
-            except (aiohttp.ClientError, OSError) as error:
-                raise network_failure(name, error) from None
+            answer = await self.network.call(name, method, url, timeout=timeout, **options)
         except DingTalkError as error:
             log.debug("api.called", channel=self.channel, api=name, outcome=error.fault.value, code=error.code)
             self._count(allowance, error)

@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import structlog
 from websockets.asyncio.client import ClientConnection, connect
-from websockets.exceptions import ConnectionClosed, WebSocketException
+from websockets.exceptions import ConnectionClosed
 from yarl import URL
 
 from adapters.dingtalk.api import Api
@@ -59,7 +59,7 @@ async def open_socket(api: Api) -> ClientConnection:
             max_size=LARGEST_FRAME,
             logger=_SILENT,
         )
-    except (WebSocketException, OSError, ValueError) as error:
+    except Exception as error:  # Whatever went wrong, the next attempt must still be made.
         raise DingTalkError(f"WebSocket to {url.host}", Fault.UNREACHABLE, describe(error)) from None
 
 

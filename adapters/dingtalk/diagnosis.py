@@ -10,7 +10,7 @@ from adapters.dingtalk.downloads import resolve_call
 from adapters.dingtalk.errors import DingTalkError, Fault, network_failure, next_action
 from adapters.dingtalk.hosts import UntrustedHost
 from adapters.dingtalk.progress import wire
-from adapters.dingtalk.settings import API_URL, DingTalkSettings
+from adapters.dingtalk.settings import API_URL, OAPI_URL, DingTalkSettings
 from bridge.channel.reports import Check
 
 STORAGE_HOSTS = ("wukong-file-im-zjk.oss-cn-zhangjiakou.aliyuncs.com", "wukong-file-im-sz.oss-cn-shenzhen.aliyuncs.com")
@@ -21,7 +21,7 @@ async def diagnose(settings: DingTalkSettings) -> list[Check]:
     api = Api("doctor", settings)
     try:
         credentials, stream, webhooks, downloads = await asyncio.gather(
-            _credentials(api), _stream(api), _reach(api, "reply host", URL(settings.oapi_url)), _download_hosts(api)
+            _credentials(api), _stream(api), _reply_host(api), _download_hosts(api)
         )
         permissions = [
             await _permission(api, scope, probe)
@@ -85,9 +85,17 @@ async def _permission(api: Api, scope: str, probe: Call) -> Check:
     return Check(name, "ok", "granted")
 
 
+async def _reply_host(api: Api) -> Check:
+    if api.settings.api_url != API_URL and api.settings.oapi_url == OAPI_URL:
+        return Check("reply host", "skipped", "api_url is set but oapi_url is not", "Set both, or neither")
+    return await _reach(api, "reply host", URL(api.settings.oapi_url))
+
+
 async def _download_hosts(api: Api) -> list[Check]:
-    if api.settings.api_url != API_URL:
-        return [Check("download hosts", "skipped", "api_url is not DingTalk's own, so its storage hosts are unknown")]
+    if (api.settings.api_url, api.settings.oapi_url) != (API_URL, OAPI_URL):
+        return [
+            Check("download hosts", "skipped", "the base URLs are not DingTalk's, so the storage hosts are unknown")
+        ]
     return await asyncio.gather(*(_reach(api, "download host", URL(f"https://{host}")) for host in STORAGE_HOSTS))
 
 

@@ -11,17 +11,20 @@ import aiohttp
 from aiohttp.abc import AbstractResolver, ResolveResult
 from yarl import URL
 
+from adapters.dingtalk.errors import network_failure, read_response
 from adapters.dingtalk.hosts import HostRules, UntrustedHost, host_of, is_loopback, is_public
+from bridge.model import Json
 
 USER_AGENT = "dingbridge-sdk-python/1"
-READ_BUFFER = 256 * 1024
+# TLS hands over 256 kB at a time anyway. A larger buffer only adds memory, and copying to join the pieces.
+READ_BUFFER = 64 * 1024
 KEEP_ALIVE = 50
 
 
 @functools.cache
 def tls_context() -> ssl.SSLContext:
-    """Loading the system's certificates is slow, so it is done once."""
-    return ssl.create_default_context()
+    """Loading the system's certificates takes tens of milliseconds, which aiohttp has spent on import already."""
+    return getattr(aiohttp.connector, "_SSL_CONTEXT_VERIFIED", None) or ssl.create_default_context()
 
 
 class Proxies:
@@ -83,6 +86,14 @@ class Network(AbstractResolver):
         tls = tls_context() if url.scheme == "https" else True
         proxy = self.proxies.for_url(url)
         return self._session.request(method, url, ssl=tls, proxy=proxy, allow_redirects=False, **options)
+
+    async def call(self, name: str, method: str, url: URL, **options: Any) -> Json:
+        """One API request. Every failure becomes a `DingTalkError` that bears `name`."""
+        try:
+            async with self.request(method, url, **options) as response:
+                return read_response(name, response.status, await response.read())
+        except (aiohttp.ClientError, OSError) as error:
+            raise network_failure(name, error) from None
 
     async def vet(self, url: URL) -> None:
         """Checks a URL beforehand, since literal addresses and proxied names never come to `resolve`."""

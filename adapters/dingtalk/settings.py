@@ -4,6 +4,7 @@ import re
 from typing import Annotated, Literal
 
 from pydantic import AfterValidator, Field, NonNegativeFloat, PositiveFloat, PositiveInt
+from yarl import URL
 
 from bridge.settings import BaseUrl, ChannelSettings, Id, Ids, Secret
 
@@ -18,11 +19,17 @@ def _host_names(hosts: tuple[str, ...]) -> tuple[str, ...]:
     return names
 
 
+def _with_host(url: str) -> str:
+    if not URL(url).host:
+        raise ValueError("must name a host")
+    return url
+
+
 class DingTalkSettings(ChannelSettings):
     client_id: Id
     client_secret: Secret
-    api_url: BaseUrl = API_URL
-    oapi_url: BaseUrl = OAPI_URL
+    api_url: Annotated[BaseUrl, AfterValidator(_with_host)] = API_URL
+    oapi_url: Annotated[BaseUrl, AfterValidator(_with_host)] = OAPI_URL
     download_hosts: Annotated[Ids, AfterValidator(_host_names)] = ()
 
     connections: Annotated[int, Field(ge=1, le=20)] = 2

@@ -80,6 +80,6 @@ class Cleanups:
                 await api.call(call, attempts=2)
             except DingTalkError as error:
                 log.warning("cleanup.failed", channel=api.channel, error=str(error))
-                if call is calls[-1] and (error.transient or error.fault is Fault.CREDENTIALS):
+                if call is calls[-1] and error.fault not in (Fault.REFUSED, Fault.PERMISSION):
                     return list(calls)
         return []

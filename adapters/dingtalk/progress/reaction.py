@@ -5,7 +5,7 @@ import asyncio
 import structlog
 
 from adapters.dingtalk.api import Call
-from adapters.dingtalk.errors import DingTalkError, Fault
+from adapters.dingtalk.errors import DingTalkError
 from adapters.dingtalk.progress.stage import Stage
 from adapters.dingtalk.progress.wire import new_id
 from bridge.model import Envelope
@@ -46,7 +46,7 @@ class Reaction:
         except DingTalkError as error:
             log.warning("reaction.failed", channel=stage.channel, error=str(error))
             stage.reactions.failed(error, api.settings.card_pause)
-            if error.fault is not Fault.UNCERTAIN:
+            if not error.transient:
                 await stage.cleanups.forget(key)
                 return
         await self._over.wait()

@@ -41,7 +41,8 @@ class Breaker:
 
     def failed(self, error: DingTalkError, pause: float) -> bool:
         """Whether this failure begins a rest."""
-        if error.fault is Fault.THROTTLED or self.cause:
+        # Throttling and moderation say nothing about the next turn.
+        if error.fault is Fault.THROTTLED or error.code == "param.contentUnsafe" or self.cause:
             return False
         self._failures += 1
         if self._failures < FAILURES_BEFORE_PAUSE and error.fault is not Fault.PERMISSION:

@@ -7,7 +7,7 @@ from collections.abc import Callable
 import aiohttp
 from yarl import URL
 
-from adapters.dingtalk.errors import DingTalkError, Fault, network_failure, read_response
+from adapters.dingtalk.errors import DingTalkError, Fault
 from adapters.dingtalk.hosts import HostRules
 from adapters.dingtalk.network import Network
 from adapters.dingtalk.settings import DingTalkSettings
@@ -28,11 +28,7 @@ async def register(oapi_url: str, show: Callable[[str], None]) -> tuple[str, str
 
     async def post(step: str, body: Json) -> Json:
         name, timeout = f"app/registration/{step}", aiohttp.ClientTimeout(total=settings.request_timeout)
-        try:
-            async with network.request("POST", URL(f"{oapi_url}/{name}"), json=body, timeout=timeout) as response:
-                return read_response(name, response.status, await response.read())
-        except (aiohttp.ClientError, OSError) as error:
-            raise network_failure(name, error) from None
+        return await network.call(name, "POST", URL(f"{oapi_url}/{name}"), json=body, timeout=timeout)
 
     try:
         begun = await post("begin", {"nonce": (await post("init", {}))["nonce"]})

@@ -189,7 +189,7 @@ async def test_new_credentials_connect_first_and_the_old_robot_finishes_its_work
     await channel.reconfigure(rig.settings(successor))
     await dingtalk.until(lambda: all(each.closed_at for each in old))
     assert dingtalk.live_connections(successor)[0].opened_at <= min(each.closed_at for each in old)
-    assert (channel.account, channel.status().outages) == ("dingnew", ())
+    assert (channel.settings.identity, channel.status().outages) == ("dingnew", ())
     assert await rig.fetch(envelope.attachments[0]) == b"bytes"
     await channel.send(reply_to(envelope, "done"))
     assert dingtalk.messages[0].client_id == dingtalk.robot.client_id

@@ -1,3 +1,4 @@
+import asyncio
 import io
 import time
 import zipfile
@@ -72,6 +73,16 @@ async def test_a_useless_webhook_gives_way_to_the_proactive_api(rig, dingtalk, k
     receipt = await channel.send(reply_to(envelope, "late"))
     assert [(each.via, each.text, each.receipt) for each in chat.messages] == [(via, "late", receipt)]
     assert len(dingtalk.calls_to("webhook")) == (cause not in fields)
+
+
+async def test_a_chat_over_its_pace_waits_and_holds_up_no_other(rig, dingtalk):
+    channel = await rig.start(sends_per_minute=2)
+    busy, other = [await rig.envelope(dingtalk.dm(user).text("hi")) for user in "ab"]
+    sends = [asyncio.create_task(channel.send(reply_to(busy, "busy", id=number))) for number in "123"]
+    await asyncio.gather(*sends[:2])
+    await channel.send(reply_to(other, "other"))
+    assert [message.text for message in dingtalk.messages] == ["busy", "busy", "other"]
+    assert sends[2].cancel()
 
 
 async def test_an_uncertain_send_can_be_repeated_without_a_double(rig, dingtalk):
