@@ -1,0 +1,40 @@
+PYTHON ?= python3
+BIN := .venv/bin
+INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check -c constraints.txt
+PYTEST := $(BIN)/python -m pytest --dist loadfile
+
+.PHONY: demo test test-real lint soak bench
+
+demo: .venv/.runtime
+	$(BIN)/dingbridge demo
+
+test: .venv/.dev
+	$(PYTEST) -n 4 --ignore tests/real
+
+# Needs Node 22, Qwen Code, OpenCode and Chromium on PATH, and names any that is missing. See docs/development.md.
+test-real: .venv/.dev
+	$(PYTEST) -n 2 tests/real
+
+lint: .venv/.dev
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+soak: .venv/.dev
+	SOAK=1 $(BIN)/python -m pytest --timeout 0 tests/e2e/test_chaos.py tests/e2e/test_endurance.py
+
+bench: .venv/.dev
+	$(BIN)/python -m tests.benchmarks $(ARGS)
+
+$(BIN)/python:
+	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "Python 3.11 or newer is needed: make PYTHON=python3.11")'
+	$(PYTHON) -m venv .venv
+
+.venv/.runtime: pyproject.toml constraints.txt | $(BIN)/python
+	$(INSTALL) -e .
+	@touch $@
+
+.venv/.dev: pyproject.toml constraints.txt | $(BIN)/python
+	$(INSTALL) -e '.[dev]'
+	@touch $@ .venv/.runtime

@@ -1,0 +1,39 @@
+import asyncio
+import sqlite3
+from contextlib import closing
+
+import pytest
+
+from bridge.store.database import FILE_NAME, Database, StoreError
+
+
+def insert(key):
+    return lambda db: db.execute("INSERT INTO notes VALUES ('s', ?, '1')", (key,)).rowcount
+
+
+async def test_writes_are_durable_ordered_and_one_failure_spares_the_rest(tmp_path):
+    database = Database(tmp_path)
+    modes = await database.write(
+        lambda db: [db.execute(f"PRAGMA {name}").fetchone()[0] for name in ("journal_mode", "synchronous")]
+    )
+    assert modes == ["wal", 2]
+    results = await asyncio.gather(*(database.write(insert(key)) for key in "abac"), return_exceptions=True)
+    assert [type(result) for result in results] == [int, int, sqlite3.IntegrityError, int]
+    assert await database.read(lambda db: [row[0] for row in db.execute("SELECT key FROM notes")]) == ["a", "b", "c"]
+    await database.close()
+
+
+async def test_a_state_from_a_newer_version_is_refused_untouched(tmp_path):
+    await Database(tmp_path).close()
+    with closing(sqlite3.connect(tmp_path / FILE_NAME)) as db:
+        db.execute("PRAGMA user_version = 999")
+    before = {path.name: path.read_bytes() for path in tmp_path.iterdir()}
+    with pytest.raises(StoreError, match="newer dingbridge"):
+        Database(tmp_path)
+    assert {path.name: path.read_bytes() for path in tmp_path.iterdir()} == before
+
+
+async def test_a_file_that_is_no_database_gets_a_plain_error(tmp_path):
+    (tmp_path / FILE_NAME).write_text("not a database " * 100)
+    with pytest.raises(StoreError, match="cannot open"):
+        Database(tmp_path)

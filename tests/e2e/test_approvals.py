@@ -1,0 +1,145 @@
+"""Permission requests and questions, settled by typing."""
+
+import re
+
+import pytest
+
+from tests.support.bridge import shares_bridge
+from tests.support.people import Person
+
+BRIDGE_CONFIG = {"channels": {"team": {"admins": ["boss"]}}}
+
+
+async def said(chat, count=1):
+    return "\n".join([(await chat.next_message()).text for _ in range(count)])
+
+
+def number_in(request):
+    return re.search(r"Request (\d+)", request)[1]
+
+
+@shares_bridge
+@pytest.mark.parametrize(
+    ("typed", "outcome"),
+    [("/approve", "once"), ("同意", "once"), ("同意。", "once"), ("/deny", "reject"), ("拒绝", "reject")],
+)
+async def test_the_asker_settles_a_request(shared_bridge, typed, outcome):
+    chat = Person(shared_bridge).chat
+    await chat.text("<<ask rm -rf **build** <b>>>")
+    request = await chat.next_message()
+    assert (request.kind, "rm -rf **build** <b" in request.text) == ("text", True)
+    await chat.text(typed)
+    assert f": {outcome}" in await said(chat, 2)
+    await shared_bridge.wait_log("approval.settled", by=chat.user)
+
+
+@shares_bridge
+async def test_an_edit_shows_its_diff_and_hidden_characters_are_spelt_out(shared_bridge):
+    chat = Person(shared_bridge).chat
+    await chat.text("<<edit notes.txt old line|new\u202eline>>")
+    request = await said(chat)
+    assert "-old line" in request
+    assert "+new\\u202eline" in request
+    await chat.text("/stop")
+
+
+@shares_bridge
+async def test_a_bystander_cannot_settle_but_an_admin_can(shared_bridge):
+    asker, bystander, boss = (shared_bridge.dingtalk.group(user=user) for user in ("asker", "bystander", "boss"))
+    await asker.text("<<ask deploy>>")
+    number = number_in(await said(asker))
+    await bystander.text(f"/approve {number}")
+    assert "not yours to decide" in await said(asker)
+    await asker.text("/approve-always")
+    assert "not yours to decide" in await said(asker)
+    await boss.text("/approve-always")
+    both = await said(asker, 2)
+    assert "affects everyone who uses the agent main" in both
+    assert "deploy: always" in both
+
+
+@shares_bridge
+async def test_a_redelivered_approval_does_not_approve_the_next_request(shared_bridge):
+    chat, dingtalk = Person(shared_bridge).chat, shared_bridge.dingtalk
+    await chat.text("<<ask first>><<ask second>>")
+    await said(chat)
+    approval = await chat.text("/approve")
+    assert "second" in await said(chat, 2)
+    await dingtalk.redeliver(approval)
+    await shared_bridge.wait_log("message.duplicate", message_id=approval.message_id)
+    await chat.text("/deny")
+    assert "second: reject" in await said(chat, 2)
+
+
+@shares_bridge
+async def test_approve_turn_covers_this_turn_and_not_the_next(shared_bridge):
+    chat = Person(shared_bridge).chat
+    await chat.text("<<ask a>><<ask b>><<ask c>>")
+    await said(chat)
+    await chat.text("/approve-turn")
+    assert re.findall(r"\w: once", await said(chat, 2)) == ["a: once", "b: once", "c: once"]
+    await chat.text("<<ask d>>")
+    assert "wants to run" in await said(chat)
+    await chat.text("/stop")
+
+
+@shares_bridge
+async def test_several_open_requests_are_told_apart(shared_bridge):
+    chat = Person(shared_bridge).chat
+    await chat.text("<<ask left|right>>")
+    requests = [await said(chat), await said(chat)]
+    numbers = {side: number_in(request) for request in requests for side in ("left", "right") if side in request}
+    await chat.text("同意")
+    assert "Several requests are open" in await said(chat)
+    await chat.text(f"/deny {numbers['left']}")
+    await chat.text(f"同意 {numbers['right']}")
+    outcomes = await said(chat, 3)
+    assert "left: reject" in outcomes
+    assert "right: once" in outcomes
+
+
+@shares_bridge
+async def test_an_agent_that_stops_silently_after_a_denial_is_explained(shared_bridge):
+    chat = Person(shared_bridge).chat
+    await chat.text("<<say I will now delete it>><<tool rm>><<ask-quietly rm x>>")
+    await said(chat)
+    await chat.text("/deny")
+    both = await said(chat, 2)
+    assert "denied and the agent stopped" in both
+    assert "I will now" not in both
+
+
+@shares_bridge
+@pytest.mark.parametrize(("typed", "answer"), [("2", "blue"), ("1，2", "red, blue"), ("mauve", "mauve")])
+async def test_a_question_takes_numbers_or_words(shared_bridge, typed, answer):
+    chat = Person(shared_bridge).chat
+    await chat.text("<<question *Which colour?|red|blue>>")
+    assert "1. red\n2. blue" in await said(chat)
+    await chat.text(typed)
+    assert f"answers: {answer}" in await said(chat, 2)
+
+
+async def test_silence_denies_and_waiting_for_it_is_not_a_silent_agent(start_bridge, dingtalk):
+    await start_bridge({"channels": {"team": {"approval_timeout": 1.5}}, "agents": {"main": {"turn_timeout": 1}}})
+    chat = dingtalk.dm()
+    await chat.text("<<ask reboot>>")
+    await said(chat)
+    assert "got no reply and was denied" in await said(chat)
+    assert "reboot: reject" in await said(chat)
+
+
+async def test_admins_decide_from_their_own_dm_while_other_turns_go_on(start_bridge, dingtalk):
+    team = {"admins": ["boss"], "approvers": "admins"}
+    bridge = await start_bridge({"channels": {"team": team}, "agents": {"main": {"max_turns": 1}}})
+    asker, boss, other = dingtalk.dm("asker"), dingtalk.dm("boss"), dingtalk.dm("other")
+    sent = await asker.text("<<ask drop table>>")
+    assert "An admin must decide" in await said(asker)
+    assert "drop table" in await said(boss)
+    await other.text("<<say not held up>>")
+    assert await said(other) == "not held up"
+    await asker.text("同意")
+    assert "not yours to decide" in await said(asker)
+    await boss.text("同意")
+    assert "drop table: once" in await said(asker)
+    timeline = (await bridge.cli("trace", sent.message_id, "--json")).json()["timeline"]
+    assert [(e["outcome"], e["by"]) for e in timeline if e["event"] == "turn.ask"] == [("approved", "boss")]

@@ -1,0 +1,125 @@
+"""Redeliveries, restarts, and agents that crash or hang."""
+
+import asyncio
+import signal
+
+import psutil
+
+from tests.support.bridge import DINGBRIDGE, run_command
+from tests.support.people import digests
+from tests.support.pictures import picture
+
+
+async def test_a_redelivered_message_is_acked_each_time_and_runs_once(bridge, dingtalk):
+    chat = dingtalk.dm()
+    sent = await chat.text("<<hold>><<say once>>")
+    await bridge.agent.wait("held")
+    await dingtalk.redeliver(sent, same_frame_id=True)
+    await dingtalk.redeliver(sent)
+    await dingtalk.acked(sent, 3)
+    bridge.agent.release()
+    await bridge.wait_log("reply.sent")
+    await bridge.restart()
+    await dingtalk.redeliver(sent)
+    await dingtalk.acked(sent, 4)
+    await chat.text("<<say next>>")
+    await dingtalk.until(lambda: len(chat.messages) == 2)
+    assert [message.text for message in chat.messages] == ["once", "next"]
+    assert len(bridge.agent.prompts) == 2
+
+
+async def test_after_a_kill_the_queued_turn_runs_and_the_running_one_waits_to_be_asked(bridge, dingtalk):
+    chat, gate = dingtalk.dm(), asyncio.Event()
+    await chat.text("<<hold>><<say the first>>")
+    agent = psutil.Process((await bridge.agent.wait("held"))["pid"])
+    await dingtalk.acked(await chat.rich_text("<<say the second>>", dingtalk.host(picture(), gate=gate)))
+    await bridge.kill()
+    gate.set()
+    await bridge.start()
+    assert "was not run again" in (await chat.next_message()).text
+    assert (await chat.next_message()).text == "the second"
+    first, second = bridge.agent.prompts
+    assert [image["sha256"] for image in second["images"]] == digests(picture())
+    assert (second["session"], second["mode"]) == (first["session"], "default")
+    assert not agent.is_running() or agent.status() == psutil.STATUS_ZOMBIE
+
+
+async def test_an_answer_that_was_not_out_yet_is_delivered_after_a_kill(bridge, dingtalk):
+    chat = dingtalk.dm()
+    dingtalk.hang("webhook")
+    await chat.text("<<say kept>>")
+    await dingtalk.until(lambda: dingtalk.calls_to("webhook"))
+    await bridge.restart(kill=True)
+    assert (await chat.next_message()).text == "kept"
+    assert len(bridge.agent.prompts) == 1
+
+
+async def test_the_first_turn_after_a_resume_carries_the_latest_pictures_again(bridge, dingtalk):
+    chat, shots = dingtalk.dm(), [picture(seed=seed) for seed in range(3)]
+    for batch in (shots[:1], shots[1:]):
+        await chat.rich_text("<<say seen>>", *batch)
+        await chat.next_message()
+    await bridge.restart()
+    for _ in range(2):
+        await chat.text("and now? <<say still>>")
+        assert (await chat.next_message()).text == "still"
+    *_, resumed, later = bridge.agent.prompts
+    assert [image["sha256"] for image in resumed["images"]] == digests(*shots[1:])
+    assert "([Image 1] [Image 2]: sent earlier and attached again" in resumed["text"]
+    assert "([Image 3]: sent earlier; address only.)" in resumed["text"]
+    assert (later["images"], later["text"]) == ([], "and now? <<say still>>")
+
+
+async def test_a_session_that_cannot_be_resumed_is_replaced_and_the_sender_told(bridge, dingtalk):
+    chat = dingtalk.dm()
+    await chat.text("<<say one>>")
+    await chat.next_message()
+    bridge.agent.forget_sessions()
+    await bridge.restart()
+    await chat.text("<<say two>>")
+    assert "could not be resumed" in (await chat.next_message()).text
+    assert (await chat.next_message()).text == "two"
+
+
+async def test_a_wedged_or_crashed_agent_fails_the_turn_and_serves_the_next(start_bridge, dingtalk):
+    bridge = await start_bridge({"agents": {"main": {"turn_timeout": 1, "cancel_timeout": 0.3}}})
+    chat = dingtalk.dm()
+    await chat.text("<<wedge>>")
+    await bridge.agent.wait("wedged")
+    await chat.text("<<say served>>")
+    assert "silent for too long" in (await chat.next_message()).text
+    assert (await chat.next_message()).text == "served"
+    await chat.text("<<crash>>")
+    assert "exited midway" in (await chat.next_message()).text
+    await chat.text("<<say again>>")
+    assert (await chat.next_message()).text == "again"
+
+
+async def test_sigterm_lets_the_running_turn_finish_and_keeps_the_queued_one(bridge, dingtalk):
+    chat = dingtalk.dm()
+    await chat.text("<<hold>><<say finished>>")
+    await bridge.agent.wait("held")
+    await dingtalk.acked(await chat.text("<<say kept>>"))
+    bridge.send_signal(signal.SIGTERM)
+    await dingtalk.until(lambda: not dingtalk.open_connections())
+    bridge.agent.release()
+    assert await bridge.exited() == 0
+    assert [message.text for message in chat.messages] == ["finished"]
+    await bridge.start()
+    await dingtalk.until(lambda: chat.messages[-1].text == "kept")
+
+
+async def test_a_second_signal_ends_it_at_once(start_bridge, dingtalk):
+    bridge = await start_bridge({"shutdown_grace": 600})
+    await dingtalk.dm().text("<<hold>>")
+    await bridge.agent.wait("held")
+    bridge.send_signal(signal.SIGTERM)
+    await bridge.wait_log("bridge.stopping")
+    assert await bridge.stop() == 1
+
+
+async def test_a_second_process_on_the_same_state_is_refused(bridge, dingtalk):
+    second = await run_command(*DINGBRIDGE, "run", "--config", bridge.config_path)
+    assert (second.code, "already running" in second.stderr) == (1, True)
+    assert (await bridge.cli("channel", "status")).code == 0
+    assert (len(dingtalk.connections), bridge.state_dir.stat().st_mode & 0o777) == (2, 0o700)
