@@ -241,9 +241,15 @@ async def test_pictures_wait_for_their_question_while_downloading_and_merge_as_t
     assert (await person.answered()).images == digests(THREE)
 
 
-async def test_a_picture_runs_alone_once_the_window_closes(start_bridge, dingtalk):
-    bridge = await start_bridge({"channels": {"team": {"merge_window": 0.5}}})
-    sent = await dingtalk.dm().picture(ONE)
-    prompt = await bridge.agent.wait("prompt")
-    assert [image["sha256"] for image in prompt["images"]] == digests(ONE)
-    assert prompt["at"] - sent.sent_at >= 0.49
+async def test_pictures_run_without_words_a_whole_window_after_the_last_of_them(start_bridge, dingtalk):
+    bridge = await start_bridge({"channels": {"team": {"merge_window": 0.6}}})
+    chat = dingtalk.dm()
+    await chat.picture(dingtalk.host(ONE, first_byte=0.2))
+    await dingtalk.until(lambda: any(download.complete for download in dingtalk.downloads))
+    last = await chat.picture(TWO)
+
+    def received():
+        return [image["sha256"] for prompt in bridge.agent.prompts for image in prompt["images"]]
+
+    await dingtalk.until(lambda: received() == digests(ONE, TWO))
+    assert bridge.agent.prompts[-1]["at"] - last.sent_at >= 0.59

@@ -184,7 +184,7 @@ async def test_twelve_chats_sending_five_pictures_at_once_lose_none(shared_bridg
 
 
 async def test_a_download_that_never_answers_is_given_up_and_named(start_bridge, dingtalk):
-    bridge = await start_bridge({"limits": {"download_stall": 0.5}})
+    bridge = await start_bridge({"limits": {"download_stall": 1}})
     person = Person(bridge)
     await person.chat.rich_text("three", ONE, dingtalk.host(TWO, always="hang"), THREE)
     exchange = await person.answered()
