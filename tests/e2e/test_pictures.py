@@ -49,7 +49,7 @@ async def test_five_pictures_arrive_in_order_although_the_first_is_served_last(s
     assert (answer.via, "Got 5 images" in answer.text, "the end" in last.text) == ("webhook", True, True)
     assert [ack.code for ack in sent.acks] == [200]
     assert len(downloads_of(dingtalk, files)) == 5
-    assert dingtalk.violations == []
+    assert (dingtalk.violations, shared_bridge.events("task.failed")) == ([], [])
 
 
 @shares_bridge
