@@ -2,6 +2,7 @@
 
 import asyncio
 import math
+from collections.abc import Callable
 from contextlib import suppress
 
 import structlog
@@ -16,6 +17,7 @@ from bridge.model import Json, conversation_key
 
 log = structlog.get_logger()
 LONGEST_WAIT = 300
+FILES_WAIT = 10
 WAIT_PAUSE = 0.02
 
 
@@ -33,13 +35,25 @@ async def conversation(visit: Visit) -> web.Response:
 
 async def turn(visit: Visit) -> web.Response:
     """With `wait`, answers once the turn has ended or needs a decision, or after that many seconds."""
+    if patience := min(visit.seconds("wait", 0), LONGEST_WAIT):
+        await _wait(visit, lambda shown: shown["ended_at"] or (shown["live"] and shown["live"]["asks"]), patience)
+        # A quick answer can be stored before its pictures are.
+        await _wait(visit, _has_its_files, min(patience, FILES_WAIT))
+    return json_response(await _turn(visit))
+
+
+async def _wait(visit: Visit, is_done: Callable[[Json], object], patience: float) -> None:
     with visit.host.watch(visit.conversation_id) as changed, suppress(TimeoutError):
-        async with asyncio.timeout(min(visit.seconds("wait", 0), LONGEST_WAIT)):
-            while not (shown := await _turn(visit))["ended_at"] and not (shown["live"] and shown["live"]["asks"]):
+        async with asyncio.timeout(patience):
+            while not is_done(await _turn(visit)):
                 await changed.wait()
                 await asyncio.sleep(WAIT_PAUSE)
                 changed.clear()
-    return json_response(await _turn(visit))
+
+
+def _has_its_files(shown: Json) -> bool:
+    parts = (part for message in shown["messages"] for part in message["parts"] if "url" in part)
+    return not shown["ended_at"] or all(part["url"] or part["problem"] for part in parts)
 
 
 async def _turn(visit: Visit) -> Json:

@@ -192,6 +192,8 @@ _TURN_MATCHES = """
     SELECT t.queued_at, t.conversation_id, t.id FROM turn_search(?) s JOIN turns t ON t.id = s.rowid
     ORDER BY s.rowid DESC
 """
+_RUNNING = "SELECT state FROM turns WHERE conversation_id = ? AND ended_at IS NULL AND state = 'running'"
+_LATEST = "SELECT state FROM turns WHERE conversation_id = ? ORDER BY id DESC LIMIT 1"
 _PREVIEWS = f"""
     SELECT id FROM attachments WHERE width > 0 AND message IN (
         SELECT id FROM messages WHERE conversation_id = ? ORDER BY id DESC LIMIT {PREVIEW_MESSAGES}
@@ -212,7 +214,7 @@ def _listed(db: sqlite3.Connection, position: Position, found_turn: int | None) 
     key = (position.conversation_id,)
     if not (heading := _heading(db, *key)):
         return None
-    latest = db.execute("SELECT state FROM turns WHERE conversation_id = ? ORDER BY id DESC LIMIT 1", key).fetchone()
+    latest = db.execute(_RUNNING, key).fetchone() or db.execute(_LATEST, key).fetchone()
     pictures = tuple(picture for (picture,) in db.execute(_PREVIEWS, key))
     return Listed(heading, position, TurnState(latest[0]) if latest else None, pictures, found_turn)
 

@@ -8,6 +8,7 @@ const api = `/api/conversations/${document.querySelector("main").dataset.convers
 const page = document.documentElement;
 const NEAR_END_PX = 80;
 
+const distanceFromEnd = () => page.scrollHeight - scrollY - innerHeight;
 const toEnd = () => scrollTo(0, page.scrollHeight);
 
 async function copy(text, done) {
@@ -21,7 +22,7 @@ async function copy(text, done) {
 }
 
 follow(({ title }, update) => {
-  const wasAtEnd = page.scrollHeight - scrollY - innerHeight < NEAR_END_PX;
+  const wasAtEnd = distanceFromEnd() < NEAR_END_PX;
   update();
   if (wasAtEnd) toEnd();
   if (!title) return;
@@ -49,5 +50,14 @@ on("submit", "[data-ask]", async (form, event) => {
   if (values.length) await call("POST", `${api}/asks/${encodeURIComponent(form.dataset.ask)}`, { values });
 });
 
-if (document.getElementById("composer")) startComposer(api, toEnd);
+const composer = document.getElementById("composer");
+if (composer) {
+  startComposer(api, toEnd);
+  // As the composer grows, it must not cover the last message.
+  let height = composer.offsetHeight;
+  new ResizeObserver(() => {
+    if (distanceFromEnd() < NEAR_END_PX + composer.offsetHeight - height) toEnd();
+    height = composer.offsetHeight;
+  }).observe(composer);
+}
 if (!location.hash) toEnd();
