@@ -222,7 +222,9 @@ class FakeDaemon:
     async def _stat(self, request):
         return web.json_response({}) if Path(self.real_folder, request.query["path"]).exists() else refuse(404)
 
-    async def _live(self, _):
+    async def _live(self, request):
+        if request.match_info["workspace"] != str(self.workspace):
+            return refuse(400, "workspace_mismatch")
         return web.json_response({"sessions": [each.status() for each in self.sessions.values() if each.live]})
 
     async def _create(self, request):

@@ -48,8 +48,13 @@ class DaemonBridge:
         self._require_open()
         try:
             if known_id:
-                with suppress(SessionNotFound):
+                try:
                     return await self._open(known_id, blank=False)
+                except Refused as error:
+                    # A conflict means that `cwd` has changed since the session began.
+                    if error.code not in ("session_not_found", "session_workspace_conflict"):
+                        raise
+                    log.info("agent.session_lost", agent=self._name, reason=error.code)
             return await self._open(new_session_id(), blank=True)
         except DaemonError as error:
             raise as_agent_error(error) from None

@@ -11,10 +11,12 @@ from tenacity import AsyncRetrying, RetryCallState, retry_if_exception, wait_exp
 from bridge.agents.events import AgentError, Failure
 from bridge.settings import DaemonSettings
 from daemon_client import (
+    Capabilities,
     DaemonClient,
     DaemonError,
     InvalidClientId,
     MalformedReply,
+    Refused,
     SessionNotFound,
     Unauthorized,
     Unreachable,
@@ -41,10 +43,14 @@ class _Silent(DaemonError):
     transient = True
 
 
+class _Unsuitable(DaemonError):
+    """It answers, but cannot serve this configuration."""
+
+
 def as_agent_error(error: DaemonError, failure: Failure | None = None) -> AgentError:
     if isinstance(error, Unauthorized):
         return AgentError("login", str(error))
-    absent = error.transient or isinstance(error, MalformedReply)
+    absent = error.transient or isinstance(error, MalformedReply | _Unsuitable)
     return AgentError(failure or ("unavailable" if absent else "rejected"), str(error))
 
 
@@ -63,9 +69,7 @@ class Link:
         """Raises unless the daemon is there, takes our token and can do what we need."""
         try:
             async with asyncio.timeout(_CHECK_TIMEOUT):
-                capabilities = await self.client.capabilities()
-            if missing := sorted(_FEATURES - capabilities.features):
-                raise MalformedReply(f"the daemon lacks {', '.join(missing)}; use Qwen Code 0.24.4 or newer")
+                capabilities = await self._suitable()
         except TimeoutError:
             silence = _Silent(f"the daemon did not answer in {_CHECK_TIMEOUT} s")
             self._went_down(silence)
@@ -111,6 +115,19 @@ class Link:
 
         transient = retry_if_exception(lambda error: isinstance(error, DaemonError) and error.transient)
         return await AsyncRetrying(retry=transient, stop=spent, wait=pause, reraise=True)(attempt)
+
+    async def _suitable(self) -> Capabilities:
+        capabilities = await self.client.capabilities()
+        if missing := sorted(_FEATURES - capabilities.features):
+            raise _Unsuitable(f"the daemon lacks {', '.join(missing)}; use Qwen Code 0.24.4 or newer")
+        if self.settings.cwd and self.state != "ready":
+            try:
+                await self.client.live_sessions(self.workspace)
+            except Refused as error:
+                if error.code == "workspace_mismatch":
+                    raise _Unsuitable("the daemon does not serve cwd; name it in `qwen serve --workspace`") from None
+                raise
+        return capabilities
 
     def _went_down(self, error: DaemonError) -> None:
         if self.state == "ready":

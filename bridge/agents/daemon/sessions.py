@@ -36,6 +36,7 @@ class Slot:
 
     id: str
     joined: DaemonSession | None = None
+    recovered: bool = False  # live, though we may not have joined it
     resumed: bool = False
     blank: bool = False
     users: int = 0
@@ -63,7 +64,7 @@ class Sessions:
         finally:
             slot.users -= 1
             slot.last_used = time.monotonic()
-            if not slot.users and not slot.joined:
+            if not (slot.users or slot.joined or slot.recovered):
                 del self._slots[session_id]
 
     def turn_ended(self) -> None:
@@ -93,7 +94,7 @@ class Sessions:
                     if not force and ((await session.status()).busy or slot.users > 1):
                         return False
                     await session.close()
-                slot.joined = None
+                slot.joined, slot.recovered = None, False
             log.debug("daemon.session_closed", session=session_id, forced=force)
             return True
         return False

@@ -155,6 +155,7 @@ class Turn:
         self._accept(Admission(receipt.prompt_id, receipt.cursor, self.share.size))
 
     async def _recover(self, slot: Slot) -> Ended:
+        slot.recovered = True
         if not self.admission and not await self._find(None):
             raise AgentError("lost", "the daemon shows no sign of the prompt")
         return await self._follow(slot, forgotten="lost")

@@ -54,7 +54,8 @@ async def test_a_session_that_closes_just_before_its_prompt_is_loaded_again(agen
 
 async def test_a_session_gone_for_good_is_replaced_but_not_one_that_fails_to_load(agent, daemon):
     assert (await agent.open_session("forgotten")).id in daemon.live
-    daemon.faults["resume"].append(refuse(409, "session_archived"))
+    daemon.faults["resume"] += [refuse(409, "session_workspace_conflict"), refuse(409, "session_archived")]
+    assert (await agent.open_session("in another workspace")).id in daemon.live
     with pytest.raises(AgentError) as raised:
         await agent.open_session("archived")
     assert raised.value.failure == "rejected"
@@ -138,6 +139,15 @@ async def test_idle_sessions_close_by_themselves(connect, daemon, ask, chat):
     await daemon.until(lambda: daemon.live == {running.session})
 
 
+async def test_a_recovered_session_closes_when_idle_too(agent, connect, daemon, ask, die):
+    turn = await ask(agent)
+    handle = await turn.handle()
+    await die(agent)
+    daemon.turns[0].end("late")
+    assert await Listener(connect(session_idle=0.05).recover(turn.session, handle)).answer() == "late"
+    await daemon.until(lambda: not daemon.live)
+
+
 async def test_release_leaves_a_session_that_another_client_is_using(agent, daemon, chat):
     session = await chat(agent)
     async with DaemonClient(daemon.url, daemon.token) as other:
@@ -202,3 +212,8 @@ async def test_a_daemon_that_would_share_one_session_among_users_is_not_used(con
     with pytest.raises(AgentError, match="session_scope_override"):
         await connect().open_session(None)
     assert daemon.live == set()
+
+
+async def test_a_cwd_that_the_daemon_does_not_serve_shows_in_the_status(connect, daemon, tmp_path):
+    await reaches(connect(cwd=daemon.workspace), "ready")
+    assert "--workspace" in (await reaches(connect(cwd=tmp_path), "down")).last_error
