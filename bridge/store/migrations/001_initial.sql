@@ -41,6 +41,7 @@ CREATE TABLE messages (
     received_at REAL NOT NULL
 );
 CREATE INDEX messages_conversation ON messages (conversation_id);
+CREATE INDEX messages_without_turn ON messages (conversation_id, received_at) WHERE kind != 'prompt';
 CREATE INDEX messages_platform_id ON messages (message_id);
 CREATE INDEX messages_unhandled ON messages (id) WHERE NOT handled;
 
@@ -77,6 +78,7 @@ CREATE TABLE turns (
     answer TEXT NOT NULL DEFAULT ''
 );
 CREATE INDEX turns_conversation ON turns (conversation_id);
+CREATE INDEX turns_ended ON turns (conversation_id, queued_at) WHERE ended_at IS NOT NULL;
 CREATE INDEX turns_open ON turns (conversation_id) WHERE ended_at IS NULL;
 
 -- A merge gives a turn several messages; a retry gives a message several turns.
