@@ -17,7 +17,8 @@ class Journal:
         self._notes = notes
         self._key = key
         self._snapshot = snapshot
-        self._timer: asyncio.TimerHandle | None = None
+        self._timer: asyncio.Handle | None = None
+        self._due = 0.0
         self._writes = Tasks()
         self._open = False
 
@@ -29,10 +30,10 @@ class Journal:
 
     def save_within(self, seconds: float) -> None:
         loop = asyncio.get_running_loop()
-        if self._open and (self._timer is None or self._timer.when() > loop.time() + seconds):
+        if self._open and (self._timer is None or self._due > loop.time() + seconds):
             if self._timer:
                 self._timer.cancel()
-            self._timer = loop.call_later(seconds, self._save)
+            self._timer, self._due = loop.call_later(seconds, self._save), loop.time() + seconds
 
     async def close(self) -> None:
         if self._timer:
