@@ -72,7 +72,8 @@ class Envelope:
 
     `parts` are in reading order, and text parts are joined exactly as they are. `route` is whatever the adapter
     needs to answer; it is stored, comes back in each `Reply`, and is never logged. `unsupported` names a type of
-    message that the adapter cannot read. The image pair is shorthand for one picture ahead of the attachments.
+    message that the adapter cannot read, and `withheld` marks one that the platform sent without its content. The
+    image pair is shorthand for one picture ahead of the attachments.
     """
 
     message_id: str
@@ -83,6 +84,7 @@ class Envelope:
     created_at: float = 0.0
     route: Json = field(default_factory=dict)
     unsupported: str = ""
+    withheld: bool = False
     image_base64: str | None = None
     image_mime_type: str | None = None
 
@@ -224,7 +226,7 @@ class Reply:
     """One message to a chat: text or a file. An answer is markdown; a notice is literal text.
 
     `id` stays the same when a send is repeated. `whole` is false for a piece of a text that was split. `text` is
-    complete without `ask`, which lets an adapter offer buttons instead.
+    complete without `ask`, which lets an adapter offer buttons instead. `message_id` is the message replied to.
     """
 
     id: str
@@ -238,6 +240,7 @@ class Reply:
     turn_id: int | None = None
     mention: bool = False
     whole: bool = True
+    message_id: str = ""
 
 
 class SendError(Exception):

@@ -1,6 +1,7 @@
 """The DingTalk channel: joins the Stream, downloads, replies and progress to the core."""
 
 from collections.abc import AsyncGenerator
+from dataclasses import replace
 from functools import partial
 
 import structlog
@@ -144,6 +145,8 @@ class DingTalkChannel(ChannelBase[DingTalkSettings]):
         message = parse_callback(data)
         if isinstance(message, QuotaExhausted):
             self._allowances.exhausted("messages")
+            if message.envelope:
+                await self.receive(replace(message.envelope, withheld=True))
             return
         self._allowances.spent("messages")
         if isinstance(message, Malformed):

@@ -4,7 +4,7 @@ from collections.abc import AsyncGenerator
 
 import aiohttp
 
-from adapters.dingtalk.api import Api, Call
+from adapters.dingtalk.api import ATTEMPTS, Api, Call
 from adapters.dingtalk.errors import DingTalkError, Fault, describe
 from adapters.dingtalk.hosts import UntrustedHost, host_of
 from bridge.model import AttachmentError, Problem
@@ -31,7 +31,8 @@ async def _locate(api: Api, source: dict[str, str]) -> str:
     for code in dict.fromkeys(filter(None, (source.get("code"), source.get("fallback_code")))):
         call = resolve_call(code, api.robot_code(source))
         try:
-            if url := (await api.call(call)).get("downloadUrl"):
+            # The second code mostly gets HTTP 500, and each try is counted against the allowance.
+            if url := (await api.call(call, attempts=1 if failures else ATTEMPTS)).get("downloadUrl"):
                 return str(url)
             failures.append(DingTalkError(call.name, Fault.UNCERTAIN, "no URL in the answer"))
         except DingTalkError as error:

@@ -130,7 +130,7 @@ class Delivery:
         else:
             text = say("undeliverable.text")
         if channel := self._shared.channels.get(outgoing.channel):
-            asker = Addressee(channel, reply.chat, reply.recipient, reply.route, reply.turn_id)
+            asker = Addressee(channel, reply.chat, reply.recipient, reply.route, reply.turn_id, reply.message_id)
             text = say("reference", text=text, reference=turn_reference(reply.turn_id or 0))
             await self.post(outgoing.channel, outgoing.conversation_id, asker.notice(text))
 
@@ -141,4 +141,6 @@ def _log_fields(outgoing: Outgoing) -> dict[str, str]:
         fields["conversation"] = conversation_key(outgoing.conversation_id)
     if outgoing.reply.turn_id is not None:
         fields["turn"] = turn_reference(outgoing.reply.turn_id)
+    if outgoing.reply.message_id:
+        fields["message_id"] = outgoing.reply.message_id
     return fields

@@ -73,7 +73,6 @@ class Reception:
 
     def _arrival(self, name: str, envelope: Envelope, command: Command | None) -> Arrival:
         shared, channel = self._shared, self._shared.channels[name]
-        is_empty = not envelope.text and all(isinstance(part, str) for part in envelope.content)
         return Arrival(
             name,
             channel.settings.identity or name,
@@ -84,7 +83,7 @@ class Reception:
             notice=lambda reason: Addressee.of(channel, envelope).notice(shared.say(f"declined.{reason}")),
             is_command=command is not None,
             ends_conversation=command == Command("new"),
-            declined="unsupported" if envelope.unsupported else "empty" if is_empty else "",
+            declined=_reason_to_decline(envelope),
         )
 
     def _act(self, command: Command | None, written: asyncio.Future[Recorded | None]) -> None:
@@ -107,3 +106,11 @@ class Reception:
             self._delivery.send(recorded.replies)
         elif command:
             await self._commands.run(command, recorded)
+
+
+def _reason_to_decline(envelope: Envelope) -> str:
+    if envelope.withheld:
+        return "withheld"
+    if envelope.unsupported:
+        return "unsupported"
+    return "" if envelope.text or not all(isinstance(part, str) for part in envelope.content) else "empty"

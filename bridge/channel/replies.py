@@ -17,10 +17,11 @@ class Addressee:
     recipient: Sender | None
     route: Json
     turn_id: int | None = None
+    message_id: str = ""
 
     @classmethod
     def of(cls, channel: Channel, envelope: Envelope, turn_id: int | None = None) -> Self:
-        return cls(channel, envelope.chat, envelope.sender, envelope.route, turn_id)
+        return cls(channel, envelope.chat, envelope.sender, envelope.route, turn_id, envelope.message_id)
 
     @classmethod
     def privately(cls, channel: Channel, user_id: str) -> Self:
@@ -40,12 +41,10 @@ class Addressee:
         pieces = self.channel.split(text, markdown=kind == "answer")
         mention = self.chat.is_group and self.recipient is not None
         return [
-            self._reply(kind, piece, mention=mention and index == 0, whole=len(pieces) == 1)
+            replace(self._reply(kind), text=piece, mention=mention and index == 0, whole=len(pieces) == 1)
             for index, piece in enumerate(pieces)
         ]
 
-    def _reply(
-        self, kind: Literal["answer", "notice"], text: str = "", mention: bool = False, whole: bool = True
-    ) -> Reply:
-        id_ = secrets.token_hex(12)
-        return Reply(id_, self.chat, self.recipient, self.route, kind, text, None, None, self.turn_id, mention, whole)
+    def _reply(self, kind: Literal["answer", "notice"]) -> Reply:
+        address = (self.chat, self.recipient, self.route)
+        return Reply(secrets.token_hex(12), *address, kind, turn_id=self.turn_id, message_id=self.message_id)

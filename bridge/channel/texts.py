@@ -52,6 +52,10 @@ _TEXTS: dict[str, tuple[str, str]] = {
         "暂时读不了这种消息。可以发文字、图片、文件或语音。",
         "I cannot read this kind of message. Send text, pictures, files or voice.",
     ),
+    "declined.withheld": (
+        "本月的消息额度已用完，我收不到这条消息的内容。请联系管理员。",
+        "This month's message allowance is spent, so I did not get what you wrote. Tell an admin.",
+    ),
     "declined.empty": ("我在。请直接说要做什么，或发送 /help。", "I am here. Tell me what you need, or send /help."),
     "declined.queue_full": (
         "排队的消息太多，这条没有处理。请等前面的完成后再发。",

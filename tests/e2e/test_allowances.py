@@ -66,6 +66,7 @@ async def test_spent_allowances_are_reported_and_never_prompt_the_agent(start_br
     await dingtalk.acked(await chat.text("withheld"))
     await bridge.wait_log("allowance.exhausted", allowance="messages")
     assert "allowance is spent" in (await boss.next_message()).text
+    assert "did not get what you wrote" in (await chat.next_message()).text
 
     dingtalk.switches.stream_allowance, dingtalk.switches.api_allowance = None, 0
     await chat.rich_text("look", picture())
