@@ -1,0 +1,26 @@
+"""An ACP agent that names the colours of four stripes, as a model with vision would."""
+
+import base64
+import io
+import json
+import sys
+
+from PIL import Image, ImageColor
+
+NAMES = {ImageColor.getrgb(name): name for name in ("red", "green", "blue", "yellow", "black", "white")}
+RESULTS = {
+    "initialize": {"protocolVersion": 1, "agentCapabilities": {"promptCapabilities": {"image": True}}},
+    "session/new": {"sessionId": "s"},
+    "session/prompt": {"stopReason": "end_turn"},
+}
+
+for line in sys.stdin:
+    request = json.loads(line)
+    for block in request["params"].get("prompt", []):
+        if block["type"] == "image":
+            picture = Image.open(io.BytesIO(base64.b64decode(block["data"])))
+            text = ", ".join(NAMES[picture.getpixel((picture.width * n // 8, 0))] for n in (1, 3, 5, 7))
+            update = {"sessionUpdate": "agent_message_chunk", "content": {"type": "text", "text": text}}
+            print(json.dumps({"method": "session/update", "params": {"sessionId": "s", "update": update}}))
+    if "id" in request:
+        print(json.dumps({"id": request["id"], "result": RESULTS[request["method"]]}), flush=True)
