@@ -54,7 +54,7 @@ async def only_session(client, daemon):
 
 async def test_five_pictures_make_five_uploads_at_once_and_one_prompt(daemon, model, dingtalk, bridge_to, client):
     pictures, chat = five_pictures(), dingtalk.dm()
-    async with DaemonTap(daemon) as tap:
+    async with DaemonTap(daemon, uploads_together=5) as tap:
         bridge = await bridge_to(tap.url)
         await chat.rich_text("Compare ", *pictures)
         assert await reply(chat) == "saw 5 images"

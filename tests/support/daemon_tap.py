@@ -27,9 +27,13 @@ class Exchange:
 
 
 class DaemonTap:
-    """`lose[last path segment]` is how many of those replies to cut off. Streams open only while `streaming` is set."""
+    """`lose[last path segment]` is how many of those replies to cut off. Streams open only while `streaming` is set.
 
-    def __init__(self, daemon):
+    Uploads are passed on only when `uploads_together` of them are open.
+    """
+
+    def __init__(self, daemon, uploads_together=1):
+        self._uploads = asyncio.Barrier(uploads_together)
         self._daemon = daemon
         self._streams = set()
         self.exchanges = []
@@ -65,6 +69,8 @@ class DaemonTap:
         if kind == "events":
             await self.streaming.wait()
             self._streams.add(request.transport)
+        elif kind == "attachments":
+            await self._uploads.wait()
         url, headers = self._daemon.url + request.raw_path, _forwarded(request.headers)
         async with self._http.request(request.method, url, headers=headers, data=await request.read()) as reply:
             exchange.status, exchange.answered = reply.status, time.monotonic()

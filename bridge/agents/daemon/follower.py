@@ -140,7 +140,7 @@ def _as_request(interaction: Interaction) -> PermissionRequest:
 def _failure(error: Json) -> AgentError:
     """The agent's own errors have JSON-RPC's numeric codes. Most others mean that it is gone."""
     code = str(error.get("code", ""))
-    detail = f"the turn failed: {code} {text_at(error, 'message')[:200]}"
+    detail = f"the turn failed ({code or 'no code'}): {text_at(error, 'message')[:200]}"
     if code == "-32000":
         return AgentError("login", detail)
     answered = code.removeprefix("-").isdecimal() or code == "prompt_deadline_exceeded"

@@ -107,7 +107,7 @@ class Sessions:
 
     async def _join(self, slot: Slot, stale: DaemonSession | None = None) -> DaemonSession:
         async with slot.lock:
-            if slot.joined is stale is not None:
+            if stale and slot.joined is stale:
                 slot.joined, slot.resumed = None, not slot.blank
             while not slot.joined:
                 try:
