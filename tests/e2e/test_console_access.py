@@ -1,5 +1,6 @@
 """Who may open what in the console, against the real process."""
 
+import asyncio
 import os
 import re
 import time
@@ -155,3 +156,14 @@ async def test_without_a_web_channel_the_console_only_replays_and_it_speaks_chin
     assert "还没有会话" in page
     assert "data-open" not in page
     assert (await console.post("/api/conversations")).json["error"] == "no_web_channel"
+
+
+async def test_an_upload_that_stalls_is_given_up(start_bridge):
+    async def stalling():
+        yield picture()[:20]
+        await asyncio.Event().wait()
+
+    console = Console(await start_bridge(merged(CONSOLE_CONFIG, {"limits": {"download_stall": 0.1}})))
+    conversation = await console.open()
+    assert (await console.upload(conversation, stalling())).json["error"] == "stalled"
+    assert not list(console.bridge.state_dir.glob(f"uploads/{conversation}/*"))

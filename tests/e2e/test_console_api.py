@@ -274,3 +274,20 @@ async def test_the_status_page_shows_channels_and_agents(console):
     page = (await console.get("/status")).text
     assert all(name in page for name in ("team", "desk", "main", str(console.bridge.pid)))
     assert set((await console.get("/api/status")).json["channels"]) == {"team", "desk"}
+
+
+async def test_a_search_result_leads_to_its_turn_however_long_ago(console):
+    conversation = await console.open()
+    await console.send(conversation, "opening words")
+    wanted = await console.ask(conversation, "the wombat question")
+    for _ in range(11):
+        await console.send(conversation, "/whoami")
+    await console.ask(conversation, "closing words")
+
+    assert "wombat" not in (await console.get(f"/conversations/{conversation}")).text
+    link = f"/conversations/{conversation}/turns/{wanted['id']}"
+    assert link in (await console.get("/?q=womb")).text
+    path, _, anchor = (await console.get(link)).headers["Location"].partition("#")
+    page = (await console.get(path)).text
+    assert f'id="{anchor}"' in page
+    assert "the wombat question" in page

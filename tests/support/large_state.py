@@ -1,14 +1,19 @@
 """Fills a state folder with a long history, far faster than a bridge could live through it.
 
 Conversation 1 is a long one, with a tenth of all turns. Every turn holds the words `COMMON` and `COMMON_CHINESE`, and
-only the first holds `RARE`. One message in ten has a picture. Run it while no bridge uses the folder.
+only the first holds `RARE`. One message in ten has a picture. Run it while no bridge uses the folder:
+
+    python -m tests.support.large_state STATE_DIR [CONVERSATIONS TURNS]
 """
 
+import asyncio
 import json
 import random
 import sqlite3
+import sys
 import time
 from contextlib import closing
+from pathlib import Path
 
 from bridge.model import Attachment, Chat, Envelope, Reply, Sender
 from bridge.store.database import FILE_NAME, Database
@@ -70,3 +75,7 @@ def _add_turn(db, channel, conversation, turn, at, question, answer, picture_siz
     encoded = reply_json().dump_json(reply, exclude_defaults=True).decode()
     delivery = {"state": "sent", "attempts": 1, "created_at": at + 5, "settled_at": at + 5}
     insert("outbox", **owned, channel=channel, queue=chat.id, turn_id=turn, reply=encoded, **delivery)
+
+
+if __name__ == "__main__":
+    asyncio.run(seed(Path(sys.argv[1]), *map(int, sys.argv[2:])))
