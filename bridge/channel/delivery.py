@@ -111,9 +111,8 @@ class Delivery:
                 self.last_errors[outgoing.channel] = parcel.error
                 event = "reply.failed" if state == "pending" else "reply.undeliverable"
                 log.warning(event, kind=kind, attempts=parcel.attempts, error=parcel.error)
-        if outgoing.id is not None:
-            with suppress(StoreError):  # The worst that follows is a repeat after a restart.
-                await self._shared.store.outbox.record_attempt(outgoing.id, state, receipt=receipt, error=parcel.error)
+        with suppress(StoreError):  # A restart before the disk recovers would repeat it.
+            await self._shared.store.outbox.record_attempt(outgoing, state, receipt=receipt, error=parcel.error)
         if state == "undeliverable" or parcel.attempts == ALERT_AFTER_ATTEMPTS:
             self._on_trouble(outgoing.channel)
         if state == "undeliverable" and reply.kind == "answer" and reply.turn_id is not None:

@@ -4,7 +4,6 @@ import asyncio
 import time
 from collections.abc import AsyncGenerator
 from contextlib import aclosing, suppress
-from dataclasses import replace
 
 import structlog
 
@@ -29,7 +28,6 @@ from bridge.tasks import Tasks
 log = structlog.get_logger()
 
 _PROGRESS_WAITS_FOR_DELIVERY = 30
-_STORE_RETRY_PAUSE = 2
 _STATES = {
     **dict.fromkeys(["stopped", "steered", "reset", "revoked", "deleted"], TurnState.CANCELLED),
     **dict.fromkeys(["empty", "denied"], TurnState.ANSWERED),
@@ -79,17 +77,9 @@ class Runner:
         except StoreError as error:
             log.error("store.failed", detail=str(error))
             parcels = self._delivery.send_unstored(conversation.channel, conversation.id, ending.replies)
-            self._tasks.spawn(self._commit_when_possible(turn, replace(ending, replies=()), steps))
         log.info("turn.ended", state=ending.state.value, outcome=ending.outcome, ms=milliseconds)
         self._shared.watchers.stored(conversation.id)
         return parcels
-
-    async def _commit_when_possible(self, turn: Turn, ending: Ending, steps: list[Step]) -> None:
-        while True:
-            await asyncio.sleep(_STORE_RETRY_PAUSE)
-            with suppress(StoreError):
-                await self._shared.store.turns.end(turn, ending, steps)
-                return
 
     async def _outcome(self, active: ActiveTurn) -> tuple[Ending, bool]:
         """The ending, and whether the agent is known to have stopped."""

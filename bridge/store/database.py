@@ -8,11 +8,10 @@ from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 T = TypeVar("T")
 Work = Callable[[sqlite3.Connection], T]
-_Job = tuple[Work[Any], asyncio.Future[Any]]
 _Outcome = tuple[asyncio.Future[Any], Any, Exception | None]
 
 FILE_NAME = "dingbridge.db"
@@ -22,6 +21,17 @@ LARGEST_BATCH = 64
 
 class StoreError(Exception):
     """The database cannot be opened or written, as on a full disk."""
+
+
+class _Job(NamedTuple):
+    work: Work[Any]
+    future: asyncio.Future[Any]
+    insists: bool
+
+
+def _is_disk_trouble(error: Exception) -> bool:
+    """Any but the plain error, which means that the statement is at fault."""
+    return isinstance(error, sqlite3.OperationalError) and error.sqlite_errorcode != sqlite3.SQLITE_ERROR
 
 
 def _connect(path: Path, mode: str = "rwc") -> sqlite3.Connection:
@@ -76,17 +86,23 @@ class Database:
             _migrate(self._writer)
             self._reader = _connect(state_dir / FILE_NAME)
         except sqlite3.Error as error:
-            raise StoreError(f"cannot open {state_dir / FILE_NAME}: {error}") from error
+            hint = ". Its disk may be full" if _is_disk_trouble(error) else ""
+            raise StoreError(f"cannot open {state_dir / FILE_NAME}: {error}{hint}") from error
         self._loop = asyncio.get_running_loop()
         self._jobs: queue.SimpleQueue[_Job | None] = queue.SimpleQueue()
+        self._owed: list[_Job] = []
         self._reading = ThreadPoolExecutor(1, "store-reader")
         self._writing = threading.Thread(target=self._write_forever, name="store-writer", daemon=True)
         self._writing.start()
 
-    def write(self, work: Work[T]) -> asyncio.Future[T]:
-        """Runs `work` atomically, even if the caller stops waiting. Resolves once it is on disk."""
+    def write(self, work: Work[T], *, insist: bool = False) -> asyncio.Future[T]:
+        """Runs `work` atomically, even if the caller stops waiting. Resolves once it is on disk.
+
+        `insist` is for what happens whether or not it is written down. If the disk refuses, the caller hears so,
+        and `work` is done ahead of the next write that the disk takes.
+        """
         future = self._loop.create_future()
-        self._jobs.put((work, future))
+        self._jobs.put(_Job(work, future, insist))
         return future
 
     async def read(self, work: Work[T]) -> T:
@@ -111,7 +127,8 @@ class Database:
             batch = [self._jobs.get()]
             while len(batch) < LARGEST_BATCH and not self._jobs.empty():
                 batch.append(self._jobs.get())
-            self._loop.call_soon_threadsafe(_resolve, self._commit([job for job in batch if job]))
+            jobs, self._owed = [*self._owed, *filter(None, batch)], []
+            self._loop.call_soon_threadsafe(_resolve, self._commit(jobs))
             if None in batch:
                 return
 
@@ -120,13 +137,14 @@ class Database:
         try:
             with self._writer:
                 self._writer.execute("BEGIN IMMEDIATE")
-                outcomes: list[_Outcome] = [(future, work(self._writer), None) for work, future in jobs]
-        except sqlite3.OperationalError as error:
-            self.failure = str(error)
-            return [(future, None, StoreError(str(error))) for _, future in jobs]
+                outcomes: list[_Outcome] = [(job.future, job.work(self._writer), None) for job in jobs]
         except Exception as error:
+            if _is_disk_trouble(error):
+                self.failure = str(error)
+                self._owed += [job for job in jobs if job.insists]
+                return [(job.future, None, StoreError(str(error))) for job in jobs]
             # One job's own fault must not fail those that shared its commit.
-            return [(jobs[0][1], None, error)] if len(jobs) == 1 else [self._commit([job])[0] for job in jobs]
+            return [(jobs[0].future, None, error)] if len(jobs) == 1 else [self._commit([job])[0] for job in jobs]
         if self._writer.total_changes > changes:
             self.failure = ""
         return outcomes
@@ -134,7 +152,7 @@ class Database:
 
 def _resolve(outcomes: list[_Outcome]) -> None:
     for future, result, error in outcomes:
-        if future.cancelled():
+        if future.done():
             continue
         if error:
             future.set_exception(error)

@@ -96,7 +96,7 @@ class Inbox:
         row = (path, *details, record.problem, time.time(), record.id)
         query = """UPDATE attachments
             SET path = ?, mime_type = ?, size = ?, width = ?, height = ?, problem = ?, settled_at = ? WHERE id = ?"""
-        await self._database.write(lambda db: db.execute(query, row).rowcount)
+        await self._database.write(lambda db: db.execute(query, row).rowcount, insist=True)
 
     async def attachment(self, attachment_id: int) -> AttachmentRecord | None:
         def find(db: sqlite3.Connection) -> AttachmentRecord | None:

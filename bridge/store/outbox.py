@@ -44,20 +44,26 @@ class Outbox:
     async def add(
         self, channel: str, conversation_id: int | None, replies: Sequence[Reply], answering: int | None = None
     ) -> list[Outgoing]:
-        """`answering` is a command, which counts as handled from the same commit."""
+        """`answering` is a command, which counts as handled from the same commit.
+
+        A conversation's replies are sent even if the disk refuses them, so they are stored when it recovers.
+        """
 
         def add(db: sqlite3.Connection) -> list[Outgoing]:
             db.execute("UPDATE messages SET handled = 1 WHERE id = ?", (answering,))
             return add_replies(db, self._database.state_dir, channel, conversation_id, replies, answering)
 
-        return await self._database.write(add)
+        return await self._database.write(add, insist=conversation_id is not None)
 
-    async def record_attempt(self, outgoing_id: int, state: str, *, receipt: str = "", error: str = "") -> None:
-        row = (state, receipt, error, None if state == "pending" else time.time(), outgoing_id)
-        query = (
-            "UPDATE outbox SET state = ?, receipt = ?, error = ?, settled_at = ?, attempts = attempts + 1 WHERE id = ?"
-        )
-        await self._database.write(lambda db: db.execute(query, row).rowcount)
+    async def record_attempt(self, outgoing: Outgoing, state: str, *, receipt: str = "", error: str = "") -> None:
+        if outgoing.id is None and outgoing.conversation_id is None:
+            return
+        is_settled = state != "pending"
+        row = (state, receipt, error, time.time() if is_settled else None, outgoing.id, outgoing.reply.id)
+        # A reply that the disk refused at first has no row id.
+        query = """UPDATE outbox SET state = ?, receipt = ?, error = ?, settled_at = ?, attempts = attempts + 1
+            WHERE id = coalesce(?, (SELECT id FROM outbox WHERE state != 'sent' AND json_extract(reply, '$.id') = ?))"""
+        await self._database.write(lambda db: db.execute(query, row).rowcount, insist=is_settled)
 
     async def pending(self, channels: Collection[str]) -> list[Outgoing]:
         def find(db: sqlite3.Connection) -> list[Outgoing]:

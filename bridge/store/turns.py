@@ -120,7 +120,7 @@ class Turns:
         await self._database.write(lambda db: db.execute(query, (handle, turn_id)).rowcount)
 
     async def add_steps(self, turn_id: int, steps: Sequence[Step]) -> None:
-        await self._database.write(lambda db: _add_steps(db, turn_id, steps))
+        await self._database.write(lambda db: _add_steps(db, turn_id, steps), insist=True)
 
     async def end(self, turn: Turn, ending: Ending, steps: Sequence[Step]) -> list[Outgoing]:
         """The ending and its replies commit together."""
@@ -138,7 +138,7 @@ class Turns:
             index_turn(db, turn.id, turn.messages, ending.answer)
             return add_replies(db, self._state_dir, conversation.channel, conversation.id, ending.replies)
 
-        return await self._database.write(end)
+        return await self._database.write(end, insist=True)
 
     async def move_to_front(self, turn_id: int) -> None:
         row = (-time.time_ns(), turn_id)

@@ -37,3 +37,23 @@ async def test_a_file_that_is_no_database_gets_a_plain_error(tmp_path):
     (tmp_path / FILE_NAME).write_text("not a database " * 100)
     with pytest.raises(StoreError, match="cannot open"):
         Database(tmp_path)
+
+
+async def test_a_write_that_insists_lands_ahead_of_the_next_that_fits_and_a_faulty_one_blocks_none(tmp_path):
+    def insert_large(db):
+        db.execute(f"PRAGMA max_page_count = {pages}")
+        db.execute("INSERT INTO notes VALUES ('s', 'owed', ?)", ("1" * 100_000,))
+
+    database, pages = Database(tmp_path), 1
+    with pytest.raises(StoreError, match="full"):
+        await database.write(insert_large, insist=True)
+    with pytest.raises(StoreError, match="full"):
+        await database.write(insert("refused"))
+    assert database.failure
+
+    pages = 1_000_000
+    with pytest.raises(sqlite3.OperationalError, match="no such table"):
+        await database.write(lambda db: db.execute("DELETE FROM nowhere"), insist=True)
+    assert await database.write(lambda db: [row[0] for row in db.execute("SELECT key FROM notes")]) == ["owed"]
+    assert not database.failure
+    await database.close()
