@@ -1,6 +1,11 @@
 import pytest
+import uvloop
 
 from tests.support.channel import Rig
+
+
+def pytest_asyncio_loop_factories():
+    return {"uvloop": uvloop.new_event_loop}
 
 
 @pytest.fixture

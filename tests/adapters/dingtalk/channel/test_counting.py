@@ -44,7 +44,8 @@ async def test_the_quota_callback_is_an_alert_and_never_a_message(rig, dingtalk)
     dingtalk.switches.stream_allowance = 0
     await dingtalk.acked(await dingtalk.dm().text("withheld"))
     status = channel.status()
-    assert (rig.envelopes, status.healthy, status.allowances[1].exhausted) == ([], False, True)
+    assert [(envelope.withheld, envelope.content) for envelope in rig.envelopes] == [(True, ())]
+    assert (status.healthy, status.allowances[1].exhausted) == (False, True)
     assert "allowance is spent" in status.last_error
     assert "allowance is spent" in rig.alerts["allowance_spent:team:messages"]
     dingtalk.switches.stream_allowance = None

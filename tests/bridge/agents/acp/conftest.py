@@ -1,16 +1,11 @@
 import os
 
 import pytest
-import uvloop
 from structlog.testing import capture_logs
 
 from bridge.agents.acp.bridge import AcpBridge
 from bridge.settings import AcpSettings
 from tests.support.scripted_agent import ScriptedAgent
-
-
-def pytest_asyncio_loop_factories():
-    return {"uvloop": uvloop.new_event_loop}
 
 
 @pytest.fixture
