@@ -9,10 +9,10 @@ import structlog
 from bridge.agents.acp.diagnostics import Diagnostics
 from bridge.agents.acp.lines import LineSplitter
 from bridge.agents.acp.process import ProcessGroup
-from bridge.agents.acp.redaction import Redactor
 from bridge.agents.acp.rpc import AUTH_REQUIRED, Call, Connection, RequestId, RpcError
 from bridge.agents.acp.turn import Turn
 from bridge.agents.events import AgentError, Failure, Text, ToolCall
+from bridge.agents.redaction import Redactor
 from bridge.agents.updates import interpret_update, object_at, permission_outcome, text_at
 from bridge.model import Json
 from bridge.settings import AcpSettings

@@ -5,7 +5,7 @@ import time
 
 import structlog
 
-from bridge.agents.acp.redaction import Redactor
+from bridge.agents.redaction import Redactor
 
 log = structlog.get_logger()
 

@@ -15,6 +15,7 @@ from bridge.agents.events import (
     Text,
     ToolCall,
 )
+from bridge.agents.redaction import Redactor
 from bridge.agents.updates import interpret_permission, interpret_update, object_at, text_at
 from bridge.model import Json
 from daemon_client import Cursor, DaemonSession, Event, Interaction, TurnStatus
@@ -36,6 +37,8 @@ class Follower:
         self._open: dict[str, PermissionRequest] = {}
         self._raised: set[str] = set()
         self._decided: set[str] = set()
+        self._redactor = Redactor({})
+        self._redactor.in_conversation = True
 
     def decided(self, request_id: str) -> None:
         """Our own vote comes back as an event, which is no news."""
@@ -49,7 +52,7 @@ class Follower:
             async for event in events:
                 if event.ends_turn and event.prompt_id == self._prompt_id:
                     if event.type == "turn_error":
-                        raise _failure(event.data)
+                        raise _failure(event.data, self._redactor)
                     return None if self._missed_events else Ended(text_at(event.data, "stopReason"))
                 if event.type == "replay_complete" and self._missed_events and not await self._catch_up():
                     return None
@@ -62,7 +65,7 @@ class Follower:
         if turn.in_flight:
             return None
         if turn.error or turn.state == "error":
-            raise _failure(turn.error)
+            raise _failure(turn.error, self._redactor)
         self._emit(Text(await self._answer(turn), replaces=True))
         return Ended(turn.stop_reason or "end_turn")
 
@@ -70,7 +73,8 @@ class Follower:
         request_id = text_at(event.data, "requestId")
         match event.type:
             case "session_update" if event.prompt_id == self._prompt_id:
-                self._emit(interpret_update(event.data.get("update")))
+                self._note_words(update := object_at(event.data, "update"))
+                self._emit(interpret_update(update))
             case "permission_request" if event.prompt_id == self._prompt_id:
                 self._open[request_id] = interpret_permission(request_id, event.data)
             case "permission_resolved":
@@ -89,6 +93,12 @@ class Follower:
                 if request.id not in self._raised:
                     self._raised.add(request.id)
                     self._emit(request)
+
+    def _note_words(self, update: Json) -> None:
+        """The daemon echoes the prompt, so a recovered turn knows it too."""
+        if words := text_at(update.get("content"), "text"):
+            is_prompt = update.get("sessionUpdate") == "user_message_chunk"
+            (self._redactor.note_prompt if is_prompt else self._redactor.note_answer)(words)
 
     def _settle(self, request_id: str) -> None:
         if self._open.pop(request_id, None) and request_id in self._raised - self._decided:
@@ -137,10 +147,10 @@ def _as_request(interaction: Interaction) -> PermissionRequest:
     return interpret_permission(interaction.request_id, {"toolCall": call, "options": options})
 
 
-def _failure(error: Json) -> AgentError:
+def _failure(error: Json, redactor: Redactor) -> AgentError:
     """The agent's own errors have JSON-RPC's numeric codes. Most others mean that it is gone."""
     code = str(error.get("code", ""))
-    detail = f"the turn failed ({code or 'no code'}): {text_at(error, 'message')[:200]}"
+    detail = f"the turn failed ({code or 'no code'}): {redactor.clean(text_at(error, 'message'))}"
     if code == "-32000":
         return AgentError("login", detail)
     answered = code.removeprefix("-").isdecimal() or code == "prompt_deadline_exceeded"

@@ -1,7 +1,8 @@
 import pytest
 
-from bridge.agents.events import PermissionRequest, PermissionWithdrawn, Sending, Text, Working
+from bridge.agents.events import AgentError, PermissionRequest, PermissionWithdrawn, Sending, Text, Working
 from daemon_client import DaemonClient
+from tests.support.agent_turns import RunningTurn
 from tests.support.fake_daemon import lose_request, refuse
 from tests.support.listening import Listener
 
@@ -186,3 +187,13 @@ async def test_a_turn_that_the_daemon_forgot_is_lost(agent, connect, daemon, ask
     successor = connect()
     for session, its_handle in [(turn.session, handle), ("unknown", handle), (turn.session, "another back end's")]:
         assert await Listener(successor.recover(session, its_handle)).outcome() == "lost"
+
+
+async def test_a_failure_quotes_no_key_and_nothing_of_the_conversation(agent, daemon):
+    turn = RunningTurn(agent, await agent.open_session(None), "my salary 很高").in_background()
+    sent = await daemon.turn()
+    sent.say("severance")
+    sent.fail(code="-32603", message="400 refused salary 很高 severance for sk-abc at https://model.test/v1?key=k")
+    with pytest.raises(AgentError) as caught:
+        await turn
+    assert str(caught.value) == "the turn failed (-32603): 400 refused … for … at https://model.test"

@@ -2,7 +2,7 @@ import json
 
 import pytest
 
-from bridge.agents.acp.redaction import Redactor
+from bridge.agents.redaction import Redactor
 
 
 @pytest.mark.parametrize(
