@@ -11,11 +11,17 @@ from daemon_client.transport import Transport, route
 class DaemonClient:
     """`timeout` is the longest silence within a request; the default outlasts the daemon's own for a resume.
 
-    TLS trusts the system's store, or `SSL_CERT_FILE`. The proxy variables apply to every host but loopback.
+    TLS trusts the system's store, or `SSL_CERT_FILE`. The proxy variables apply to every host but loopback;
+    a SOCKS proxy is ignored.
     """
 
     def __init__(self, url: str, token: str | None = None, *, timeout: float = 70) -> None:
         self._transport = Transport(url, token, timeout)
+
+    @property
+    def address(self) -> str:
+        """The URL in one spelling: in lower case, with no default port, and with `localhost` for any loopback host."""
+        return self._transport.address
 
     async def __aenter__(self) -> Self:
         return self

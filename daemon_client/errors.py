@@ -20,7 +20,7 @@ class Unreachable(DaemonError):
 
     transient = True
 
-    def __init__(self, cause: httpx.RequestError) -> None:
+    def __init__(self, cause: Exception) -> None:
         never_sent = isinstance(cause, httpx.ConnectError | httpx.ConnectTimeout | httpx.ProxyError)
         # Only these quote nothing of the request, and they tell a bad certificate from a closed port.
         reason = f" ({cause})" if isinstance(cause, httpx.ConnectError) else ""

@@ -91,7 +91,7 @@ class DaemonSession:
         """Each event after the cursor once, until the session closes. With no cursor, all that the daemon still holds.
 
         A dropped connection is resumed, and one that cannot be made again raises. Each connection's backlog ends with
-        `replay_complete`. `state_resync_required` means that the daemon no longer has some of the events.
+        `replay_complete`. `state_resync_required` means that some events are gone, or could not be read.
         """
         return resuming_events(self._transport, route("session", self.id, "events"), after or Cursor())
 

@@ -3,12 +3,20 @@
 import asyncio
 from collections.abc import AsyncGenerator
 
-from daemon_client.errors import Unreachable
+from daemon_client.errors import MalformedReply, Unreachable
 from daemon_client.models import Cursor, Event
 from daemon_client.transport import Transport
 
 _EPOCH_HEADER = "X-Qwen-Event-Epoch"
 _PAUSE_AFTER_EMPTY_STREAM = 0.25
+
+
+def _event_in(data: str) -> Event:
+    """One that cannot be read counts as missed. An error would come again with every replay."""
+    try:
+        return Event.parse(data)
+    except MalformedReply:
+        return Event(type="state_resync_required", data={"reason": "unreadable_event"})
 
 
 async def resuming_events(transport: Transport, path: str, cursor: Cursor) -> AsyncGenerator[Event, None]:
@@ -22,7 +30,7 @@ async def resuming_events(transport: Transport, path: str, cursor: Cursor) -> As
                 async for frame in source.aiter_sse():
                     if not frame.data:
                         continue
-                    event = Event.parse(frame.data).model_copy(update={"epoch": epoch})
+                    event = _event_in(frame.data).model_copy(update={"epoch": epoch})
                     if event.type == "state_resync_required" and event.data.get("reason") == "replay_budget_exceeded":
                         # The daemon still has the rest, and a new connection gets it.
                         break

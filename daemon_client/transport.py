@@ -6,6 +6,7 @@ from contextlib import asynccontextmanager, contextmanager
 from ipaddress import ip_address
 from typing import Any
 from urllib.parse import quote
+from urllib.request import getproxies_environment, proxy_bypass
 
 import httpx
 from httpx_sse import EventSource, SSEError
@@ -31,25 +32,37 @@ def _is_loopback(host: str) -> bool:
         return host == "localhost" or host.endswith(".localhost")
 
 
+def _proxy_for(url: httpx.URL) -> str | None:
+    """Left to itself, httpx fails on any variable that it cannot use, such as a SOCKS proxy for other programs."""
+    if _is_loopback(url.host) or proxy_bypass(url.netloc.decode()):
+        return None
+    variables = getproxies_environment()
+    named = filter(None, (variables.get(url.scheme), variables.get("all")))
+    proxies = (proxy if "://" in proxy else f"http://{proxy}" for proxy in named)
+    return next((proxy for proxy in proxies if proxy.startswith(("http://", "https://"))), None)
+
+
 @contextmanager
 def _translated() -> Iterator[None]:
     try:
         yield
     except SSEError:
         raise MalformedReply("the daemon's reply is not an event stream") from None
-    except httpx.RequestError as error:
+    except (httpx.RequestError, ssl.SSLError) as error:
         raise Unreachable(error) from None
 
 
 class Transport:
     def __init__(self, url: str, token: str | None, timeout: float) -> None:
         base = httpx.URL(url)
+        self.address = str(base.copy_with(host="localhost") if _is_loopback(base.host) else base).rstrip("/")
         self._http = httpx.AsyncClient(
             base_url=base,
             headers={b"Authorization": f"Bearer {token}".encode()} if token else None,
             # Loading the system's certificates is slow, and plain HTTP has no use for them.
             verify=ssl.create_default_context() if base.scheme == "https" else ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT),
-            trust_env=not _is_loopback(base.host),
+            proxy=_proxy_for(base),
+            trust_env=False,
             timeout=httpx.Timeout(timeout, connect=_CONNECT_TIMEOUT),
             limits=_LIMITS,
         )

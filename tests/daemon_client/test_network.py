@@ -1,3 +1,4 @@
+import asyncio
 import os
 import ssl
 import tracemalloc
@@ -72,3 +73,29 @@ async def test_an_upload_is_never_whole_in_memory(tmp_path):
             tracemalloc.stop()
     assert uploaded.size == size
     assert peak < size / 2
+
+
+@pytest.mark.parametrize(
+    ("name", "value"),
+    [("ALL_PROXY", "socks5://127.0.0.1:{port}"), ("HTTPS_PROXY", "socks://127.0.0.1:{port}"), ("NO_PROXY", "[::1]")],
+)
+async def test_variables_meant_for_other_programs_do_no_harm(monkeypatch, name, value):
+    async with server("proxy") as port:
+        monkeypatch.setenv("HTTP_PROXY", f"127.0.0.1:{port}")
+        monkeypatch.setenv(name, value.format(port=port))
+        assert await answered_by(f"http://qwen.test:{port}") == "proxy"
+
+
+async def test_a_tls_failure_after_the_handshake_is_one_of_our_errors(monkeypatch):
+    authority, tls = trustme.CA(), ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    authority.issue_cert("127.0.0.1").configure_cert(tls)
+
+    async def garble(reader, writer):
+        await reader.readuntil(b"\r\n\r\n")
+        os.write(writer.get_extra_info("socket").fileno(), b"\x17\x03\x03\x00\x20" + bytes(32))
+        writer.transport.abort()
+
+    async with await asyncio.start_server(garble, "127.0.0.1", ssl=tls) as listening:
+        with authority.cert_pem.tempfile() as bundle, pytest.raises(Unreachable):
+            monkeypatch.setenv("SSL_CERT_FILE", bundle)
+            await answered_by(f"https://127.0.0.1:{listening.sockets[0].getsockname()[1]}")

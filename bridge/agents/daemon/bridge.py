@@ -35,7 +35,7 @@ class DaemonBridge:
         self._link = Link(name, settings)
         self._sessions = Sessions(self._link)
         self._workspace = Workspace(self._link)
-        self._budget = budget_for(settings.url)
+        self._budget = budget_for(self._link.client.address)
         self._turns: set[Turn] = set()
         self._tasks = Tasks()
         self._closed = False

@@ -76,6 +76,6 @@ class Budget:
 
 
 @cache
-def budget_for(url: str) -> Budget:
-    """The allowance is the daemon's, so it outlives a bridge and is shared by all that name the same URL."""
+def budget_for(address: str) -> Budget:
+    """The allowance is the daemon's, so it outlives a bridge and is shared by all that reach that address."""
     return Budget()

@@ -40,7 +40,7 @@ class Turn:
         self.committed = asyncio.Event()
         self._link = link
         self._sessions = sessions
-        self._budget = budget_for(link.settings.url)
+        self._budget = budget_for(link.client.address)
         self._events: asyncio.Queue[AgentEvent | Exception] = asyncio.Queue()
         self._heard = True
         self._stopping = False

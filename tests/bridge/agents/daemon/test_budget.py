@@ -92,3 +92,17 @@ async def test_recovery_rebuilds_the_budget_at_once(agent, connect, daemon, ask,
     await recovered.next(Working)
     await chat(successor, 400)
     await assert_held_until_the_first_turn_ends(successor, daemon, ask, chat)
+
+
+async def test_two_spellings_of_one_address_share_the_budget(agent, connect, daemon, ask, chat):
+    await (await ask(agent, 600)).handle()
+    await assert_held_until_the_first_turn_ends(connect(url=f"http://LocalHost:{daemon.port}/"), daemon, ask, chat)
+
+
+async def test_an_event_that_cannot_be_read_costs_neither_the_answer_nor_the_budget(agent, daemon, ask, chat):
+    turn = await ask(agent, 600)
+    sent = await daemon.turn()
+    sent.publish("newer_kind", ["not", "an", "object"])
+    sent.end("whole")
+    assert await turn.answer() == "whole"
+    await chat(agent, 600)
