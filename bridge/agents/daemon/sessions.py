@@ -37,6 +37,7 @@ class Slot:
     id: str
     joined: DaemonSession | None = None
     recovered: bool = False  # live, though we may not have joined it
+    must_close: bool = False  # it may still run a turn that was cancelled
     resumed: bool = False
     blank: bool = False
     users: int = 0
@@ -64,7 +65,7 @@ class Sessions:
         finally:
             slot.users -= 1
             slot.last_used = time.monotonic()
-            if not (slot.users or slot.joined or slot.recovered):
+            if not (slot.users or slot.joined or slot.recovered or slot.must_close):
                 del self._slots[session_id]
 
     def turn_ended(self) -> None:
@@ -86,27 +87,36 @@ class Sessions:
         return await self._link.persist(attempt, attempts)
 
     async def close(self, session_id: str, *, force: bool = False) -> bool:
-        """Whether it is closed now. Unless forced, it stays if we or another client are working in it."""
-        session = self._link.client.session(session_id)
+        """Whether it is closed now. Unless forced, it stays if we or another client are working in it.
+
+        A forced close that fails is made up for when the daemon is back, and before the session is used again.
+        """
         with self.using(session_id) as slot, suppress(DaemonError):
+            slot.must_close |= force
             async with slot.lock:
-                with suppress(SessionNotFound):
-                    if not force and ((await session.status()).busy or slot.users > 1):
-                        return False
-                    await session.close()
-                slot.joined, slot.recovered = None, False
-            log.debug("daemon.session_closed", session=session_id, forced=force)
-            return True
+                return await self._unload(slot)
         return False
 
     async def close_expired(self) -> None:
         oldest = time.monotonic() - self._link.settings.session_idle
         for slot in list(self._slots.values()):
-            if not slot.users and slot.last_used < oldest:
+            if slot.must_close or (not slot.users and slot.last_used < oldest):
                 await self.close(slot.id)
+
+    async def _unload(self, slot: Slot) -> bool:
+        session = self._link.client.session(slot.id)
+        with suppress(SessionNotFound):
+            if not slot.must_close and ((await session.status()).busy or slot.users > 1):
+                return False
+            await session.close()
+        log.debug("daemon.session_closed", session=slot.id, forced=slot.must_close)
+        slot.joined, slot.recovered, slot.must_close = None, False, False
+        return True
 
     async def _join(self, slot: Slot, stale: DaemonSession | None = None) -> DaemonSession:
         async with slot.lock:
+            if slot.must_close:
+                await self._unload(slot)
             if stale and slot.joined is stale:
                 slot.joined, slot.resumed = None, not slot.blank
             while not slot.joined:

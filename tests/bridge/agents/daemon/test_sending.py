@@ -177,3 +177,20 @@ async def test_a_turn_that_ignores_cancel_has_its_session_closed(connect, daemon
     await agent.cancel(turn.session)
     assert daemon.live == set()
     assert await turn.outcome() == "cancelled"
+
+
+@pytest.mark.parametrize("first_back", ["health check", "next turn"])
+async def test_a_cancel_that_an_outage_swallowed_is_made_up_for(connect, daemon, ask, chat, first_back):
+    agent = connect(cancel_timeout=0.1, session_idle=0.05 if first_back == "health check" else 60)
+    turn = await ask(agent, 600)
+    await turn.handle()
+    await daemon.stop()
+    await agent.cancel(turn.session)
+    assert await turn.outcome() == "cancelled"
+
+    await daemon.start()
+    if first_back == "next turn":
+        await chat(agent, session=turn.session)
+        assert daemon.turns[0].stop_reason == "cancelled"
+    await daemon.until(lambda: daemon.turns[0].stop_reason == "cancelled")
+    await chat(agent, 600)
