@@ -11,7 +11,7 @@ from bridge.model import Attachment, Excerpt, Part
 
 _DEEPEST_RECORD = 5
 _WORD_KEYS = ("text", "content", "message", "body")
-_BODY_KEYS = {*_WORD_KEYS, "richText", "richTextList", "title"}
+_DINGTALK_KEYS = {"richText", "richTextList", "isReplyMsg", "repliedMsg", "quoteContent"}
 _LEADING_BLANK_LINES = re.compile(r"\A\s*\n")
 _SUMMARY_LINE = re.compile(r"([^:：]{1,64})[:：] ?(.*)", re.DOTALL)
 _PICTURE_PLACEHOLDERS = ("[图片]", "[圖片]", "[Image]", "[Photo]", "[Picture]")
@@ -24,14 +24,18 @@ def body_of(message: Fields) -> Fields:
     for key in (kind, "body", "message", "richText", "text", "content"):
         value = message.get(key)
         fields = as_fields(value)
-        # A person may have typed JSON, which is not a body however well it parses.
-        if isinstance(value, str) and kind in ("", "text") and not fields.keys() & _BODY_KEYS:
+        if isinstance(value, str) and kind in ("", "text") and not _is_encoded_body(fields):
             fields = {}
         if fields:
             body.update((name, found) for name, found in fields.items() if found)
-        elif value and key in _BODY_KEYS:
+        elif value and key in (*_WORD_KEYS, "richText"):
             body["richText" if key == "richText" or isinstance(value, list) else "text"] = value
     return body
+
+
+def _is_encoded_body(fields: Fields) -> bool:
+    """A person may have typed JSON, such as an API's error, which is not a body however well it parses."""
+    return bool(fields.keys() & _DINGTALK_KEYS) or fields.keys() <= {"text", "content"}
 
 
 def rich_items(body: Fields) -> list[Fields]:

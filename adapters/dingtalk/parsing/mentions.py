@@ -13,8 +13,9 @@ _SPACE = r"[ \u00a0\u2005\u3000]"
 _COMMAND = r"(?=[/／][A-Za-z-]+(?:\s|\Z))"
 _BEFORE_COMMAND = re.compile(rf"\A\s*@[^\s@/／]{{1,40}}\s+{_COMMAND}")
 _WHOLE_ITEM = re.compile(rf"@[^\s@,，。?？!！:：/／]{{1,24}}{_SPACE}?")
+_AT = r"(?<![A-Za-z0-9_.@/-])@(?=\S)"
 _MENTION = re.compile(
-    rf"""(?<![A-Za-z0-9_.@/-])@(?:
+    rf"""{_AT}(?:
         [^\s@/／]{{1,40}}(?={_SPACE}+{_COMMAND})
       | (?<=\A@)[^\s@/／]{{1,40}}(?=[/／][A-Za-z-]+\Z)
       | [\w-]{{0,8}}(?:助手|助理|机器人|機器人)(?=\s|\Z)
@@ -70,9 +71,11 @@ def _goes_on(text: str) -> bool:
 def _within_words(texts: list[str]) -> dict[int, str]:
     """Of several things that look like a mention, only an item of its own or the first words are taken for it."""
     found = [(index, match) for index, text in enumerate(texts) for match in _MENTION.finditer(text)]
-    if len(found) > 1:
+    # The robot's name may be one whose end cannot be told, and then the only match is the sender's word.
+    if sum(len(re.findall(_AT, text)) for text in texts) > 1:
         start = next(index for index, text in enumerate(texts) if text.strip())
         indent = len(texts[start]) - len(texts[start].lstrip())
         whole = [(index, match) for index, match in found if match.span() == (0, len(texts[index]))]
-        found = whole or [(index, match) for index, match in found if (index, match.start()) == (start, indent)]
+        first = [(index, match) for index, match in found if (index, match.start()) == (start, indent)]
+        found = whole if whole or any(map(_WHOLE_ITEM.fullmatch, texts)) else first
     return {index: texts[index][: match.start()] + texts[index][match.end() :] for index, match in found[:1]}

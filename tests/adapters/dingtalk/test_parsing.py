@@ -186,6 +186,9 @@ def test_group_text_keeps_its_words_and_layout(content, words):
         (["看看 @Bridge"], ("看看",)),
         (["@Bridge what is @Override for"], ("what is @Override for",)),
         (["@Override fails ", "@Bridge"], ("@Override fails",)),
+        (["@研发小秘书 what is @Override for"], ("@研发小秘书 what is @Override for",)),
+        (["@小助手看看 ", item("c"), "why @Test fails"], ("@小助手看看 ", image("c"), "why @Test fails")),
+        (["@Override fails ", "@研发小秘书"], ("@Override fails @研发小秘书",)),
         (["mail a@b.com about @types/node"], ("mail a@b.com about @types/node",)),
         ([{"type": "at", "atName": "Bridge", "atUserId": "$:bot"}, " hi"], ("hi",)),
     ],
@@ -218,6 +221,9 @@ def test_nothing_is_taken_for_a_mention_in_a_dm():
         ("text", {"content": "a\n  b"}, ("a\n  b",)),
         ("text", '{"text": "words"}', ("words",)),
         ("text", '{"port": 80}', ('{"port": 80}',)),
+        ("text", '{"code": 500, "message": "boom"}', ('{"code": 500, "message": "boom"}',)),
+        ("text", '{"role": "user", "content": "hi"}', ('{"role": "user", "content": "hi"}',)),
+        ("text", '{"title": "a"}', ('{"title": "a"}',)),
         ("text", {"text": "q8Zk3+Lw0aB/9xYt\nPq7w==||3||1||68"}, ()),
         ("text", {"text": "isFeatureEnabled||force"}, ("isFeatureEnabled||force",)),
         (None, {"text": "old"}, ("old",)),
@@ -299,14 +305,14 @@ ENTRIES = [
     {"senderNick": "Li", "msgType": "picture", "content": "[图片]"},
     {"sender": "Xu", "content": {"text": "after"}},
     {"senderId": "$:u9", "msgType": "picture", "downloadCode": "c"},
-    {"sender": "Ma", "body": '{"port": 80}'},
+    {"sender": "Ma", "body": '{"port": 80, "message": "in use"}'},
 ]
 READ = (
     entry("Wu", "before"),
     entry("Li", NO_PICTURE),
     entry("Xu", "after"),
     entry("$:u9", image("c")),
-    entry("Ma", '{"port": 80}'),
+    entry("Ma", '{"port": 80, "message": "in use"}'),
 )
 
 
