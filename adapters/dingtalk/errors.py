@@ -77,6 +77,8 @@ def read_response(api: str, status: int, body: bytes) -> Json:
     data = json_object(body)
     errcode = _word(data.get("sub_code") or data.get("errcode"))
     code = "punished" if "punish" in data else errcode if errcode not in ("", "0") else ""
+    if not code and status == 200 and any(data.get(verdict) is False for verdict in ("success", "result")):
+        code = _word(data.get("code")) or "unsuccessful"
     if status == 200 and not code and (data or body.strip() in (b"", b"{}")):
         return data
     code = code or _word(data.get("code"))

@@ -165,6 +165,14 @@ async def test_a_request_that_times_out_is_denied_and_says_so(start, dingtalk):
     assert (await chat.next_message()).kind == "text"
 
 
+async def test_a_final_update_refused_inside_http_200_does_not_cost_the_answer(start, dingtalk):
+    await start(reactions=False)
+    chat = dingtalk.dm()
+    dingtalk.fail("card_update", body={"success": False})
+    await chat.text("<<say kept>>")
+    assert (await chat.next_message()).text == "kept"
+
+
 async def test_ten_streams_under_throttling_all_end_on_their_last_frame(start, dingtalk):
     bridge = await start(reactions=False, retry_delay=0.2)
     dingtalk.fail("card_stream", 12, status=403, code="Forbidden.AccessDenied.QpsLimitForAppkeyAndApi")
