@@ -1,8 +1,10 @@
 """One Stream socket: reads frames, acknowledges them, and notices when it has died."""
 
 import asyncio
+import functools
 import json
 import logging
+import ssl
 import time
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
@@ -15,7 +17,7 @@ from yarl import URL
 
 from adapters.dingtalk.api import Api
 from adapters.dingtalk.errors import DingTalkError, Fault, describe, json_object
-from adapters.dingtalk.network import USER_AGENT, tls_context
+from adapters.dingtalk.network import USER_AGENT
 from bridge.channel.host import NotRecorded
 from bridge.model import Json
 from bridge.tasks import Tasks
@@ -30,6 +32,8 @@ CLOCK_JUMP = 30
 DRAIN_TIMEOUT = 5
 # At debug level the library logs tickets and whole frames.
 _SILENT = logging.Logger("websockets", logging.CRITICAL)
+# Loading the system's certificates takes tens of milliseconds.
+_tls_context = functools.cache(ssl.create_default_context)
 
 
 class Ending(NamedTuple):
@@ -49,7 +53,7 @@ async def open_socket(api: Api) -> ClientConnection:
     try:
         return await connect(
             address,
-            ssl=tls_context() if url.scheme == "wss" else None,
+            ssl=_tls_context() if url.scheme == "wss" else None,
             proxy=str(proxy) if proxy else None,
             user_agent_header=USER_AGENT,
             compression=None,

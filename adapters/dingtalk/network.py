@@ -2,7 +2,6 @@
 
 import functools
 import socket
-import ssl
 from contextlib import AbstractAsyncContextManager
 from typing import Any
 from urllib import request
@@ -19,12 +18,6 @@ USER_AGENT = "dingbridge-sdk-python/1"
 # TLS hands over 256 kB at a time anyway. A larger buffer only adds memory, and copying to join the pieces.
 READ_BUFFER = 64 * 1024
 KEEP_ALIVE = 50
-
-
-@functools.cache
-def tls_context() -> ssl.SSLContext:
-    """Loading the system's certificates takes tens of milliseconds, which aiohttp has spent on import already."""
-    return getattr(aiohttp.connector, "_SSL_CONTEXT_VERIFIED", None) or ssl.create_default_context()
 
 
 class Proxies:
@@ -83,9 +76,8 @@ class Network(AbstractResolver):
 
     def request(self, method: str, url: URL, **options: Any) -> AbstractAsyncContextManager[aiohttp.ClientResponse]:
         """Follows no redirect: it could carry a token, or lead anywhere."""
-        tls = tls_context() if url.scheme == "https" else True
         proxy = self.proxies.for_url(url)
-        return self._session.request(method, url, ssl=tls, proxy=proxy, allow_redirects=False, **options)
+        return self._session.request(method, url, proxy=proxy, allow_redirects=False, **options)
 
     async def call(self, name: str, method: str, url: URL, **options: Any) -> Json:
         """One API request. Every failure becomes a `DingTalkError` that bears `name`."""
