@@ -4,12 +4,14 @@ import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from PIL import Image
+from PIL import Image, PngImagePlugin
 
 from bridge.model import AttachmentError, Problem, StoredFile
 
 # About 130 MB of pixels, and as much again in working copies.
 _PIXELS_AT_ONCE = 32_000_000
+# Editors leave megabytes of history in a PNG, and Pillow refuses the whole picture for one text of over 1 MB.
+PngImagePlugin.MAX_TEXT_CHUNK = PngImagePlugin.MAX_TEXT_MEMORY
 
 
 class Allowance:

@@ -9,7 +9,7 @@ import threading
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
-from PIL import Image, ImageCms, ImageDraw
+from PIL import Image, ImageCms, ImageDraw, PngImagePlugin
 
 from bridge.media.decoding import Allowance
 from bridge.media.fitting import fit_pictures, thumbnail
@@ -224,3 +224,9 @@ def test_decoding_waits_for_memory_and_an_oversized_picture_runs_alone():
         pool.submit(oversized)
         assert not entered.wait(0.05)
     assert entered.is_set()
+
+
+async def test_an_editors_long_history_does_not_cost_the_picture(fit):
+    history = PngImagePlugin.PngInfo()
+    history.add_itxt("XML:com.adobe.xmp", "<rdf:li/>" * 300_000, zip=True)
+    assert (await fit(encode(halves(), pnginfo=history), picture_side=48)).size == (48, 32)
