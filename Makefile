@@ -2,6 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check -c constraints.txt
 PYTEST := $(BIN)/python -m pytest --dist loadfile
+MEASURED := build/bench/venv/bin/dingbridge
 
 .PHONY: demo test test-real lint soak bench
 
@@ -24,8 +25,13 @@ lint: .venv/.dev
 soak: .venv/.dev
 	SOAK=1 $(BIN)/python -m pytest --timeout 0 tests/e2e/test_chaos.py tests/e2e/test_endurance.py
 
-bench: .venv/.dev
-	$(BIN)/python -m tests.benchmarks $(ARGS)
+# Measures the bridge as users install it: byte-compiled, with only its runtime dependencies.
+bench: .venv/.dev $(MEASURED)
+	$(BIN)/python -m tests.benchmarks --program $(MEASURED) $(ARGS)
+
+$(MEASURED): pyproject.toml constraints.txt $(shell find bridge adapters daemon_client -type f -not -name '*.pyc')
+	test -d $(@D) || $(BIN)/python -m venv build/bench/venv
+	$(@D)/python -m pip install --quiet --disable-pip-version-check -c constraints.txt .
 
 $(BIN)/python:
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "Python 3.11 or newer is needed: make PYTHON=python3.11")'

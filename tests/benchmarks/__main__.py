@@ -1,0 +1,65 @@
+"""Measures `dingbridge run` beside Qwen Code's DingTalk channel. docs/performance.md gives the method."""
+
+import argparse
+import os
+import platform
+import sys
+import tempfile
+from pathlib import Path
+
+import pytest
+import uvloop
+
+from tests.benchmarks import network, targets, wide
+from tests.benchmarks.bench import Bench
+from tests.benchmarks.report import HEADER
+from tests.support import programs
+
+GROUPS = {"targets": targets.WORKLOADS, "wide": wide.WORKLOADS}
+CHOICES = GROUPS | {workload.__name__: [workload] for group in GROUPS.values() for workload in group}
+
+
+def _arguments():
+    parser = argparse.ArgumentParser("python -m tests.benchmarks", description=__doc__)
+    parser.add_argument("workloads", nargs="*", help=f"any of: {', '.join(CHOICES)}; by default, targets")
+    parser.add_argument("--program", type=Path, help="the `dingbridge` to measure; by default, this environment's")
+    parser.add_argument("--quick", action="store_true", help="one round of each, to see that it works")
+    parser.add_argument("--alone", action="store_true", help="use neither the peer nor a namespace")
+    arguments = parser.parse_args()
+    if unknown := set(arguments.workloads) - set(CHOICES):
+        parser.error(f"no such workload: {', '.join(sorted(unknown))}")
+    return arguments
+
+
+def _why_alone(arguments, is_private):
+    if not is_private:
+        return "--alone was given" if arguments.alone else "`unshare` and `ip` cannot make a private network here"
+    try:
+        programs.qwen()
+    except pytest.fail.Exception:
+        return f"the peer needs Node 22 and Qwen Code {programs.QWEN_VERSION} on PATH"
+    return ""
+
+
+async def _run(arguments, is_private):
+    print(f"{platform.system()}, {os.cpu_count()} cores, load {os.getloadavg()[0]:.1f}.")
+    if reason := _why_alone(arguments, is_private):
+        print(f"Measuring dingbridge alone: {reason}.")
+    if not arguments.program:
+        print("Measuring the development environment, which starts slower and is larger. `make bench` does not.")
+    print(f"Medians, with the middle half of the rounds in brackets.\n\n{HEADER}", flush=True)
+    program = (arguments.program or Path(sys.executable).with_name("dingbridge")).absolute()
+    with tempfile.TemporaryDirectory(prefix="bench-") as name:
+        folder = Path(name).resolve()
+        async with network.serve(folder, is_private) as served:
+            bench = Bench(served, folder, program, not reason, arguments.quick)
+            for choice in arguments.workloads or ["targets"]:
+                for workload in CHOICES[choice]:
+                    async for row in workload(bench):
+                        print(row, flush=True)
+    print("\nEvery picture reached the agent, in order.")
+
+
+if __name__ == "__main__":
+    arguments = _arguments()
+    uvloop.run(_run(arguments, not arguments.alone and network.enter_namespace()))

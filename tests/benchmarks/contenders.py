@@ -1,0 +1,181 @@
+"""The processes that are measured: `dingbridge run` and Qwen Code's channel, each with a robot of its own."""
+
+import asyncio
+import itertools
+import json
+import os
+import re
+import socket
+import subprocess
+import sys
+import time
+from contextlib import suppress
+from pathlib import Path
+
+import psutil
+
+from tests.benchmarks import agent
+from tests.support import programs
+from tests.support.bridge import as_toml, merged
+from tests.support.console import TOKEN
+
+AGENT = [sys.executable, "-I", "-S", agent.__file__]
+# Qwen Code starts its agent by running its own entry file again with --acp.
+_PEER_ENTRY = """\
+if (process.argv.includes("--acp")) {{
+  const [program, ...words] = {agent};
+  process.exit((await import("node:child_process")).spawnSync(program, words, {{ stdio: "inherit" }}).status ?? 1);
+}}
+await (await import({cli})).runCliEntryPoint();
+"""
+_PEER_SETTLES = 1
+_numbers = itertools.count(1)
+
+
+def free_port():
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        return probe.getsockname()[1]
+
+
+class Contender:
+    """One or more programs that together make a bridge. Its CPU and memory leave the agent out.
+
+    Given a `FakeModel`, it goes through `qwen serve`, which takes no agent but Qwen Code's own.
+    """
+
+    port = None
+
+    def __init__(self, network, folder, model=None):
+        number = next(_numbers)
+        self._model = model
+        self.dingtalk = network.dingtalk
+        self.robot = self.dingtalk.add_robot(f"ding{number}")
+        self.folder = folder / str(number)
+        self.workspace = self.folder / "workspace"
+        self.workspace.mkdir(parents=True)
+        self.log = self.folder / "output.log"
+        self.log.touch()
+        self.env = {"PATH": os.environ["PATH"], "HOME": str(self.folder), **network.trust}
+        self._trust = network.trust
+        self._started = []
+
+    def new_chat(self):
+        return self.dingtalk.dm(f"user{next(_numbers)}", robot=self.robot)
+
+    async def start(self):
+        """Returns the seconds from starting it to its first Stream connection."""
+        started = time.time()
+        await self._launch()
+        connections = await self.dingtalk.connected(robot=self.robot, timeout=90)
+        await self._settle()
+        return connections[0].opened_at - started
+
+    async def stop(self):
+        for process in self._family():
+            with suppress(psutil.NoSuchProcess):
+                process.kill()
+        while self._started:
+            self._started.pop().wait()
+        await self.dingtalk.until(lambda: not self.dingtalk.open_connections(self.robot))
+
+    def _spawn(self, *command, env):
+        with self.log.open("ab") as log:
+            self._started.append(
+                subprocess.Popen(command, env=env, cwd=self.workspace, stdin=subprocess.DEVNULL, stdout=log, stderr=log)
+            )
+
+    def _qwen_env(self, model_url, settings):
+        return programs.qwen_env(self.folder / "home", model_url, settings) | self._trust
+
+    def _spawn_daemon(self, port, *flags, settings=None):
+        command = (programs.qwen(), "serve", "--port", str(port), "--workspace", self.workspace, *flags)
+        self._spawn(*command, env=self._qwen_env(self._model.url, settings) | {"QWEN_SERVER_TOKEN": TOKEN})
+
+    def _family(self):
+        parents = [psutil.Process(each.pid) for each in self._started]
+        return [*parents, *(child for parent in parents for child in parent.children(recursive=True))]
+
+    def _own(self):
+        return [each for each in self._family() if not {"--acp", agent.__file__} & set(each.cmdline())]
+
+    def cpu_seconds(self):
+        if sys.platform != "linux":
+            return sum(sum(each.cpu_times()[:2]) for each in self._own())
+        # The id of a process's CPU clock, which counts nanoseconds where /proc counts hundredths.
+        return sum(time.clock_gettime(~each.pid << 3 | 2) for each in self._own())
+
+    def memory(self):
+        return sum(each.memory_info().rss for each in self._own())
+
+    def peak_memory(self):
+        """The most that it has held since it started. None where the system does not say."""
+        if sys.platform != "linux":
+            return None
+        reports = (Path(f"/proc/{each.pid}/status").read_text() for each in self._own())
+        return sum(int(re.search(r"VmHWM:\s*(\d+)", report)[1]) * 1024 for report in reports)
+
+
+class Ours(Contender):
+    """`overrides` merge into a config that sets only what has no default, a free port and a console token."""
+
+    def __init__(self, network, folder, program, overrides=None, model=None):
+        super().__init__(network, folder, model)
+        self.port, self._daemon_port = free_port(), free_port()
+        self._program, self._config = program, self.folder / "config.toml"
+        back_end = {"type": "acp", "command": AGENT, "cwd": self.workspace}
+        if model:
+            back_end = {"type": "daemon", "url": f"http://127.0.0.1:{self._daemon_port}", "token": TOKEN}
+        channel = {
+            "type": "dingtalk",
+            "agent": "main",
+            "client_id": self.robot.client_id,
+            "client_secret": self.robot.client_secret,
+            "api_url": self.dingtalk.url,
+            "oapi_url": self.dingtalk.oapi_url,
+            "allow_users": ["*"],
+        }
+        config = {
+            "state_dir": self.folder / "state",
+            "http": {"listen": f"127.0.0.1:{self.port}", "token": TOKEN},
+            "agents": {"main": back_end},
+            "channels": {"team": channel},
+        }
+        config = merged(config, overrides or {})
+        self.state_dir = config["state_dir"]
+        self._config.write_text(as_toml(config), encoding="utf-8")
+
+    def command(self, *words):
+        return [self._program, *words, "--config", self._config]
+
+    async def _launch(self):
+        if self._model:
+            self._spawn_daemon(self._daemon_port)
+        self._spawn(*self.command("run"), env=self.env)
+
+    async def _settle(self):
+        async with asyncio.timeout(90):
+            while self.log.read_text().count('"agent.ready"') < self.log.read_text().count('"bridge.ready"'):
+                await asyncio.sleep(0.05)
+
+
+class Peer(Contender):
+    async def _launch(self):
+        channel = {
+            "type": "dingtalk",
+            "clientId": self.robot.client_id,
+            "clientSecret": self.robot.client_secret,
+            "senderPolicy": "open",
+            "cwd": str(self.workspace),
+        }
+        settings = {"channels": {"team": channel}}
+        if self._model:
+            self._spawn_daemon(free_port(), "--channel", "team", settings=settings)
+        else:
+            cli, entry = Path(programs.qwen()).resolve().with_name("cli.js"), self.folder / "entry.mjs"
+            entry.write_text(_PEER_ENTRY.format(agent=json.dumps(AGENT), cli=json.dumps(cli.as_uri())))
+            env = self._qwen_env(self.dingtalk.url, settings)
+            self._spawn(programs.node(), entry, "channel", "start", "team", env=env)
+
+    async def _settle(self):
+        """It drops what comes in the moment after its socket opens."""
+        await asyncio.sleep(_PEER_SETTLES)
