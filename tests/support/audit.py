@@ -1,0 +1,136 @@
+"""Follows each message of the chaos test to what the agent recorded and what its chat shows."""
+
+import re
+from collections import Counter, defaultdict
+from dataclasses import dataclass
+from pathlib import Path
+
+from adapters.dingtalk.simulator import Chat, File, Push
+from bridge.store.database import read_once
+from bridge.store.trace import trace
+from tests.support.people import digests
+
+_TAG = re.compile(r"note(\d+)x")
+_REFERENCE = re.compile(r"\(ref\. (T\d+)\)")
+_PICTURE_LINE = re.compile(r"^\[Image (\d+)\] (/.+|Not available: .+)$", re.MULTILINE)
+_MISSING_LINE = re.compile(r"^\[Image \d+\] .+$", re.MULTILINE)
+
+
+@dataclass(eq=False)
+class Note:
+    """A message, which the agent answers with its tag."""
+
+    number: int
+    chat: Chat
+    directives: str
+    pictures: list[File]
+    push: Push | None = None
+
+    @property
+    def words(self):
+        return f"{self.directives}<<say note{self.number}x >>"
+
+    @property
+    def conversation(self):
+        return self.chat.id, self.chat.user
+
+
+def _numbers_in(text):
+    return [int(number) for number in _TAG.findall(text)]
+
+
+class Audit:
+    """Each check returns what is wrong. `notes` are in the order sent, and numbered from 0."""
+
+    def __init__(self, bridge, notes):
+        self._notes, self._messages = notes, bridge.dingtalk.messages
+        self._prompts = sorted(bridge.agent.prompts, key=lambda prompt: prompt["at"])
+        self.answered, self.told = set(), set()
+        self._endings = read_once(bridge.state_dir, self._find_endings)
+        self.pictures = Counter()
+
+    def _find_endings(self, db):
+        """An answer names its messages. A notice has a reference, which is looked up as an operator would."""
+        by_id = {note.push.message_id: note.number for note in self._notes}
+        endings = []
+        for message in self._messages:
+            if message.kind == "markdown":
+                self.answered.update(numbers := _numbers_in(message.text))
+            elif reference := _REFERENCE.search(message.text):
+                timeline = trace(db, reference[1])["timeline"]
+                self.told.update(numbers := [by_id[each["message_id"]] for each in timeline if "message_id" in each])
+            else:
+                continue
+            endings += [(number, message) for number in numbers]
+        return endings
+
+    def without_an_ending(self):
+        return sorted(set(range(len(self._notes))) - self.answered - self.told)
+
+    def with_two_endings(self):
+        """The same one may be delivered again."""
+        texts = {
+            (number, message.text.removeprefix("@").split()[-1], message.kind) for number, message in self._endings
+        }
+        return _repeated(number for number, *_ in texts)
+
+    def ended_for_someone_else(self):
+        def is_theirs(chat, message):
+            return message.chat_id == chat.id and message.mentions in ((), (chat.user,))
+
+        return [number for number, message in self._endings if not is_theirs(self._notes[number].chat, message)]
+
+    def run_twice(self):
+        return _repeated(self._prompted())
+
+    def run_out_of_order(self):
+        return self._overtaken(self._prompted())
+
+    def ended_out_of_order(self):
+        return self._overtaken(dict.fromkeys(number for number, _ in self._endings))
+
+    def _prompted(self):
+        return [number for prompt in self._prompts for number in _numbers_in(prompt["text"])]
+
+    def _overtaken(self, numbers):
+        latest, overtaken = defaultdict(int), []
+        for number in numbers:
+            conversation = self._notes[number].conversation
+            if number < latest[conversation]:
+                overtaken.append(number)
+            latest[conversation] = max(number, latest[conversation])
+        return overtaken
+
+    def with_a_picture_unaccounted_for(self):
+        """Each is in its place, as a block and as a copy, or else both the agent and the sender are told."""
+        reported = Counter(
+            (message.chat_id, line)
+            for message in self._messages
+            if "did not reach the agent" in message.text
+            for line in _MISSING_LINE.findall(message.text)
+        )
+        wrong = []
+        for prompt in self._prompts:
+            notes = [self._notes[number] for number in _numbers_in(prompt["text"])]
+            lines = dict(_PICTURE_LINE.findall(prompt["text"]))
+            blocks = [image["sha256"] for image in prompt["images"]]
+            pictures = [(note, file) for note in notes for file in note.pictures]
+            for place, (note, file) in enumerate(pictures, 1):
+                line = lines.get(str(place), "")
+                if line.startswith("/"):
+                    outcome = "intact"
+                    is_right = digests(file.data) == blocks[:1] and Path(line).read_bytes() == file.data
+                    del blocks[:1]
+                else:
+                    outcome = "reported"
+                    notice = note.chat.id, f"[Image {place}] {line.removeprefix('Not available: ')}"
+                    is_right = reported[notice] > 0
+                    reported[notice] -= 1
+                self.pictures[outcome] += 1
+                if not is_right:
+                    wrong.append(note.number)
+        return wrong
+
+
+def _repeated(numbers):
+    return sorted(number for number, count in Counter(numbers).items() if count > 1)
