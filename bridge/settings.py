@@ -1,8 +1,10 @@
 """The shapes of the config file that the layers below `app` read. Sizes are bytes and times are seconds."""
 
+import re
 import shlex
 from pathlib import Path
 from typing import Annotated, Literal
+from urllib.parse import urlsplit
 
 from pydantic import (
     AfterValidator,
@@ -21,8 +23,15 @@ MB = 1_000_000
 MIB = 1 << 20
 
 
+def _at_home(path: Path) -> Path:
+    try:
+        return path.expanduser()
+    except RuntimeError:
+        raise ValueError('starts with "~" and the name of no account; write "~/folder"') from None
+
+
 def _beside_config(path: Path, info: ValidationInfo) -> Path:
-    return (Path((info.context or {}).get("folder", ".")) / path.expanduser()).resolve()
+    return (Path((info.context or {}).get("folder", ".")) / _at_home(path)).resolve()
 
 
 def _as_text(value: object) -> object:
@@ -35,24 +44,33 @@ def _as_list(value: object) -> object:
     return [value] if isinstance(value, str | int) else value
 
 
+def _one_id(text: str) -> str:
+    if re.search(r"[,，、]|\s", text):
+        raise ValueError('give each its own quotes, as in ["one", "two"]')
+    return text
+
+
 def _as_command(value: object, info: ValidationInfo) -> object:
     words = shlex.split(value) if isinstance(value, str) else value
-    if not (isinstance(words, list | tuple) and words and isinstance(words[0], str) and "/" in words[0]):
+    program = words[0] if isinstance(words, list | tuple) and words else None
+    if program == "":
+        raise ValueError("must start with a program")
+    if not isinstance(words, list | tuple) or not isinstance(program, str) or "/" not in program:
         return words
     # Not resolved: a virtual environment's python is a symlink, and works only under its own name.
-    return [str(Path((info.context or {}).get("folder", ".")).absolute() / Path(words[0]).expanduser()), *words[1:]]
+    return [str(Path((info.context or {}).get("folder", ".")).absolute() / _at_home(Path(program))), *words[1:]]
 
 
 def _web_address(url: str) -> str:
-    scheme, _, rest = url.partition("://")
-    if scheme not in ("http", "https") or not rest.strip("/"):
+    parts = urlsplit(url)  # It and `port` raise ValueError for a malformed address.
+    if parts.scheme not in ("http", "https") or not parts.hostname or parts.port == 0:
         raise ValueError("must be an absolute URL that starts with http:// or https://")
     return url.rstrip("/")
 
 
 ConfigPath = Annotated[Path, AfterValidator(_beside_config)]
 Id = Annotated[str, Field(min_length=1), BeforeValidator(_as_text)]
-Ids = Annotated[tuple[Id, ...], BeforeValidator(_as_list)]
+Ids = Annotated[tuple[Annotated[Id, AfterValidator(_one_id)], ...], BeforeValidator(_as_list)]
 Secret = Annotated[SecretStr, Field(min_length=1), BeforeValidator(_as_text)]
 BaseUrl = Annotated[str, AfterValidator(_web_address)]
 

@@ -82,7 +82,7 @@ class AdminServer:
             case "pairing.revoke":
                 if revoked := await access.revoke(arguments["subject"], arguments["channel"]):
                     self._hub.lanes.drop_revoked()
-                    return [asdict(pairing) for pairing in revoked]
+                    return [asdict(pairing) | {"still_listed": access.is_listed(pairing)} for pairing in revoked]
                 raise AdminError("nobody was paired under that id; someone in allow_users is removed in the config")
         raise AdminError(f"the running bridge does not know the command {command!r}; restart it after an upgrade")
 

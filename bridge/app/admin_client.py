@@ -25,7 +25,7 @@ def call(state_dir: Path, command: str, arguments: dict[str, Any], patience: flo
             connection.sendall(f"{command}\n{json.dumps(arguments)}\n".encode())
             line = connection.makefile("rb").readline()
     except (FileNotFoundError, ConnectionRefusedError):
-        raise AdminError(f"dingbridge is not running on {state_dir}") from None
+        raise AdminError(f"dingbridge is not running on {state_dir} (a new state_dir needs a restart)") from None
     except PermissionError:
         raise AdminError(f"{state_dir} belongs to another account; run this as the one that runs the bridge") from None
     except OSError as error:

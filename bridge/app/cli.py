@@ -148,7 +148,7 @@ def approve(code: str, config: Path, as_json: bool) -> None:
 def revoke(subject: str, channel_name: str | None, config: Path, as_json: bool) -> None:
     """Withdraw the grant or request of the user or group ID."""
     revoked = _ask(config, "pairing.revoke", subject=subject, channel=channel_name)
-    _show(revoked, as_json, lambda _: f"Revoked on {', '.join(each['channel'] for each in revoked)}.")
+    _show(revoked, as_json, display.revoked_text)
 
 
 @main.command()

@@ -38,7 +38,7 @@ def _host_and_port(listen: str) -> str:
 
 def _origin(url: str) -> str:
     parts = urlsplit(url)
-    if not parts.hostname or parts.path or parts.query or parts.fragment:
+    if parts.path or parts.query or parts.fragment:
         raise ValueError('must be a scheme and a host with no path, such as "https://bridge.example.com"')
     return url
 
@@ -92,16 +92,27 @@ def load_config(path: Path) -> Config:
     }
     adapters = plugins("channels")
     channels: dict[str, ChannelSettings] = {}
-    disabled = {name: raw for name, raw in channel_tables.items() if raw.get("enabled") is False}
+    disabled = {name: raw for name, raw in channel_tables.items() if not _is_enabled(file, name, raw)}
     for name, raw in channel_tables.items():
         if name not in disabled:
             model = adapters[_type_of(file, raw, f"channels.{name}", adapters)].load().settings_model
             channels[name] = _validate(file, model, raw, f"channels.{name}")
     secret_names = frozenset(found[2] for found in VARIABLE.finditer(str(disabled)))
     config = Config(file, general, agents, channels, secret_names)
-    for key, problem in _conflicts(config, {"http": table.get("http", {}), **channel_tables}):
+    raw_tables: list[tuple[Any, dict[str, Any]]] = [(general.http, table.get("http", {}))]
+    raw_tables += [(agents[name], agent_tables[name]) for name in agents]
+    raw_tables += [(channels[name], channel_tables[name]) for name in channels]
+    for key, problem in _conflicts(config, raw_tables):
         raise ConfigError(f"{file.path}: {key}: {problem}")
     return config
+
+
+class _Switch(Settings):
+    enabled: bool = True
+
+
+def _is_enabled(file: ConfigFile, name: str, raw: dict[str, Any]) -> bool:
+    return _validate(file, _Switch, {"enabled": raw.get("enabled", True)}, f"channels.{name}").enabled
 
 
 def _sections(file: ConfigFile, table: dict[str, Any], kind: str) -> dict[str, dict[str, Any]]:
@@ -152,6 +163,8 @@ def _unknown_key(model: Any, names: list[str]) -> str:
         "at the top of the file, before any [table]": General,
         "under [channels.NAME]": ChannelSettings,
         "under [agents.NAME]": AgentSettings,
+        'under an agent with type = "acp"': AcpSettings,
+        'under an agent with type = "daemon"': DaemonSettings,
         "under [http]": HttpSettings,
         "under [limits]": Limits,
     }
@@ -165,8 +178,12 @@ def _secrets_of(model: Settings) -> Iterator[tuple[str, SecretStr]]:
     return ((name, value) for name, value in model if isinstance(value, SecretStr))
 
 
-def _conflicts(config: Config, raw_tables: dict[str, dict[str, Any]]) -> Iterator[tuple[str, str]]:
+def _conflicts(config: Config, raw_tables: list[tuple[Any, dict[str, Any]]]) -> Iterator[tuple[str, str]]:
+    if config.file.folder.resolve().is_relative_to(config.general.state_dir):
+        yield "state_dir", 'must be a folder of its own, such as "state"'
     for name, channel in config.channels.items():
+        if "*" in channel.admins:
+            yield f"channels.{name}.admins", 'must name each admin; "*" works only in the allow lists'
         if channel.agent not in config.agents:
             yield f"channels.{name}.agent", "must name one of the agents: " + ", ".join(config.agents)
         if channel.approvers == "admins" and not channel.admins:
@@ -184,8 +201,8 @@ def _conflicts(config: Config, raw_tables: dict[str, dict[str, Any]]) -> Iterato
     private = {"state_dir": config.general.state_dir}
     if config.file.dotenv.exists():
         private[".env"] = config.file.dotenv.resolve()
-    for name, model in {"http": config.general.http, **config.channels}.items():
-        if any(not VARIABLE.search(str(raw_tables[name].get(key))) for key, _ in _secrets_of(model)):
+    for model, raw in raw_tables:
+        if any(not VARIABLE.search(str(raw.get(key))) for key, _ in _secrets_of(model)):
             private["this file, which holds a secret"] = config.file.path.resolve()
     for name, agent in config.agents.items():
         if agent.file_access == "url" and not config.general.http.public_url:

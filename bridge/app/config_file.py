@@ -42,7 +42,7 @@ class ConfigFile:
         value = self.expand(table.get("state_dir", DEFAULT_STATE_DIR), "state_dir")
         if not isinstance(value, str):
             raise ConfigError(f"{self.path}: state_dir: must be a path in quotes")
-        return (self.folder / Path(value).expanduser()).resolve()
+        return (self.folder / os.path.expanduser(value)).resolve()  # noqa: PTH111  Path's own can raise.
 
     def expand(self, value: Any, key: str) -> Any:
         """Replaces each `${NAME}`, from the environment or else from `.env`. `$${NAME}` stays as `${NAME}`."""

@@ -59,6 +59,8 @@ def _remarks(report: Report) -> Iterator[str]:
         for outage in channel["outages"][-_OUTAGES_SHOWN:]:
             end = moment(outage["end"]) if outage["end"] else "now"
             yield f"{name}: offline from {moment(outage['start'])} to {end}; messages sent then were lost"
+    for name, count in report["stranded"].items():
+        yield f"{name}: {count} turns and replies wait for this channel, which is not enabled in the config"
     for name, each in (*report["channels"].items(), *report["agents"].items()):
         if each["last_error"]:
             yield f"{name}: last error: {each['last_error']}"
@@ -82,6 +84,11 @@ def pairings_text(pairings: list[Report]) -> str:
         for p in pairings
     ]
     return table([("CHANNEL", "KIND", "ID", "CODE", "SINCE", "NAME"), *rows]) if rows else "No requests and no grants."
+
+
+def revoked_text(pairings: list[Report]) -> str:
+    caveat = ", but the config still admits them: change its allow list too"
+    return "\n".join(f"Revoked on {p['channel']}{caveat * p['still_listed']}." for p in pairings)
 
 
 def trace_text(report: Report) -> str:

@@ -99,6 +99,9 @@ async def _serve(config: Config) -> None:
         gc.enable()
         log.info("bridge.ready", http_url=status.http_url, channels=list(shared.channels), pid=os.getpid())
 
+        for name, count in (await status.stranded()).items():
+            log.warning("channel.missing", channel=name, unfinished=count, fix="enable a channel of this name")
+
         await stopping.wait()
         status.is_stopping = True
         log.info("bridge.stopping", grace=roster.general.shutdown_grace)

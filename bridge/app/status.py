@@ -15,6 +15,7 @@ from bridge.model import Json
 from bridge.settings import MB
 
 DISK_NEARLY_FULL = 20 * MB
+_STUCK_AFTER = 600
 _LONGEST_WAIT_FOR_SIZE = 0.03
 
 
@@ -51,6 +52,9 @@ class Status:
         for name, agent in shared.agents.items():
             if (state := agent.bridge.status().state) not in ("ready", "starting"):
                 problems.append(f"agent {name}: {state.replace('_', ' ')}")
+        for name in self._hub.channels:
+            if any(time.time() - reply.created_at > _STUCK_AFTER for reply in self._hub.delivery.pending(name)):
+                problems.append(f"channel {name} has been unable to deliver a reply for over {_STUCK_AFTER // 60} min")
         if failure := shared.store.database.failure:
             problems.append(f"the state cannot be written: {failure}")
         elif self.free_bytes() < DISK_NEARLY_FULL:
@@ -65,6 +69,7 @@ class Status:
     async def report(self) -> Json:
         shared = self._hub.shared
         undeliverable = await shared.store.outbox.undeliverable()
+        stranded = await self.stranded()
         used = await self._used_bytes()
         problems = self.problems()
         return {
@@ -78,11 +83,17 @@ class Status:
             "tasks": len(asyncio.all_tasks()),
             "disk": {"used_bytes": used, "free_bytes": self.free_bytes()},
             "channels": {name: self._channel(name, undeliverable.get(name, 0)) for name in self._hub.channels},
+            "stranded": stranded,
             "agents": {
                 name: {"type": agent.settings.type, **asdict(agent.bridge.status())}
                 for name, agent in shared.agents.items()
             },
         }
+
+    async def stranded(self) -> dict[str, int]:
+        """Work that waits for a channel that was renamed, removed or disabled."""
+        unfinished = await self._hub.shared.store.turns.unfinished_by_channel()
+        return {name: count for name, count in unfinished.items() if name not in self._hub.shared.channels}
 
     def _channel(self, name: str, undeliverable: int) -> Json:
         hub, channel = self._hub, self._hub.shared.channels[name]

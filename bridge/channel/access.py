@@ -113,6 +113,14 @@ class Access:
             log.info("pairing.revoked", channel=pairing.channel, kind=pairing.kind, subject=pairing.subject)
         return found
 
+    def is_listed(self, pairing: Pairing) -> bool:
+        """Whether the config may admit its subject with no pairing."""
+        if pairing.channel not in self._shared.channels:
+            return False
+        settings = self._shared.settings(pairing.channel)
+        listed = settings.allow_groups if pairing.kind == "group" else (*settings.allow_users, *settings.admins)
+        return bool({pairing.subject, "*"} & set(listed))
+
     async def sweep(self) -> None:
         for pairing in list(self._pairings.values()):
             if not _is_live(pairing) and self._pairings.get(_key(pairing)) is pairing:

@@ -10,12 +10,12 @@ from bridge.channel.host import Progress
 from bridge.channel.markers import take_markers
 from bridge.channel.replies import Addressee
 from bridge.channel.shared import Agent, Channel
-from bridge.model import Ask, Envelope
+from bridge.model import Ask, Envelope, TurnState
 from bridge.store.records import Step, Turn
 from bridge.tasks import Tasks
 
-# "restart" builds the prompt again, with one more message, before anything was sent.
-StopReason = Literal["stopped", "steered", "reset", "revoked", "deleted", "restart"]
+# "restart" builds the prompt again, with one more message, before anything was sent. "shutdown" leaves the turn queued.
+StopReason = Literal["stopped", "steered", "reset", "revoked", "deleted", "restart", "shutdown"]
 
 _TOOL_CALLS_KEPT = 500
 
@@ -31,7 +31,6 @@ class ActiveTurn:
     channel: Channel
     agent: Agent
     session_id: str | None = None
-    is_sent: bool = False
     is_over: bool = False
     is_committed: bool = False
     stop_reason: StopReason | None = None
@@ -41,6 +40,7 @@ class ActiveTurn:
     was_denied: bool = False
     approved_by: str = ""
     images: list[ImageOutput] = field(default_factory=list)
+    announced: list[str] = field(default_factory=list)
     length: int = 0
     steps: list[Step] = field(default_factory=list)
     tasks: Tasks = field(default_factory=Tasks)
@@ -58,6 +58,14 @@ class ActiveTurn:
     @property
     def envelope(self) -> Envelope:
         return self.turn.asked_by.envelope
+
+    @property
+    def is_sent(self) -> bool:
+        return self.turn.state is not TurnState.QUEUED
+
+    @property
+    def has_slot(self) -> bool:
+        return self._slot is not None
 
     @property
     def asker(self) -> Addressee:
@@ -82,6 +90,8 @@ class ActiveTurn:
         if event.id not in self._tools:
             if any(chunk.strip() for chunk in self._chunks):
                 self._narration = self._chunks
+                # The words were narration, but a file named among them is still meant for the chat.
+                self.announced += take_markers(well_formed("".join(self._chunks)))[1]
             self._chunks, self.length = [], 0
             self._tools[event.id] = Step(time.time(), "tool", {"title": "", "status": ""})
             if len(self._tools) <= _TOOL_CALLS_KEPT:

@@ -88,7 +88,7 @@ class Answer:
                 log.warning("reply.file_failed", problem=problem.value)
                 failures.append(self._shared.say("answer.file_failed", name=name, reason=self._shared.explain(problem)))
         if failures:
-            text = self._shared.say("reference", text="\n".join(failures), reference=turn_reference(self._turn.id))
+            text = self._shared.cite("\n".join(failures), self._turn.id)
             replies += self._asker.notice(text)
         return replies
 

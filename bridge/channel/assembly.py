@@ -132,6 +132,7 @@ class Assembly:
                 log.error("media.copy_failed", detail=error.strerror)
         if not shared.public_url:
             return ""
+        await self._downloads.until_stored(record)  # The link finds the file by its row.
         token = shared.signer.sign(FILE_LINK, str(record.id), shared.link_lifetime)
         return f"{shared.public_url}/files/{token}/{quote(record.file.path.name)}"
 

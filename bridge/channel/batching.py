@@ -17,7 +17,7 @@ def next_batch(
     batch, overtakes = [waiting[0]], False
     for turn in waiting[1:]:
         last = batch[-1]
-        if turn.asked_by.envelope.sender.id != last.asked_by.envelope.sender.id:
+        if turn.sender_id != last.sender_id:
             overtakes = True
             continue
         completes = not has_words(last) and turn.queued_at - last.queued_at <= settings.merge_window

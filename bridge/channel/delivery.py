@@ -19,8 +19,11 @@ from bridge.tasks import Tasks
 log = structlog.get_logger()
 
 FIRST_PAUSE = 0.5
-LONGEST_PAUSE = 60
+USUAL_PAUSE = 60
 ALERT_AFTER_ATTEMPTS = 10
+# Uploads can fail while plain sends work. Such a file lets the rest pass, and is given up after about an hour.
+FILE_STEPS_ASIDE_AFTER = 3
+FILE_ATTEMPTS = 35
 
 
 @dataclass(eq=False, slots=True)
@@ -30,14 +33,25 @@ class Parcel:
     outgoing: Outgoing
     attempts: int = 0
     error: str = ""
+    is_withdrawn: bool = False
     settled: asyncio.Event = field(default_factory=asyncio.Event)
+
+
+@dataclass(slots=True)
+class _Queue:
+    """One chat's replies. An agent stands still until its request is seen, so requests overtake."""
+
+    requests: deque[Parcel] = field(default_factory=deque)
+    replies: deque[Parcel] = field(default_factory=deque)
+    stuck_files: deque[Parcel] = field(default_factory=deque)
+    arrived: asyncio.Event = field(default_factory=asyncio.Event)
 
 
 class Delivery:
     def __init__(self, shared: Shared, on_trouble: Callable[[str], None]) -> None:
         self._shared = shared
         self._on_trouble = on_trouble
-        self._queues: dict[tuple[str, str], deque[Parcel]] = {}
+        self._queues: dict[tuple[str, str], _Queue] = {}
         self._workers: dict[tuple[str, str], asyncio.Task[None]] = {}
         self._tasks = Tasks()
         self.last_errors: dict[str, str] = {}
@@ -59,13 +73,16 @@ class Delivery:
         for parcel in parcels:
             key = (parcel.outgoing.channel, parcel.outgoing.queue)
             if key not in self._queues:
-                self._queues[key] = deque()
+                self._queues[key] = _Queue()
                 self._workers[key] = self._tasks.spawn(self._drain(key), detached=True)
-            self._queues[key].append(parcel)
+            queue = self._queues[key]
+            (queue.requests if parcel.outgoing.reply.ask else queue.replies).append(parcel)
+            queue.arrived.set()
         return parcels
 
     def pending(self, channel: str) -> list[Outgoing]:
-        return [parcel.outgoing for (name, _), queue in self._queues.items() if name == channel for parcel in queue]
+        queues = [queue for (name, _), queue in self._queues.items() if name == channel]
+        return [parcel.outgoing for queue in queues for parcel in (*queue.requests, *queue.replies, *queue.stuck_files)]
 
     def abandon(self, channel: str) -> None:
         """What a removed channel has not sent stays in the store, for the day that it comes back."""
@@ -82,13 +99,20 @@ class Delivery:
     async def _drain(self, key: tuple[str, str]) -> None:
         queue = self._queues[key]
         try:
-            while queue and key[0] in self._shared.channels:
-                # An agent stands still until its request is seen, so requests overtake.
-                parcel = next((parcel for parcel in queue if parcel.outgoing.reply.ask), queue[0])
-                if await self._attempt(parcel):
-                    queue.remove(parcel)
+            while (line := queue.requests or queue.replies or queue.stuck_files) and key[0] in self._shared.channels:
+                parcel = line[0]
+                queue.arrived.clear()
+                if parcel.is_withdrawn:
+                    with suppress(StoreError):
+                        await self._shared.store.outbox.withdraw(line.popleft().outgoing)
+                elif await self._attempt(parcel):
+                    line.popleft()
+                elif parcel.outgoing.reply.file and parcel.attempts == FILE_STEPS_ASIDE_AFTER:
+                    queue.stuck_files.append(line.popleft())
+                    await self._own_up(parcel.outgoing, "delayed")
                 else:
-                    await asyncio.sleep(min(FIRST_PAUSE * 2 ** min(parcel.attempts - 1, 10), LONGEST_PAUSE))
+                    with suppress(TimeoutError):
+                        await asyncio.wait_for(queue.arrived.wait(), pause_after(parcel.attempts))
         finally:
             del self._queues[key], self._workers[key]
 
@@ -100,7 +124,8 @@ class Delivery:
             try:
                 receipt = await self._shared.channels[outgoing.channel].send(reply)
             except SendError as error:
-                state, parcel.error = "undeliverable" if error.permanent else "pending", str(error) or "refused"
+                is_hopeless = error.permanent or (reply.file and parcel.attempts >= FILE_ATTEMPTS)
+                state, parcel.error = "undeliverable" if is_hopeless else "pending", str(error) or "refused"
             except Exception as error:
                 log.exception("reply.crashed")
                 state, parcel.error = "undeliverable", type(error).__name__
@@ -111,27 +136,31 @@ class Delivery:
                 self.last_errors[outgoing.channel] = parcel.error
                 event = "reply.failed" if state == "pending" else "reply.undeliverable"
                 log.warning(event, kind=kind, attempts=parcel.attempts, error=parcel.error)
+        if state != "pending":
+            parcel.settled.set()
         with suppress(StoreError):  # A restart before the disk recovers would repeat it.
             await self._shared.store.outbox.record_attempt(outgoing, state, receipt=receipt, error=parcel.error)
         if state == "undeliverable" or parcel.attempts == ALERT_AFTER_ATTEMPTS:
             self._on_trouble(outgoing.channel)
-        if state == "undeliverable" and reply.kind == "answer" and reply.turn_id is not None:
-            await self._own_up(outgoing)
-        if state != "pending":
-            parcel.settled.set()
-            self._shared.watchers.stored(outgoing.conversation_id)
+        if state == "undeliverable":
+            await self._own_up(outgoing, "undeliverable")
+        self._shared.watchers.stored(outgoing.conversation_id)
         return state != "pending"
 
-    async def _own_up(self, outgoing: Outgoing) -> None:
-        reply, say = outgoing.reply, self._shared.say
-        if reply.file:
-            text = say("answer.file_failed", name=reply.file.name, reason=say("undeliverable.file"))
-        else:
-            text = say("undeliverable.text")
-        if channel := self._shared.channels.get(outgoing.channel):
+    async def _own_up(self, outgoing: Outgoing, trouble: str) -> None:
+        reply, channel = outgoing.reply, self._shared.channels.get(outgoing.channel)
+        if channel and reply.kind == "answer" and reply.turn_id is not None:
+            name = reply.file.name if reply.file else ""
+            text = self._shared.say(f"{trouble}.{'file' if reply.file else 'text'}", name=name)
             asker = Addressee(channel, reply.chat, reply.recipient, reply.route, reply.turn_id, reply.message_id)
-            text = say("reference", text=text, reference=turn_reference(reply.turn_id or 0))
-            await self.post(outgoing.channel, outgoing.conversation_id, asker.notice(text))
+            await self.post(
+                outgoing.channel, outgoing.conversation_id, asker.notice(self._shared.cite(text, reply.turn_id))
+            )
+
+
+def pause_after(attempts: int) -> float:
+    """Doubles up to a minute and then grows slowly, since every try may be counted against an allowance."""
+    return min(FIRST_PAUSE * 2 ** min(attempts - 1, 20), USUAL_PAUSE * 1.1 ** min(max(attempts - 15, 0), 60))
 
 
 def _log_fields(outgoing: Outgoing) -> dict[str, str]:

@@ -63,6 +63,7 @@ class Downloads:
         self._shared = shared
         self._gates: dict[tuple[str, int], asyncio.Semaphore] = {}
         self._running: dict[int, _Outcome] = {}
+        self._storing: dict[int, asyncio.Task[None]] = {}
         self._tasks = Tasks()
 
     def start(self, channel: str, conversation_id: int, message: Message) -> None:
@@ -79,7 +80,7 @@ class Downloads:
             self._running[record.id] = asyncio.get_running_loop().create_future()
             too_many = counts[is_picture] > self._shared.limits.pictures_per_turn
             work = self._settle(self._shared.channels[channel], conversation_id, attachment, record, too_many)
-            self._tasks.spawn(work)
+            self._storing[record.id] = self._tasks.spawn(work)
 
     @staticmethod
     def _follow(running: _Outcome, record: AttachmentRecord) -> None:
@@ -91,6 +92,13 @@ class Downloads:
     async def wait(self, record: AttachmentRecord) -> None:
         if not (record.file or record.problem):
             await asyncio.shield(self._running[record.id])
+
+    async def until_stored(self, record: AttachmentRecord) -> None:
+        if storing := self._storing.get(record.id):
+            await asyncio.wait([storing])
+
+    async def flush(self) -> None:
+        await self._tasks.wait()
 
     async def close(self) -> None:
         await self._tasks.close()
@@ -126,7 +134,7 @@ class Downloads:
                 if _SPOOLED in attachment.source and record.file:
                     self._spooled(attachment).unlink()
         finally:
-            del self._running[record.id]
+            del self._running[record.id], self._storing[record.id]
         self._shared.watchers.stored(conversation_id)
 
     async def _download(

@@ -11,7 +11,9 @@ import structlog
 from bridge.channel.access import Access
 from bridge.channel.alerts import Alerts
 from bridge.channel.approvals import Approvals
-from bridge.channel.commands import Command, Commands, parse_command
+from bridge.channel.command_line import Command, parse_command
+from bridge.channel.commands import Commands
+from bridge.channel.decisions import Decisions
 from bridge.channel.delivery import Delivery
 from bridge.channel.downloads import Downloads
 from bridge.channel.host import Intake, LiveTurn, Verdict
@@ -40,16 +42,17 @@ class Hub:
         self.delivery = Delivery(shared, self._delivery_trouble)
         self.access = Access(shared, self.delivery)
         self._alerts = Alerts(shared, self.delivery, self._tasks)
-        self._approvals = Approvals(shared, self.delivery)
+        self._approvals = Approvals(shared, self.access, self.delivery)
         self._downloads = Downloads(shared)
         runner = Runner(shared, self.delivery, self._downloads, self._approvals, self._tasks)
         self.lanes = Lanes(shared, self.access, self._downloads, runner)
-        self._commands = Commands(shared, self.delivery, self.lanes, self._approvals)
+        self._commands = Commands(shared, self.delivery, self.lanes, Decisions(shared, self._approvals))
         self.reception = Reception(shared, self.access, self.delivery, self.lanes, self._commands, self._tasks)
 
     async def load(self) -> None:
         await self.access.load()
         await self._alerts.load()
+        await self._approvals.load()
 
     async def resume(self, channels: Collection[str]) -> None:
         """Picks up what an earlier process left of these channels. Call it before they connect."""
@@ -57,9 +60,13 @@ class Hub:
         replies = await store.outbox.pending(channels)
         turns = await store.turns.unfinished(channels)
         commands = await store.inbox.unhandled_commands(channels)
-        self.delivery.send(replies)
+        unfetched = await store.inbox.unfetched(channels)
+        for parcel in self.delivery.send(replies):
+            parcel.is_withdrawn = parcel.outgoing.reply.ask is not None  # A request does not outlive its process.
         for turn in turns:
             self.lanes.submit(turn)
+        for recorded in unfetched:
+            self._downloads.start(recorded.conversation.channel, recorded.conversation.id, recorded.message)
         for recorded in commands:
             # Plain words that settled a request: it went with the old process, and no later one is open yet.
             command = parse_command(recorded.message.envelope) or Command("deny")
@@ -71,6 +78,7 @@ class Hub:
         """Returns when every reply is out, and every sign of progress taken back."""
         await self.delivery.flush()
         await self._tasks.wait()
+        await self._downloads.flush()
 
     async def close(self) -> None:
         await self.lanes.close()
@@ -122,9 +130,11 @@ class Hub:
         return conversation.id
 
     async def delete_conversation(self, conversation_id: int) -> bool:
-        for turn in reversed(self.lanes.lane(conversation_id).turns):
-            self.lanes.stop(turn, "deleted")
+        # From here on, the chat's messages join a new conversation.
+        await self.shared.store.conversations.close(conversation_id)
+        self.lanes.stop(self.lanes.lane(conversation_id).turns, "deleted")
         conversation = await self.shared.store.conversations.delete(conversation_id)
+        self.lanes.stop(self.lanes.lane(conversation_id).turns, "deleted")
         if not conversation:
             return False
         await asyncio.to_thread(self.remove_files, conversation_id, conversation.workspace)
@@ -149,7 +159,7 @@ class Hub:
             return "gone"
         if not self.lanes.may_stop(turn, by):
             return "forbidden"
-        self.lanes.stop(turn, "stopped")
+        self.lanes.stop([turn], "stopped")
         return "done"
 
     def decide(self, channel: str, ask_id: str, by: Sender, values: Sequence[str]) -> Verdict:

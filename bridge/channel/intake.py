@@ -9,7 +9,8 @@ import structlog
 
 from bridge.channel.access import Access
 from bridge.channel.addresses import without_address_lines
-from bridge.channel.commands import Command, Commands
+from bridge.channel.command_line import Command
+from bridge.channel.commands import Commands
 from bridge.channel.delivery import Delivery
 from bridge.channel.downloads import spool_shorthand
 from bridge.channel.host import Intake, NotRecorded
@@ -65,7 +66,7 @@ class Reception:
                 envelope = await asyncio.to_thread(spool_shorthand, envelope, self._shared.state_dir)
             elif envelope.image_base64 or envelope.image_mime_type:
                 envelope = replace(envelope, image_base64=None, image_mime_type=None)
-            command = self._commands.recognise(channel, envelope)
+            command = await self._commands.recognise(channel, envelope)
             written = self._shared.store.inbox.record(self._arrival(channel, envelope, command))
         # A callback, so that what was recorded is acted on, in order, even if the adapter has stopped waiting.
         written.add_done_callback(partial(self._act, command))

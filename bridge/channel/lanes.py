@@ -2,7 +2,7 @@
 
 import asyncio
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 
@@ -82,31 +82,37 @@ class Lanes:
     def find(self, turn_id: int) -> Turn | None:
         return next((turn for lane in self.all() for turn in lane.turns if turn.id == turn_id), None)
 
-    def may_stop(self, turn: Turn, by: Sender) -> bool:
-        return (
-            by.id == turn.asked_by.envelope.sender.id
-            or by.id in self._shared.settings(turn.conversation.channel).admins
-        )
+    def is_active(self, turn: Turn) -> bool:
+        active = self.lane(turn.conversation.id).active
+        return bool(active and active.turn is turn)
 
-    def stop(self, turn: Turn, reason: StopReason) -> None:
-        lane = self._lanes[turn.conversation.id]
-        if lane.active and lane.active.turn is turn:
-            lane.active.stop(reason)
-        else:
-            lane.waiting.remove(turn)
-            lane.changed.set()
-            with structlog.contextvars.bound_contextvars(**log_fields(turn)):
-                self._tasks.spawn(self._runner.commit(turn, self._runner.notice_ending(turn, reason), []))
+    def may_stop(self, turn: Turn, by: Sender) -> bool:
+        return by.id == turn.sender_id or by.id in self._shared.settings(turn.conversation.channel).admins
+
+    def stop(self, turns: Sequence[Turn], reason: StopReason) -> None:
+        """One person's waiting turns end as one: a single notice, and a single `/retry` brings them all back."""
+        waiting: dict[tuple[int, str], list[Turn]] = {}
+        for turn in turns:
+            lane = self._lanes[turn.conversation.id]
+            if lane.active and lane.active.turn is turn:
+                lane.active.stop(reason)
+            else:
+                lane.waiting.remove(turn)
+                lane.changed.set()
+                waiting.setdefault((turn.conversation.id, turn.sender_id), []).append(turn)
+        for first, *others in waiting.values():
+            self._merge(first, others)
+            with structlog.contextvars.bound_contextvars(**log_fields(first)):
+                self._tasks.spawn(self._runner.commit(first, self._runner.notice_ending(first, reason), []))
 
     def drop_revoked(self) -> None:
         """Ends every turn not yet sent whose sender is no longer admitted."""
         for lane in self.all():
-            for turn in lane.turns:
-                is_sent = turn.state is TurnState.RUNNING or (
-                    lane.active and lane.active.turn is turn and lane.active.is_sent
-                )
-                if not is_sent and not self._access.admits(turn.conversation.channel, turn.asked_by.envelope):
-                    self.stop(turn, "revoked")
+            unsent = [turn for turn in lane.turns if turn.state is TurnState.QUEUED]
+            admits = self._access.admits
+            self.stop(
+                [turn for turn in unsent if not admits(turn.conversation.channel, turn.asked_by.envelope)], "revoked"
+            )
 
     async def move_to_front(self, turn_id: int) -> bool:
         turn = self.find(turn_id)
@@ -127,17 +133,19 @@ class Lanes:
         self._is_draining = True
         for lane in self._lanes.values():
             lane.changed.set()
+            if lane.active and not lane.active.is_sent and not lane.active.has_slot:
+                lane.active.stop("shutdown")
         await self._tasks.wait()
 
     async def close(self) -> None:
         await self._tasks.close()
 
     def _steer(self, lane: Lane, turn: Turn) -> None:
-        active, sender = lane.active, turn.asked_by.envelope.sender
-        if not active or active.turn not in lane.turns or not self.may_stop(active.turn, sender):
+        active = lane.active
+        if not active or active.turn not in lane.turns or active.turn.sender_id != turn.sender_id:
             return
         settings, most = self._shared.settings(turn.conversation.channel), self._shared.limits.pictures_per_turn
-        same_sender = all(t.asked_by.envelope.sender.id == sender.id for t in lane.turns)
+        same_sender = all(other.sender_id == turn.sender_id for other in lane.turns)
         if not active.is_sent and same_sender and can_merge(lane.turns, settings, most):
             # The agent has seen nothing yet, so the earlier message and its pictures come along.
             self._merge(active.turn, lane.waiting)

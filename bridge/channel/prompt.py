@@ -12,7 +12,8 @@ from bridge.model import Attachment, Envelope, Excerpt, Language, Part, Problem
 
 _LONGEST_LABEL = 80
 _HEADINGS = "引用|转发的|来自|管理员的说明|说明结束|Quoted |Forwarded |From |Operator's|End of instructions"
-_LOOKS_LIKE_OURS = re.compile(rf"(?={MARKER}|\[(?:{_HEADINGS}))\[")
+_HEADING = re.compile(rf"\[(?={_HEADINGS})")
+_MARKER_OR_HEADING = re.compile(rf"(?={MARKER})\[|{_HEADING.pattern}")
 
 
 @dataclass(slots=True)
@@ -46,7 +47,9 @@ def prompt_text(draft: Draft, language: Language) -> str:
     lines = list(_address_lines([*draft.items, *draft.earlier, *draft.older], language))
     blocks = [say(language, "prompt.instructions", text=draft.instructions)] if draft.instructions else []
     for envelope in draft.envelopes:
-        body = _render(envelope.content, items, language, quoted=False)
+        # Where headings name who spoke, nobody's own words may forge one.
+        parts = _defused(envelope.content, _HEADING) if draft.names_speaker else envelope.content
+        body = _render(parts, items, language, quoted=False)
         if lines:
             body = without_address_lines(body)
         if draft.names_speaker:
@@ -96,21 +99,19 @@ def _render(parts: Sequence[Part], items: Iterator[Item], language: Language, *,
 
 def _excerpt(excerpt: Excerpt, items: Iterator[Item], language: Language) -> str:
     """Every line is set off, and what resembles our markers is defused, so none of it can pass for the sender's."""
-    body = _render(_defused(excerpt.parts), items, language, quoted=True) or say(language, "prompt.unavailable")
+    body = _render(_defused(excerpt.parts, _MARKER_OR_HEADING), items, language, quoted=True) or say(
+        language, "prompt.unavailable"
+    )
     heading = say(language, f"prompt.{excerpt.kind}", label=_label(excerpt.label))
     return "\n".join([heading, *(f"> {line}" for line in body.splitlines())])
 
 
-def _defused(parts: Sequence[Part]) -> list[Part]:
+def _defused(parts: Sequence[Part], opening: re.Pattern[str]) -> list[Part]:
     joined: list[Part] = []
     for is_text, group in groupby(parts, lambda part: isinstance(part, str)):
         run = list(group)
-        joined += [_defuse("".join(map(str, run)))] if is_text else run
+        joined += [opening.sub("［", "".join(map(str, run)))] if is_text else run
     return joined
-
-
-def _defuse(text: str) -> str:
-    return _LOOKS_LIKE_OURS.sub("［", text)
 
 
 def _label(name: str) -> str:

@@ -19,7 +19,7 @@ from bridge.channel.downloads import Downloads
 from bridge.channel.markers import take_markers
 from bridge.channel.replies import Addressee
 from bridge.channel.shared import Shared
-from bridge.model import Prompt, Reply, TurnState, turn_reference
+from bridge.model import Prompt, Reply, TurnState
 from bridge.store.database import StoreError
 from bridge.store.records import Step, Turn
 from bridge.store.turns import Ending
@@ -29,7 +29,7 @@ log = structlog.get_logger()
 
 _PROGRESS_WAITS_FOR_DELIVERY = 30
 _STATES = {
-    **dict.fromkeys(["stopped", "steered", "reset", "revoked", "deleted"], TurnState.CANCELLED),
+    **dict.fromkeys(["stopped", "steered", "reset", "revoked", "deleted", "shutdown"], TurnState.CANCELLED),
     **dict.fromkeys(["empty", "denied"], TurnState.ANSWERED),
     "lost": TurnState.INTERRUPTED,
 }
@@ -56,7 +56,7 @@ class Runner:
                 cancelling = self._tasks.spawn(active.agent.bridge.cancel(active.session_id))
             else:
                 cancelling = None
-            parcels = await self.commit(active.turn, ending, active.steps)
+            parcels = [] if ending.outcome == "shutdown" else await self.commit(active.turn, ending, active.steps)
             active.is_committed = True
             if active.progress:
                 self._tasks.spawn(self._close_progress(active, ending.state, parcels))
@@ -66,7 +66,7 @@ class Runner:
             active.agent.turns -= 1
 
     def notice_ending(self, turn: Turn, outcome: str, **values: object) -> Ending:
-        replies = [] if outcome == "deleted" else self._notice(turn, f"end.{outcome}", **values)
+        replies = [] if outcome in ("deleted", "shutdown") else self._notice(turn, f"end.{outcome}", **values)
         return Ending(_STATES.get(outcome, TurnState.FAILED), outcome, replies=replies)
 
     async def commit(self, turn: Turn, ending: Ending, steps: list[Step]) -> list[Parcel]:
@@ -127,7 +127,7 @@ class Runner:
         if turn.state is TurnState.RUNNING:
             if not known_id:
                 raise AgentError("lost", "the channel has another agent now")
-            active.session_id, active.is_sent = known_id, True
+            active.session_id = known_id
             active.expect_life()
             return await self._follow(active, bridge.recover(known_id, turn.handle))
 
@@ -167,14 +167,14 @@ class Runner:
         held = assembled.held_before + sum(image.size for image in prompt.images)
         notices = [say("session.lost")] if is_new and before.session_id else []
         if assembled.missing:
-            notices.append(say("missing", items="\n".join(assembled.missing)))
+            notices.append(self._shared.cite(say("missing", items="\n".join(assembled.missing)), turn.id))
         if assembled.held_before <= self._shared.limits.session_picture_bytes < held:
             notices.append(say("session.heavy"))
         self._note_pictures(active, assembled)
         before.agent, before.session_id, before.picture_bytes = active.agent.name, session.id, held
         before.workspace = str(session.workspace) if session.workspace else None
         before.briefed = assembled.briefs or (before.briefed and not is_new)
-        active.is_sent = True
+        turn.state = TurnState.RUNNING
         steps, active.steps = active.steps, []
         replies = active.asker.notice("\n".join(notices)) if notices else []
         marked = self._shared.store.turns.mark_running(turn, steps, replies)
@@ -228,7 +228,9 @@ class Runner:
             return self.notice_ending(turn, "denied" if active.was_denied else "stopped")
         message = active.final_message()
         text, paths = take_markers(message) if len(message) < 50_000 else await asyncio.to_thread(take_markers, message)
-        replies = await Answer(self._shared, turn, active.asker).replies(text, [*paths, *active.images])
+        replies = await Answer(self._shared, turn, active.asker).replies(
+            text, [*dict.fromkeys([*active.announced, *paths]), *active.images]
+        )
         if stop_reason in ("max_tokens", "max_turn_requests", "overflow"):
             return Ending(TurnState.ANSWERED, "cut_short", text, replies + self._notice(turn, "end.cut_short"))
         if replies:
@@ -238,7 +240,7 @@ class Runner:
         )
 
     def _notice(self, turn: Turn, key: str, **values: object) -> list[Reply]:
-        text = self._shared.say("reference", text=self._shared.say(key, **values), reference=turn_reference(turn.id))
+        text = self._shared.cite(self._shared.say(key, **values), turn.id)
         return Addressee.of(self._shared.channels[turn.conversation.channel], turn.asked_by.envelope, turn.id).notice(
             text
         )

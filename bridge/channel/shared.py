@@ -12,7 +12,7 @@ from bridge.channel.base import ChannelBase
 from bridge.channel.host import Console
 from bridge.channel.signing import Signer
 from bridge.channel.texts import explain, say
-from bridge.model import Envelope, Language, Problem, conversation_key
+from bridge.model import Envelope, Language, Problem, conversation_key, turn_reference
 from bridge.settings import AgentSettings, ChannelSettings, Limits
 from bridge.store.store import Store
 
@@ -84,6 +84,10 @@ class Shared:
 
     def say(self, key: str, /, **values: object) -> str:
         return say(self.language, key, **values)
+
+    def cite(self, text: str, turn_id: int) -> str:
+        """With the reference that finds the turn's trace and log lines."""
+        return self.say("reference", text=text, reference=turn_reference(turn_id))
 
     def explain(self, problem: Problem) -> str:
         return explain(self.language, problem)

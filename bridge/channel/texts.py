@@ -117,10 +117,13 @@ _TEXTS: dict[str, tuple[str, str]] = {
     ),
     "end.stopped": ("已停止。发送 /retry 可以重来。", "Stopped. Send /retry to run it again."),
     "end.steered": ("已停下，改为处理你的新消息。", "Stopped, to take your new message."),
-    "end.reset": ("已开始新会话，这条消息不再处理。", "A new conversation began, so this message was dropped."),
+    "end.reset": (
+        "已开始新会话，之前未完成的消息不再处理。",
+        "A new conversation began, so what was unfinished was dropped.",
+    ),
     "end.revoked": (
-        "你的使用权限已被取消，这条消息不再处理。",
-        "Your access was withdrawn, so this message was dropped.",
+        "你的使用权限已被取消，排队中的消息不再处理。",
+        "Your access was withdrawn, so what was waiting was dropped.",
     ),
     "end.timeout": (
         "智能体太久没有动静，已中止。发送 /retry 重试。",
@@ -168,9 +171,19 @@ _TEXTS: dict[str, tuple[str, str]] = {
         "有一段回答被聊天平台拒绝，没能发出。可以让智能体换个写法。",
         "The chat platform refused part of the answer. Ask the agent to put it another way.",
     ),
-    "undeliverable.file": ("聊天平台拒绝了它", "the chat platform refused it"),
+    "undeliverable.file": (
+        "文件 {name} 没能发送：被聊天平台拒收。",
+        "The file {name} was not sent: the chat platform refused it.",
+    ),
+    "delayed.file": (
+        "文件 {name} 暂时发送失败，我会继续重试。",
+        "The file {name} could not be sent yet. I will keep trying.",
+    ),
     # Approvals and questions
-    "ask.permission": ("请求 {number}：智能体想执行\n{what}", "Request {number}: the agent wants to run\n{what}"),
+    "ask.permission": (
+        "请求 {number}：智能体请求执行以下操作\n{what}",
+        "Request {number}: the agent wants to run\n{what}",
+    ),
     "ask.how": (
         "回复“同意”或“拒绝”（/approve {number}、/deny {number}）；"
         "/approve-turn {number} 同意本轮的全部请求。{minutes} 分钟未回复视为拒绝。",
@@ -186,6 +199,10 @@ _TEXTS: dict[str, tuple[str, str]] = {
     ),
     "ask.multiple": ("（可多选，如 1,2）", " (several are allowed, as in 1,2)"),
     "ask.expired": ("请求 {number} 无人回复，已拒绝。", "Request {number} got no reply and was denied."),
+    "ask.unshown": (
+        "请求 {number} 没能发到聊天里，已拒绝。",
+        "Request {number} could not be shown here, so it was denied.",
+    ),
     "choice.approve": ("同意", "Approve"),
     "choice.approve-turn": ("本轮都同意", "Approve for this turn"),
     "choice.approve-always": ("始终同意", "Always approve"),
@@ -207,7 +224,11 @@ _TEXTS: dict[str, tuple[str, str]] = {
         "有多个请求在等待，请带上编号，如 /{command} {number}：\n{items}",
         "Several requests are open. Add a number, as in /{command} {number}:\n{items}",
     ),
-    "decide.forbidden": ("你无权这样处理这个请求。", "That is not yours to decide."),
+    "decide.exactly": (
+        "请只回复 /{command} {number}，或者拒绝后再说明。",
+        "Reply with just /{command} {number}, or deny it and explain.",
+    ),
+    "decide.forbidden": ("你没有权限处理这个请求。", "That is not yours to decide."),
     "decide.not_offered": (
         "这个请求不能这样处理，请按提示回复。",
         "This request does not offer that. Reply as it says.",

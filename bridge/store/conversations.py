@@ -13,17 +13,24 @@ _TURNS_PER_COMMIT = 100
 
 def current_conversation(db: sqlite3.Connection, channel: str, chat: Chat, sender: Sender, owner: str) -> Conversation:
     """`owner` is the sender's id, or empty where the chat shares one conversation."""
-    now = time.time()
+    values = (channel, chat.id, owner, chat.title, sender.name, time.time())
     row = db.execute(
-        """INSERT INTO conversations
-        (channel, chat_id, sender_id, is_group, chat_title, sender_name, created_at, updated_at)
-        VALUES (?, ?, ?, ?, ?, ?, ?, ?)
-        ON CONFLICT (channel, chat_id, sender_id) WHERE is_current DO UPDATE
-        SET chat_title = excluded.chat_title, sender_name = excluded.sender_name, updated_at = excluded.updated_at
-        RETURNING *""",
-        (channel, chat.id, owner, chat.is_group, chat.title, sender.name, now, now),
+        """UPDATE conversations SET chat_title = ?4, sender_name = ?5, updated_at = ?6
+        WHERE channel = ?1 AND chat_id = ?2 AND sender_id = ?3 AND is_current RETURNING *""",
+        values,
     ).fetchone()
+    if not row:
+        row = db.execute(
+            """INSERT INTO conversations
+            (channel, chat_id, sender_id, chat_title, sender_name, updated_at, created_at, is_group)
+            VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?6, ?7) RETURNING *""",
+            (*values, chat.is_group),
+        ).fetchone()
     return conversation_from(row)
+
+
+def close_conversation(db: sqlite3.Connection, conversation_id: int) -> None:
+    db.execute("UPDATE conversations SET is_current = 0 WHERE id = ?", (conversation_id,))
 
 
 class Conversations:
@@ -32,6 +39,9 @@ class Conversations:
 
     async def open(self, channel: str, chat: Chat, sender: Sender, owner: str) -> Conversation:
         return await self._database.write(lambda db: current_conversation(db, channel, chat, sender, owner))
+
+    async def close(self, conversation_id: int) -> None:
+        await self._database.write(lambda db: close_conversation(db, conversation_id))
 
     async def delete(self, conversation_id: int) -> Conversation | None:
         """Takes several commits for a long one, so that no new message waits long for the writer."""

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from functools import partial
 
 from bridge.model import Envelope, Reply
-from bridge.store.conversations import current_conversation
+from bridge.store.conversations import close_conversation, current_conversation
 from bridge.store.database import Database
 from bridge.store.outbox import add_replies
 from bridge.store.records import (
@@ -80,7 +80,7 @@ class Inbox:
             state_dir = self._database.state_dir
             recorded.replies = add_replies(db, state_dir, arrival.channel, conversation.id, replies, message_id)
         elif arrival.ends_conversation:
-            db.execute("UPDATE conversations SET is_current = 0 WHERE id = ?", (conversation.id,))
+            close_conversation(db, conversation.id)
         elif not arrival.is_command:
             _add_attachments(db, recorded.message)
             recorded.turn = add_turn(db, conversation, [recorded.message], recorded.message)
@@ -106,10 +106,17 @@ class Inbox:
         return await self._database.read(find)
 
     async def unhandled_commands(self, channels: Collection[str]) -> list[Recorded]:
+        return await self._messages(channels, "NOT m.handled")
+
+    async def unfetched(self, channels: Collection[str]) -> list[Recorded]:
+        """Messages with a download still to come, whether or not their turn has ended."""
+        return await self._messages(channels, "m.id IN (SELECT message FROM attachments WHERE settled_at IS NULL)")
+
+    async def _messages(self, channels: Collection[str], condition: str) -> list[Recorded]:
         def find(db: sqlite3.Connection) -> list[Recorded]:
             rows = db.execute(
-                """SELECT c.*, m.id AS message FROM messages m JOIN conversations c ON c.id = m.conversation_id
-                WHERE NOT m.handled ORDER BY m.id"""
+                f"""SELECT c.*, m.id AS message FROM messages m JOIN conversations c ON c.id = m.conversation_id
+                WHERE {condition} ORDER BY m.id"""
             ).fetchall()
             return [
                 Recorded(conversation_from(row), load_message(db, row["message"], self._database.state_dir))

@@ -65,6 +65,9 @@ class Outbox:
             WHERE id = coalesce(?, (SELECT id FROM outbox WHERE state != 'sent' AND json_extract(reply, '$.id') = ?))"""
         await self._database.write(lambda db: db.execute(query, row).rowcount, insist=is_settled)
 
+    async def withdraw(self, outgoing: Outgoing) -> None:
+        await self._database.write(lambda db: db.execute("DELETE FROM outbox WHERE id = ?", (outgoing.id,)).rowcount)
+
     async def pending(self, channels: Collection[str]) -> list[Outgoing]:
         def find(db: sqlite3.Connection) -> list[Outgoing]:
             rows = db.execute("SELECT * FROM outbox WHERE state != 'sent' AND state = 'pending' ORDER BY +id")

@@ -10,8 +10,6 @@ from pydantic import TypeAdapter
 
 from bridge.model import Envelope, Json, Problem, Reply, StoredFile, TurnState
 
-MessageKind = Literal["prompt", "command", "declined"]
-
 
 @dataclass(slots=True)
 class Conversation:
@@ -60,6 +58,10 @@ class Turn:
     handle: str | None = None
     alone: bool = False
     absorbed: list[int] = field(default_factory=list)
+
+    @property
+    def sender_id(self) -> str:
+        return self.asked_by.envelope.sender.id
 
     @property
     def attachments(self) -> list[AttachmentRecord]:

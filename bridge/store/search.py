@@ -35,4 +35,5 @@ def unindex_turn(db: sqlite3.Connection, turn_id: int, messages: Iterable[Messag
 
 def match_expression(query: str) -> str:
     """An FTS5 query for turns that hold every word typed, each as a prefix. Empty if there is none."""
-    return " ".join(f'"{_spaced(word)}"*' for word in re.findall(r"[^\W_]+", query))
+    words = re.findall(r"[^\W_]+", query)
+    return " ".join(f'"{_spaced(word)}"' + ("" if _IDEOGRAPH.match(word[-1]) else "*") for word in words)

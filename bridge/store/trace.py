@@ -39,7 +39,10 @@ def _find_messages(db: sqlite3.Connection, target: str | None) -> list[sqlite3.R
         return db.execute("SELECT * FROM messages ORDER BY id DESC LIMIT 1").fetchall()
     found = db.execute("SELECT * FROM messages WHERE message_id = ?", (target,)).fetchall()
     reference = re.fullmatch(r"[Tt]([0-9]{1,18})", target)
-    return found or (_messages_of(db, int(reference[1])) if reference else [])
+    if found or not reference:
+        return found
+    query = "SELECT coalesce((SELECT turn_id FROM merged_turns WHERE id = ?1), ?1)"
+    return _messages_of(db, db.execute(query, (int(reference[1]),)).fetchone()[0])
 
 
 def _messages_of(db: sqlite3.Connection, turn_id: int) -> list[sqlite3.Row]:

@@ -81,6 +81,8 @@ def _save_merge(db: sqlite3.Connection, turn: Turn) -> None:
     """Part of the commit that starts or ends a turn, so that no absorbed message can also run by itself."""
     if turn.absorbed:
         db.executemany("DELETE FROM turns WHERE id = ?", [(absorbed,) for absorbed in turn.absorbed])
+        merged = [(absorbed, turn.id) for absorbed in turn.absorbed]
+        db.executemany("REPLACE INTO merged_turns SELECT ?, id FROM turns WHERE id = ?", merged)
         db.execute("UPDATE turns SET asked_by = ? WHERE id = ?", (turn.asked_by.id, turn.id))
         _link_messages(db, turn)
 
@@ -88,6 +90,24 @@ def _save_merge(db: sqlite3.Connection, turn: Turn) -> None:
 def _add_steps(db: sqlite3.Connection, turn_id: int, steps: Sequence[Step]) -> None:
     rows = [(step.at, step.kind, json.dumps(step.data, ensure_ascii=False), turn_id) for step in steps]
     db.executemany("INSERT INTO steps (at, kind, data, turn_id) SELECT ?, ?, ?, id FROM turns WHERE id = ?", rows)
+
+
+def _turn_to_retry(
+    db: sqlite3.Connection, conversation_id: int, sender_id: str, named: int | None
+) -> sqlite3.Row | None:
+    """The sender's last turn, unless it was already queued when one before it went wrong and invited a retry."""
+    turns: list[sqlite3.Row] = db.execute(
+        """SELECT t.* FROM (
+            SELECT id, asked_by, state, outcome, queued_at, ended_at FROM turns
+            WHERE conversation_id = ? AND id <= ? ORDER BY id DESC LIMIT ?
+        ) t JOIN messages m ON m.id = t.asked_by
+        WHERE json_extract(m.envelope, '$.sender.id') = ? ORDER BY t.id DESC""",
+        (conversation_id, named or 1 << 62, 1 if named else _RETRY_LOOKS_BACK, sender_id),
+    ).fetchall()
+    if not turns or named not in (None, turns[0]["id"]):
+        return None
+    went_wrong = (turn for turn in turns if turn["outcome"] not in ("", "steered", "denied", "cut_short"))
+    return next((turn for turn in went_wrong if turn["ended_at"] >= turns[0]["queued_at"]), turns[0])
 
 
 class Turns:
@@ -144,17 +164,12 @@ class Turns:
         row = (-time.time_ns(), turn_id)
         await self._database.write(lambda db: db.execute("UPDATE turns SET rank = ? WHERE id = ?", row).rowcount)
 
-    async def retry(self, conversation: Conversation, command: Message, caps: Caps) -> Turn | str:
-        """A new turn with the messages of the sender's last one, or why there is none: "none", "busy" or a cap."""
+    async def retry(self, conversation: Conversation, command: Message, caps: Caps, turn_id: int | None) -> Turn | str:
+        """A new turn with the messages of an earlier one, or why there is none: "none", "busy" or a cap."""
         sender_id = command.envelope.sender.id
 
         def retry(db: sqlite3.Connection) -> Turn | str:
-            last = db.execute(
-                """SELECT t.* FROM (SELECT * FROM turns WHERE conversation_id = ? ORDER BY id DESC LIMIT ?) t
-                JOIN messages m ON m.id = t.asked_by WHERE json_extract(m.envelope, '$.sender.id') = ?
-                ORDER BY t.id DESC LIMIT 1""",
-                (conversation.id, _RETRY_LOOKS_BACK, sender_id),
-            ).fetchone()
+            last = _turn_to_retry(db, conversation.id, sender_id, turn_id)
             if not last:
                 return "none"
             if last["ended_at"] is None:
@@ -197,6 +212,14 @@ class Turns:
             ]
 
         return await self._database.read(find)
+
+    async def unfinished_by_channel(self) -> dict[str, int]:
+        """Counts turns that have not ended and replies that are not out."""
+        query = """SELECT channel, count(*) FROM (
+            SELECT channel FROM turns t INDEXED BY turns_open CROSS JOIN conversations c ON c.id = t.conversation_id
+            WHERE ended_at IS NULL UNION ALL SELECT channel FROM outbox WHERE state != 'sent' AND state = 'pending'
+        ) GROUP BY channel"""
+        return await self._database.read(lambda db: dict(db.execute(query).fetchall()))
 
     async def earlier_pictures(self, turn: Turn, limit: int) -> list[list[AttachmentRecord]]:
         """The latest pictures that the agent was sent before this turn, grouped by turn, newest turn first."""

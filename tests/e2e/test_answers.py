@@ -8,6 +8,7 @@ from tests.support.pictures import picture
 from tests.support.scripted_agent import PIXEL_PNG, big_answer
 
 pytestmark = shares_bridge
+BRIDGE_CONFIG = {"channels": {"team": {"retry_delay": 0.01}}}
 
 
 async def answer_to(bridge, script, count=1, **person):
@@ -84,3 +85,23 @@ async def test_an_answer_refused_for_good_is_owned_up_to_and_frees_the_queue(sha
     assert (await chat.next_message()).text == "next"
     status = (await shared_bridge.cli("channel", "status", "--json")).json()
     assert status["channels"]["team"]["undeliverable"] == 1
+
+
+async def test_a_file_named_before_a_last_tool_call_is_still_sent(shared_bridge):
+    (shared_bridge.workspace / "early.pdf").write_bytes(b"%PDF")
+    text, file = await answer_to(
+        shared_bridge, "<<say Here.\n[FILE: early.pdf]>><<plan done>><<say Anything else?>>", 2
+    )
+    assert (text.text, file.file_name) == ("Anything else?", "early.pdf")
+
+
+async def test_a_file_that_keeps_failing_is_owned_up_to_and_lets_the_chat_go_on(shared_bridge):
+    dingtalk, chat = shared_bridge.dingtalk, Person(shared_bridge).chat
+    (shared_bridge.workspace / "stuck.pdf").write_bytes(b"%PDF")
+    dingtalk.fail("upload", None)
+    await chat.text("<<say [FILE: stuck.pdf]>>")
+    assert "could not be sent yet" in (await chat.next_message()).text
+    await chat.text("<<say next>>")
+    assert (await chat.next_message()).text == "next"
+    dingtalk.heal()
+    assert (await chat.next_message()).file_name == "stuck.pdf"

@@ -6,6 +6,7 @@ import pytest
 
 from tests.support.bridge import shares_bridge
 from tests.support.people import Person
+from tests.support.pictures import picture
 
 BRIDGE_CONFIG = {"channels": {"team": {"admins": ["boss"]}}}
 
@@ -119,6 +120,17 @@ async def test_a_question_takes_numbers_or_words(shared_bridge, typed, answer):
     assert f"answers: {answer}" in await said(chat, 2)
 
 
+@shares_bridge
+async def test_a_quoted_picture_is_not_swallowed_as_the_answer_to_a_question(shared_bridge):
+    chat = Person(shared_bridge).chat
+    await chat.text("<<question Which file?|a|b>>")
+    await said(chat)
+    quote = {"msgType": "picture", "content": {"downloadCode": shared_bridge.dingtalk.host(picture()).code}}
+    await shared_bridge.dingtalk.acked(await chat.text("this one", quote=quote))
+    await chat.text("/deny")
+    assert "Got 1 images" in await said(chat, 3)
+
+
 async def test_silence_denies_and_waiting_for_it_is_not_a_silent_agent(start_bridge, dingtalk):
     await start_bridge({"channels": {"team": {"approval_timeout": 1.5}}, "agents": {"main": {"turn_timeout": 1}}})
     chat = dingtalk.dm()
@@ -143,3 +155,45 @@ async def test_admins_decide_from_their_own_dm_while_other_turns_go_on(start_bri
     assert "drop table: once" in await said(asker)
     timeline = (await bridge.cli("trace", sent.message_id, "--json")).json()["timeline"]
     assert [(e["outcome"], e["by"]) for e in timeline if e["event"] == "turn.ask"] == [("approved", "boss")]
+
+
+async def test_a_request_that_has_not_been_shown_cannot_be_approved_and_a_dead_one_is_never_shown(bridge, dingtalk):
+    chat = dingtalk.dm()
+    dingtalk.switches.delays["webhook"] = 1
+    await chat.text("<<say slow>>")
+    await bridge.wait_log("turn.ended")
+    await chat.text("<<ask rm -rf data>>")
+    await bridge.wait_log("approval.requested")
+    for typed in ("同意", "/approve 1", "/stop"):
+        await dingtalk.acked(await chat.text(typed))
+    dingtalk.switches.delays.clear()
+    shown = await said(chat, 4)
+    assert (shown.count("No such request is open."), "rm -rf" in shown) == (2, False)
+    assert bridge.events("approval.settled", outcome="approved") == []
+
+
+async def test_a_request_stuck_on_its_way_cannot_be_approved(bridge, dingtalk):
+    chat = dingtalk.dm()
+    dingtalk.hang("webhook")
+    await chat.text("<<ask rm -rf data>>")
+    await dingtalk.until(lambda: dingtalk.calls_to("webhook"))
+    for typed in ("同意", "/stop"):
+        await dingtalk.acked(await chat.text(typed))
+    assert (await bridge.wait_log("approval.settled"))["outcome"] == "cancelled"
+
+
+async def test_an_admin_is_never_left_guessing_which_request_a_reply_settles(start_bridge, dingtalk):
+    bridge = await start_bridge({"channels": {"team": {"admins": ["boss"], "approvers": "admins"}}})
+    asker, boss = dingtalk.dm("asker"), dingtalk.dm("boss")
+    await asker.text("<<ask ls>>")
+    stale = number_in(await said(boss))
+    await bridge.wait_log("reply.sent", 2)
+    await bridge.restart(kill=True)
+    await boss.text("<<ask rm -rf data>>")
+    while "rm -rf" not in (request := await said(boss)):
+        pass
+    assert number_in(request) != stale
+    await asker.text("<<ask pwd>>")
+    await said(boss)
+    await boss.text("同意")
+    assert "Several requests are open" in await said(boss)

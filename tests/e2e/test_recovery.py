@@ -39,6 +39,11 @@ async def test_after_a_kill_the_queued_turn_runs_and_the_running_one_waits_to_be
     assert "was not run again" in (await chat.next_message()).text
     assert (await chat.next_message()).text == "the second"
     first, second = bridge.agent.prompts
+    bridge.agent.release()
+    await chat.text("/retry")
+    assert (await chat.next_message()).text == "the first"
+    await chat.text("/retry T2")
+    assert (await chat.next_message()).text == "the second"
     assert [image["sha256"] for image in second["images"]] == digests(picture())
     assert (second["session"], second["mode"]) == (first["session"], "default")
     assert not agent.is_running() or agent.status() == psutil.STATUS_ZOMBIE
@@ -95,17 +100,20 @@ async def test_a_wedged_or_crashed_agent_fails_the_turn_and_serves_the_next(star
     assert (await chat.next_message()).text == "again"
 
 
-async def test_sigterm_lets_the_running_turn_finish_and_keeps_the_queued_one(bridge, dingtalk):
-    chat = dingtalk.dm()
+async def test_sigterm_lets_the_running_turn_finish_and_keeps_the_queued_ones(start_bridge, dingtalk):
+    bridge = await start_bridge({"agents": {"main": {"max_turns": 1}}})
+    chat, other = dingtalk.dm(), dingtalk.dm("other")
     await chat.text("<<hold>><<say finished>>")
     await bridge.agent.wait("held")
     await dingtalk.acked(await chat.text("<<say kept>>"))
+    await dingtalk.acked(await other.text("<<say kept too>>"))
     bridge.send_signal(signal.SIGTERM)
     await dingtalk.until(lambda: not dingtalk.open_connections())
     bridge.agent.release()
     assert await bridge.exited() == 0
-    assert [message.text for message in chat.messages] == ["finished"]
+    assert [message.text for message in dingtalk.messages] == ["finished"]
     await bridge.start()
+    assert (await other.next_message()).text == "kept too"
     await dingtalk.until(lambda: chat.messages[-1].text == "kept")
 
 
@@ -123,3 +131,27 @@ async def test_a_second_process_on_the_same_state_is_refused(bridge, dingtalk):
     assert (second.code, "already running" in second.stderr) == (1, True)
     assert (await bridge.cli("channel", "status")).code == 0
     assert (len(dingtalk.connections), bridge.state_dir.stat().st_mode & 0o777) == (2, 0o700)
+
+
+async def test_a_download_outlives_its_stopped_turn_and_a_kill(bridge, dingtalk):
+    chat, gate = dingtalk.dm(), asyncio.Event()
+    await dingtalk.acked(await chat.rich_text("look", dingtalk.host(picture(), gate=gate)))
+    await chat.text("/stop")
+    await bridge.wait_log("reply.sent")
+    await bridge.kill()
+    gate.set()
+    await bridge.start()
+    assert (await bridge.wait_log("media.downloaded"))["bytes"] == len(picture())
+
+
+async def test_work_left_for_a_renamed_channel_is_reported_and_kept(bridge, dingtalk):
+    chat, team = dingtalk.dm(), bridge.config["channels"]["team"]
+    await chat.text("<<hold>>")
+    await bridge.agent.wait("held")
+    bridge.configure({"channels": {"team": None, "renamed": team}})
+    await bridge.restart(kill=True)
+    await bridge.wait_log("channel.missing", channel="team", unfinished=1)
+    assert "team: 1 turns and replies wait" in (await bridge.cli("channel", "status")).stdout
+    bridge.configure({"channels": {"team": team, "renamed": None}})
+    bridge.send_signal(signal.SIGHUP)
+    assert "was not run again" in (await chat.next_message()).text

@@ -61,6 +61,7 @@ CREATE TABLE attachments (
     settled_at REAL
 );
 CREATE INDEX attachments_message ON attachments (message, position);
+CREATE INDEX attachments_unfetched ON attachments (message) WHERE settled_at IS NULL;
 
 -- asked_by is the message that the answer replies to. Waiting turns run in order of rank.
 -- outcome says why a turn ended as it did. handle lets a back end find a running turn again.
@@ -80,6 +81,13 @@ CREATE TABLE turns (
 CREATE INDEX turns_conversation ON turns (conversation_id);
 CREATE INDEX turns_ended ON turns (conversation_id, queued_at) WHERE ended_at IS NOT NULL;
 CREATE INDEX turns_open ON turns (conversation_id) WHERE ended_at IS NULL;
+
+-- The references of turns that were merged into another, for trace.
+CREATE TABLE merged_turns (
+    id INTEGER PRIMARY KEY,
+    turn_id INTEGER NOT NULL REFERENCES turns ON DELETE CASCADE
+);
+CREATE INDEX merged_turns_turn ON merged_turns (turn_id);
 
 -- A merge gives a turn several messages; a retry gives a message several turns.
 CREATE TABLE turn_messages (

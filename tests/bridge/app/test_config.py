@@ -69,6 +69,13 @@ def test_a_file_as_people_save_and_type_it_works(write, tmp_path):
         ('["user001"]', "[1.5e10]", "channels.team.allow_users: put it in quotes"),
         ('"${DINGTALK_CLIENT_SECRET}"', '"${MISSING_NAME}"', "channels.team.client_secret: MISSING_NAME is not set"),
         ('"${DINGTALK_CLIENT_SECRET}"', '" "', "channels.team.client_secret: must not be empty"),
+        ('["user001"]', '"user001, user002"', "channels.team.allow_users: give each its own quotes"),
+        ('agent = "main"', 'agent = "main"\nadmins = ["*"]', "must name each admin"),
+        ('["qwen", "--acp"]', '[""]', "agents.main.command: must start with a program"),
+        ('cwd = "workspace"', 'cwd = "~no-such-account"', "agents.main.cwd: starts with"),
+        ('type = "acp"', 'type = "acp"\nurl = "http://x"', 'it belongs under an agent with type = "daemon"'),
+        ('state_dir = "state"', 'state_dir = "."', "state_dir: must be a folder of its own"),
+        ('agent = "main"', 'agent = "main"\napi_url = "http://localhost:99999"', "api_url: Port out of range"),
         ('"127.0.0.1:8765"', "8765", "http.listen: must be a host and a port"),
         ("[http]", '[http]\npublic_url = "bridge.example.com"', "http.public_url: must be an absolute URL"),
         (
@@ -102,7 +109,8 @@ def test_one_robot_in_two_channels_is_refused_unless_one_is_disabled(write):
     twin = EXAMPLE + '[channels.twin]\ntype="dingtalk"\nagent="main"\nclient_id="dingabc123"\nclient_secret="x"\n'
     with pytest.raises(ConfigError, match="the same robot"):
         load_config(write(text=twin))
-    assert list(load_config(write(text=twin + "enabled = false")).channels) == ["team"]
+    for off in ("false", '"false"', "0"):
+        assert list(load_config(write(text=f"{twin}enabled = {off}")).channels) == ["team"]
 
 
 def test_state_dir_is_found_in_a_broken_file(write, tmp_path):

@@ -1,0 +1,87 @@
+"""An agent's request as people read it, and their typed answer. No I/O."""
+
+import math
+import re
+import secrets
+import unicodedata
+from collections.abc import Iterable
+
+from bridge.agents.events import PermissionOption, PermissionRequest, Question
+from bridge.channel.active import well_formed
+from bridge.channel.texts import say
+from bridge.model import Ask, Choice, Language
+from bridge.settings import ChannelSettings
+
+# These keep a request within one message, so that it cannot be approved with part of it unseen.
+_LONGEST_DETAIL = 3000
+_LONGEST_TITLE = 200
+_LONGEST_QUESTION = 1000
+_MOST_OPTIONS = 12
+_OPTION_KINDS = {
+    "approve": "allow_once",
+    "approve-turn": "allow_once",
+    "approve-always": "allow_always",
+    "deny": "reject_once",
+}
+
+
+def option_for(request: PermissionRequest, choice: str) -> PermissionOption | None:
+    return next((option for option in request.options if option.kind == _OPTION_KINDS[choice]), None)
+
+
+def permission_ask(request: PermissionRequest, language: Language) -> Ask:
+    offered = [choice for choice in _OPTION_KINDS if choice == "deny" or option_for(request, choice)]
+    choices = tuple(Choice(choice, say(language, f"choice.{choice}")) for choice in offered)
+    detail = literal(request.detail, _LONGEST_DETAIL, say(language, "ask.omitted", count="{count}"))
+    return Ask(secrets.token_hex(8), "permission", literal(request.title), detail, choices)
+
+
+def question_ask(question: Question) -> Ask:
+    choices = tuple(Choice(str(n), literal(label)) for n, label in enumerate(question.options[:_MOST_OPTIONS], 1))
+    title = literal(question.text, _LONGEST_QUESTION)
+    return Ask(secrets.token_hex(8), "question", title, "", choices, question.multiple)
+
+
+def wording(ask: Ask, number: int, settings: ChannelSettings, language: Language) -> str:
+    if ask.kind == "question":
+        options = "\n".join(f"{choice.value}. {choice.label}" for choice in ask.choices)
+        title = ask.title + (say(language, "ask.multiple") if ask.multiple else "")
+        return say(language, "ask.question", title=title, options=options, number=number)
+    what = ask.detail if ask.detail.startswith(ask.title) else f"{ask.title}\n\n{ask.detail}".strip()
+    how = say(language, "ask.how", number=number, minutes=math.ceil(settings.approval_timeout / 60))
+    who = f"\n{say(language, 'ask.admins_only')}" if settings.approvers == "admins" else ""
+    return f"{say(language, 'ask.permission', number=number, what=what)}\n\n{how}{who}"
+
+
+def offers(ask: Ask, command: str) -> bool:
+    if ask.kind == "question":
+        return command in ("answer", "deny")
+    return any(choice.value == command for choice in ask.choices)
+
+
+def typed_answer(ask: Ask, text: str) -> list[str]:
+    """The numbers of the choices, if that is all that was typed; else the person's own words."""
+    numbers = re.split(r"[\s,、]+", unicodedata.normalize("NFKC", text).strip(" .。"))
+    are_choices = set(numbers) <= {choice.value for choice in ask.choices} and (ask.multiple or len(numbers) == 1)
+    return numbers if are_choices else [text]
+
+
+def literal(text: str, longest: int = _LONGEST_TITLE, gap: str = "…") -> str:
+    """Shows both ends of a long text, and spells out the invisible characters that could disguise a command."""
+    text = well_formed(text)
+    if len(whole := _spelt(text, longest)) == len(text):
+        return "".join(whole)
+    head, tail = _spelt(text, longest * 2 // 3), _spelt(reversed(text), longest // 3)
+    return "".join([*head, gap.format(count=len(text) - len(head) - len(tail)), *reversed(tail)])
+
+
+def _spelt(characters: Iterable[str], room: int) -> list[str]:
+    """As many as fit."""
+    shown = []
+    for character in characters:
+        is_hidden = unicodedata.category(character) in ("Cc", "Cf") and character not in "\n\t"
+        spelling = character.encode("unicode_escape").decode() if is_hidden else character
+        if (room := room - len(spelling)) < 0:
+            break
+        shown.append(spelling)
+    return shown
