@@ -139,6 +139,8 @@ class Runner:
         active.session_id = session.id
         active.note_wait("session", since)
         since = time.time()
+        if turn.attachments:
+            active.give_slot()  # Or a few chats with slow downloads would keep every other from the agent.
         assembly = Assembly(self._shared, self._downloads, turn, active.agent, session)
         assembled = await assembly.build(is_new_session=session.id != known_id)
         active.note_wait("attachments", since)
@@ -146,6 +148,9 @@ class Runner:
             self._note_pictures(active, assembled)
             return self.notice_ending(turn, "nothing_usable", items="\n".join(assembled.missing))
 
+        since = time.time()
+        await active.take_slot()
+        active.note_wait("other turns", since)
         async with aclosing(bridge.prompt(session.id, assembled.prompt)) as stream:
             since = time.time()
             while not isinstance(await anext(stream), events.Sending):

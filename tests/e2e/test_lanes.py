@@ -108,3 +108,14 @@ async def test_stop_drops_all_the_pictures_that_wait_with_one_notice_and_retry_b
     assert (await chat.next_message()).text.startswith("Got 3 images")
     await chat.text("/stop nginx")
     assert (await bridge.agent.wait("prompt", 2))["text"] == "User message: /stop nginx"
+
+
+async def test_a_turn_that_waits_for_a_download_keeps_nobody_from_the_agent(start_bridge, dingtalk):
+    await start_bridge({"agents": {"main": {"max_turns": 1}}})
+    chat, other, slow = dingtalk.dm(), dingtalk.dm("other"), dingtalk.host(picture(), gate=asyncio.Event())
+    await chat.rich_text("<<say seen>>", slow)
+    await dingtalk.until(lambda: dingtalk.downloads)
+    await other.text("<<say not held up>>")
+    assert (await other.next_message(10)).text == "not held up"
+    slow.gate.set()
+    assert await said(chat, 1) == ["seen"]
