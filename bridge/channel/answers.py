@@ -23,7 +23,7 @@ log = structlog.get_logger()
 
 FILES_PER_ANSWER = 20
 _SUMMARY_CHARACTERS = 1000
-_SPLIT_IN_PLACE = 8000
+_SPLIT_IN_PLACE = 500
 
 
 def save_outgoing(folder: Path, name: str, content: bytes) -> OutboundFile:
