@@ -3,6 +3,7 @@
 import os
 import re
 import tomllib
+import unicodedata
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -15,6 +16,19 @@ class ConfigError(Exception):
     """One line that names the key and the fix, and never a value."""
 
 
+def _syntax_hint(text: str, message: str) -> str:
+    """Pasting and Chinese input methods leave characters that look right and are not."""
+    place = re.search(r"line (\d+), column (\d+)", message)
+    culprit = text.split("\n")[int(place[1]) - 1][int(place[2]) - 1 :][:1] if place else ""
+    if culprit == "`":
+        return "Remove the ``` lines"
+    if not culprit.isascii():
+        return (
+            f"There is a {unicodedata.name(culprit, 'stray character').lower()} there; use plain ASCII outside quotes"
+        )
+    return "Text and ids need straight quotes, and each key appears once"
+
+
 class ConfigFile:
     def __init__(self, path: Path) -> None:
         self.path = path.expanduser().absolute()
@@ -22,12 +36,11 @@ class ConfigFile:
         self.dotenv = self.folder / ".env"
 
     def table(self) -> dict[str, Any]:
+        text = self._read(self.path)
         try:
-            return tomllib.loads(self._read(self.path))
+            return tomllib.loads(text)
         except tomllib.TOMLDecodeError as error:
-            raise ConfigError(
-                f"{self.path}: not valid TOML: {error}. Text needs straight quotes, and each key appears once"
-            ) from None
+            raise ConfigError(f"{self.path}: not valid TOML: {error}. {_syntax_hint(text, str(error))}") from None
 
     def state_dir(self) -> Path:
         """Works while the rest of the file is broken, its syntax included."""
