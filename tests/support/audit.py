@@ -3,6 +3,7 @@
 import re
 from collections import Counter, defaultdict
 from dataclasses import dataclass
+from itertools import product
 from pathlib import Path
 
 from adapters.dingtalk.simulator import Chat, File, Push
@@ -45,33 +46,33 @@ class Audit:
     def __init__(self, bridge, notes):
         self._notes, self._messages = notes, bridge.dingtalk.messages
         self._prompts = sorted(bridge.agent.prompts, key=lambda prompt: prompt["at"])
-        self.answered, self.told = set(), set()
-        self._endings = read_once(bridge.state_dir, self._find_endings)
-        self.pictures = Counter()
+        self.answered, self.told, self.pictures = set(), set(), Counter()
+        self._endings, self._reported = [], set()
+        read_once(bridge.state_dir, self._sort_replies)
 
-    def _find_endings(self, db):
+    def _sort_replies(self, db):
         """An answer names its messages. A notice has a reference, which is looked up as an operator would."""
         by_id = {note.push.message_id: note.number for note in self._notes}
-        endings = []
         for message in self._messages:
             if message.kind == "markdown":
                 self.answered.update(numbers := _numbers_in(message.text))
             elif reference := _REFERENCE.search(message.text):
                 timeline = trace(db, reference[1])["timeline"]
-                self.told.update(numbers := [by_id[each["message_id"]] for each in timeline if "message_id" in each])
+                numbers = [by_id[each["message_id"]] for each in timeline if each["event"] == "message.received"]
+                if "did not reach the agent" in message.text:  # The turn goes on without them.
+                    self._reported.update(product([message.chat_id], numbers, _MISSING_LINE.findall(message.text)))
+                    continue
+                self.told.update(numbers)
             else:
                 continue
-            endings += [(number, message) for number in numbers]
-        return endings
+            self._endings += [(number, message) for number in numbers]
 
     def without_an_ending(self):
         return sorted(set(range(len(self._notes))) - self.answered - self.told)
 
     def with_two_endings(self):
-        """The same one may be delivered again."""
-        texts = {
-            (number, message.text.removeprefix("@").split()[-1], message.kind) for number, message in self._endings
-        }
+        """The same one may be delivered again, with or without a mention before it."""
+        texts = {(number, message.text.split()[-1]) for number, message in self._endings}
         return _repeated(number for number, *_ in texts)
 
     def ended_for_someone_else(self):
@@ -103,12 +104,6 @@ class Audit:
 
     def with_a_picture_unaccounted_for(self):
         """Each is in its place, as a block and as a copy, or else both the agent and the sender are told."""
-        reported = Counter(
-            (message.chat_id, line)
-            for message in self._messages
-            if "did not reach the agent" in message.text
-            for line in _MISSING_LINE.findall(message.text)
-        )
         wrong = []
         for prompt in self._prompts:
             notes = [self._notes[number] for number in _numbers_in(prompt["text"])]
@@ -123,9 +118,8 @@ class Audit:
                     del blocks[:1]
                 else:
                     outcome = "reported"
-                    notice = note.chat.id, f"[Image {place}] {line.removeprefix('Not available: ')}"
-                    is_right = reported[notice] > 0
-                    reported[notice] -= 1
+                    notice = f"[Image {place}] {line.removeprefix('Not available: ')}"
+                    is_right = (note.chat.id, note.number, notice) in self._reported
                 self.pictures[outcome] += 1
                 if not is_right:
                     wrong.append(note.number)
