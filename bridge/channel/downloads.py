@@ -5,7 +5,7 @@ import os
 import secrets
 import time
 from collections import Counter
-from collections.abc import AsyncGenerator
+from collections.abc import AsyncGenerator, Iterable
 from contextlib import aclosing, suppress
 from dataclasses import replace
 from functools import partial
@@ -29,6 +29,7 @@ ATTEMPTS = 3
 STALLS = 2
 SPOOL = "spool"
 _SPOOLED = "dingbridge.spooled"
+_SYNC_WAITS_FOR_TURN = 0.25
 _Outcome = asyncio.Future[tuple[StoredFile | None, Problem | None]]
 
 
@@ -64,6 +65,7 @@ class Downloads:
         self._gates: dict[tuple[str, int], asyncio.Semaphore] = {}
         self._running: dict[int, _Outcome] = {}
         self._storing: dict[int, asyncio.Task[None]] = {}
+        self._may_sync: dict[int, asyncio.Event] = {}
         self._tasks = Tasks()
 
     def start(self, channel: str, conversation_id: int, message: Message) -> None:
@@ -78,6 +80,7 @@ class Downloads:
                 self._follow(running, record)
                 continue
             self._running[record.id] = asyncio.get_running_loop().create_future()
+            self._may_sync[record.id] = asyncio.Event()
             too_many = counts[is_picture] > self._shared.limits.pictures_per_turn
             work = self._settle(self._shared.channels[channel], conversation_id, attachment, record, too_many)
             self._storing[record.id] = self._tasks.spawn(work)
@@ -93,7 +96,14 @@ class Downloads:
         if not (record.file or record.problem):
             await asyncio.shield(self._running[record.id])
 
+    def store_now(self, records: Iterable[AttachmentRecord]) -> None:
+        """Until then a file's sync waits a little, since the commit that starts its turn would queue behind it."""
+        for record in records:
+            if may_sync := self._may_sync.get(record.id):
+                may_sync.set()
+
     async def until_stored(self, record: AttachmentRecord) -> None:
+        self.store_now([record])
         if storing := self._storing.get(record.id):
             await asyncio.wait([storing])
 
@@ -129,12 +139,14 @@ class Downloads:
         try:
             with suppress(StoreError, OSError):
                 if record.file:
+                    with suppress(TimeoutError):
+                        await asyncio.wait_for(self._may_sync[record.id].wait(), _SYNC_WAITS_FOR_TURN)
                     await asyncio.to_thread(sync_to_disk, record.file.path)
                 await self._shared.store.inbox.settle(record)
                 if _SPOOLED in attachment.source and record.file:
                     self._spooled(attachment).unlink()
         finally:
-            del self._running[record.id], self._storing[record.id]
+            del self._running[record.id], self._storing[record.id], self._may_sync[record.id]
         self._shared.watchers.stored(conversation_id)
 
     async def _download(

@@ -186,6 +186,7 @@ class Runner:
         # Sent from the callback, so that a stop during the commit cannot strand them in the store.
         marked.add_done_callback(lambda done: done.exception() or self._delivery.send(done.result()))
         await asyncio.shield(marked)
+        self._downloads.store_now(turn.attachments)
         active.expect_life()
         waited = round((time.time() - turn.asked_by.received_at) * 1000)
         log.info("turn.started", images=len(prompt.images), messages=len(turn.messages), ms=waited)
