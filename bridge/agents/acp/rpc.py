@@ -4,6 +4,7 @@ import asyncio
 import itertools
 import json
 import socket
+import time
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from typing import Protocol
@@ -16,6 +17,8 @@ AUTH_REQUIRED = -32000
 NOT_FOUND = -32002
 METHOD_NOT_FOUND = -32601
 _WAITING_LINES = 10_000
+# Yielding after every piece would starve the one pipe that all chats share whenever downloads keep the loop busy.
+_WRITING_SPELL = 0.002
 
 RequestId = int | str
 
@@ -105,6 +108,7 @@ class Connection:
                 if call.outcome.done():
                     continue
                 call.left = True
+            yield_at = time.monotonic() + _WRITING_SPELL
             for piece in pieces:
                 try:
                     async with asyncio.timeout(stall_timeout):
@@ -113,7 +117,10 @@ class Connection:
                     return self._listener.abort(f"it read none of its input for {stall_timeout:g} s")
                 except OSError:
                     return None
-                await asyncio.sleep(0)
+                if time.monotonic() >= yield_at:
+                    await asyncio.sleep(0)
+                    yield_at = time.monotonic() + _WRITING_SPELL
+            await asyncio.sleep(0)
 
     def receive(self, line: str) -> None:
         try:
