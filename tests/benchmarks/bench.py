@@ -4,12 +4,13 @@ import asyncio
 import re
 import shutil
 from contextlib import asynccontextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import lru_cache
 from pathlib import Path
 
 import pybase64
 
+from adapters.dingtalk.simulator import Push
 from tests.benchmarks.agent import digest
 from tests.benchmarks.contenders import Ours, Peer
 from tests.benchmarks.network import Network
@@ -57,13 +58,16 @@ class Bench:
 
 @dataclass(frozen=True)
 class Turn:
-    """Seconds from the callback leaving DingTalk to the ack, to the prompt's last byte and to the first reply."""
+    """Seconds from the callback leaving DingTalk to the prompt's last byte, and to the ack."""
 
-    ack: float
+    push: Push
     prompt: float
-    reply: float
     digests: list[str]
     cpu: float = 0
+
+    @property
+    def ack(self):
+        return self.push.acks[0].at - self.push.sent_at
 
 
 @lru_cache(maxsize=128)
@@ -80,7 +84,7 @@ async def ask(chat, pictures=(), words="What is this?", *, intact=True):
     digests = receipt[2].split()
     if intact and digests != [digest_of(picture) for picture in pictures]:
         raise PicturesDiffer(f"{len(pictures)} pictures were sent, and {len(digests)} arrived: {digests}")
-    return Turn(*(at - push.sent_at for at in (push.acks[0].at, float(receipt[1]), reply.at)), digests)
+    return Turn(push, float(receipt[1]) - push.sent_at, digests)
 
 
 async def warm_chat(contender):
@@ -96,7 +100,7 @@ async def picture_round(contender, pictures, **options):
     before = contender.cpu_seconds()
     turn = await ask(chat, pictures, **options)
     await asyncio.sleep(_AFTERMATH)
-    return Turn(**vars(turn) | {"cpu": contender.cpu_seconds() - before})
+    return replace(turn, cpu=contender.cpu_seconds() - before)
 
 
 async def interleaved(contenders, rounds, work, *, warm_ups=1):

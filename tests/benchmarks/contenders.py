@@ -16,7 +16,7 @@ import psutil
 
 from tests.benchmarks import agent
 from tests.support import programs
-from tests.support.bridge import as_toml, merged
+from tests.support.bridge import CONNECTIONS_PER_ROBOT, as_toml, merged
 from tests.support.console import TOKEN
 
 AGENT = [sys.executable, "-I", "-S", agent.__file__]
@@ -64,6 +64,7 @@ class Contender:
 
     async def start(self):
         """Returns the seconds from starting it to its first Stream connection."""
+        self.log.write_bytes(b"")
         started = time.time()
         await self._launch()
         connections = await self.dingtalk.connected(robot=self.robot, timeout=90)
@@ -153,8 +154,9 @@ class Ours(Contender):
         self._spawn(*self.command("run"), env=self.env)
 
     async def _settle(self):
+        await self.dingtalk.connected(CONNECTIONS_PER_ROBOT, robot=self.robot)
         async with asyncio.timeout(90):
-            while self.log.read_text().count('"agent.ready"') < self.log.read_text().count('"bridge.ready"'):
+            while '"agent.ready"' not in self.log.read_text():
                 await asyncio.sleep(0.05)
 
 

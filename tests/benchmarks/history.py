@@ -21,6 +21,8 @@ _PAGES = {
     "the list": "/",
     "the longest conversation": f"/conversations/c{large_state.LONG_CONVERSATION}",
     "a search for a common word": f"/?q={large_state.COMMON}",
+    "a search for a common Chinese word": f"/?q={large_state.COMMON_CHINESE}",
+    "a search for one letter": f"/?q={large_state.COMMON[0]}",
     "a search for a rare word": f"/?q={large_state.RARE}",
 }
 

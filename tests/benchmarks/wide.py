@@ -44,7 +44,7 @@ async def daemon(bench):
         for name, link in (("office link", OFFICE_LINK), ("no delay", NO_DELAY)):
             bench.network.set_link(link)
             for kind, pictures in (("screenshots", samples.screenshots()), ("photos", samples.photos())):
-                turns = await interleaved(both, bench.rounds(4), partial(picture_round, pictures=pictures))
+                turns = await interleaved(both, bench.rounds(3), partial(picture_round, pictures=pictures))
                 yield Row(f"Daemon: 5 {kind}, {name}", field("prompt", turns))
         yield Row("Daemon: CPU for that turn, with `qwen serve`", field("cpu", turns))
         yield Row("Daemon: memory after those turns, with `qwen serve`", [[each.memory()] for each in both], "MB")
@@ -61,7 +61,7 @@ async def counts(bench):
         async with bench.contenders(overrides) as both:
             for link_name, link in (("office link", OFFICE_LINK), ("no delay", NO_DELAY)):
                 bench.network.set_link(link)
-                rounds = bench.rounds(5 if len(pictures) < 50 else 2)
+                rounds = bench.rounds(5 if len(pictures) < 50 else 1)
                 turns = await interleaved(both, rounds, partial(picture_round, pictures=pictures))
                 yield Row(f"{name}, {link_name}", field("prompt", turns))
 
@@ -82,7 +82,9 @@ async def fitting(bench):
             print(f"| {name} | needs `heif-enc` on PATH | | | |")
             continue
         async with bench.contenders(peer=False) as alone:
-            turns = await interleaved(alone, bench.rounds(3), partial(_fitted_round, pictures=pictures))
+            turns = await interleaved(
+                alone, bench.rounds(3 if len(pictures) < 50 else 1), partial(_fitted_round, pictures=pictures)
+            )
             yield Row(f"{name}, fitted", field("prompt", turns))
             if peak := alone[0].peak_memory():
                 yield Row("... peak memory", [[peak]], "MB")
@@ -102,33 +104,44 @@ async def _fitted_round(ours, pictures):
 
 
 async def load(bench):
-    for chats, overrides in ((20, None), (20, UNPACED), (200, UNPACED))[: 1 if bench.is_quick else None]:
-        stalls, name = [], f"{chats} chats send 5 photos" + (", pacing raised" if overrides else "")
+    cases = [
+        ("20 chats send 5 photos, office link", 20, OFFICE_LINK, None),
+        ("20 chats send 5 photos, no delay", 20, NO_DELAY, None),
+        ("200 chats send 5 photos, no delay, pacing raised", 200, NO_DELAY, UNPACED),
+    ]
+    for name, chats, link, overrides in cases[: 2 if bench.is_quick else None]:
+        stalls = []
         # The peer would need some 9 GB for 200.
         async with bench.contenders(overrides, peer=chats == 20) as both:
-            work = partial(_texts_beside_photos, chats=chats, stalls=stalls)
-            results = await interleaved(both, bench.rounds(3 if chats == 20 else 1), work, warm_ups=0)
+            work = partial(_texts_beside_photos, bench, link, chats=chats, stalls=stalls)
+            results = await interleaved(both, bench.rounds(2 if chats == 20 else 1), work, warm_ups=0)
             peaks = [[each.peak_memory()] for each in both]
         yield Row(f"{name}: all answered", [[seconds for seconds, _ in each] for each in results])
         turns = [[turn for _, texts in each for turn in texts] for each in results]
         yield Row("... a text's ack, p99", [[percentile(each, 0.99)] for each in field("ack", turns)], under=0.05)
         yield Row("... its prompt", field("prompt", turns))
+        yield Row("... its prompt, p99", [[percentile(each, 0.99)] for each in field("prompt", turns)])
         yield Row("... longest stall", [stalls], under=LONGEST_STALL)
         if all(peaks[0]):
             yield Row("... peak memory", peaks, "MB")
 
 
-async def _texts_beside_photos(contender, chats, stalls):
+async def _texts_beside_photos(bench, link, contender, chats, stalls):
     writers, senders = await warm_chats(contender, 200), await warm_chats(contender, chats)
+    pictures = samples.photos()
+    bench.network.set_link(link)
     async with longest_stall(contender, stalls), asyncio.TaskGroup() as group:
         started, texts = time.monotonic(), []
-        photos = group.create_task(all_at_once(senders, samples.photos()))
+        photos = group.create_task(all_at_once(senders, pictures))
         # On a clock, not after each answer, so that a slow moment counts for as long as it lasts.
-        while writers and not (await asyncio.wait([photos], timeout=0.025))[0]:
+        while writers and not (await asyncio.wait([photos], timeout=0.05))[0]:
             texts.append(group.create_task(ask(writers.pop())))
         await photos
         seconds = time.monotonic() - started
-    return seconds, [text.result() for text in texts]
+    bench.network.set_link(NO_DELAY)
+    turns = [text.result() for text in texts]
+    await contender.dingtalk.until(lambda: all(turn.push.acks for turn in turns))
+    return seconds, turns
 
 
 async def throughput(bench):
