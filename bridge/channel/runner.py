@@ -4,6 +4,7 @@ import asyncio
 import time
 from collections.abc import AsyncGenerator
 from contextlib import aclosing, suppress
+from dataclasses import replace
 
 import structlog
 
@@ -167,30 +168,33 @@ class Runner:
     async def _mark_running(self, active: ActiveTurn, session: Session, assembled: Assembled, prompt: Prompt) -> None:
         if active.stop_reason:
             await asyncio.Future()  # The stop is already on its way to this task.
-        turn, before, say = active.turn, active.turn.conversation, self._shared.say
-        is_new = session.id != before.session_id
+        turn, conversation, say = active.turn, active.turn.conversation, self._shared.say
+        is_new = session.id != conversation.session_id
         held = assembled.held_before + sum(image.size for image in prompt.images)
-        notices = [say("session.lost")] if is_new and before.session_id else []
+        notices = [say("session.lost")] if is_new and conversation.session_id else []
         if assembled.missing:
             notices.append(self._shared.cite(say("missing", items="\n".join(assembled.missing)), turn.id))
         if assembled.held_before <= self._shared.limits.session_picture_bytes < held:
             notices.append(say("session.heavy"))
         self._note_pictures(active, assembled)
-        before.agent, before.session_id, before.picture_bytes = active.agent.name, session.id, held
-        before.workspace = str(session.workspace) if session.workspace else None
-        before.briefed = assembled.briefs or (before.briefed and not is_new)
+        conversation.agent, conversation.session_id = active.agent.name, session.id
+        conversation.workspace = str(session.workspace) if session.workspace else None
+        if is_new:
+            conversation.briefed, conversation.picture_bytes = False, 0
+        after = replace(conversation, briefed=conversation.briefed or assembled.briefs, picture_bytes=held)
         turn.state = TurnState.RUNNING
         steps, active.steps = active.steps, []
         replies = active.asker.notice("\n".join(notices)) if notices else []
-        marked = self._shared.store.turns.mark_running(turn, steps, replies)
+        marked = self._shared.store.turns.mark_running(turn, after, steps, replies)
         # Sent from the callback, so that a stop during the commit cannot strand them in the store.
         marked.add_done_callback(lambda done: done.exception() or self._delivery.send(done.result()))
         await asyncio.shield(marked)
+        conversation.briefed, conversation.picture_bytes = after.briefed, held  # Only now is the prompt sure to leave.
         self._downloads.store_now(turn.attachments)
         active.expect_life()
         waited = round((time.time() - turn.asked_by.received_at) * 1000)
         log.info("turn.started", images=len(prompt.images), messages=len(turn.messages), ms=waited)
-        self._shared.watchers.stored(before.id)
+        self._shared.watchers.stored(conversation.id)
 
     @staticmethod
     def _note_pictures(active: ActiveTurn, assembled: Assembled) -> None:

@@ -116,10 +116,10 @@ class Turns:
         self._state_dir = database.state_dir
 
     def mark_running(
-        self, turn: Turn, steps: Sequence[Step], notices: Sequence[Reply]
+        self, turn: Turn, conversation: Conversation, steps: Sequence[Step], notices: Sequence[Reply]
     ) -> asyncio.Future[list[Outgoing]]:
-        """Also saves the conversation's session."""
-        c = turn.conversation
+        """Also saves the session, as `conversation` will be once the prompt is sent."""
+        c = conversation
         session = (c.agent, c.session_id, c.workspace, c.briefed, c.picture_bytes, c.id)
 
         def mark(db: sqlite3.Connection) -> list[Outgoing]:

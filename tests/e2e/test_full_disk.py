@@ -174,3 +174,18 @@ async def test_a_start_on_a_full_disk_says_why_it_fails_and_harms_nothing(bridge
     assert (refused.code, "disk may be full" in refused.stderr) == (1, True)
     await disk.clear()
     assert (await traced(bridge, sent))[-1] == "reply.sent"
+
+
+async def test_instructions_are_not_used_up_by_a_turn_that_never_left(bridge, disk, dingtalk):
+    chat, gate = dingtalk.dm(), asyncio.Event()
+    bridge.configure({"channels": {"team": {"instructions": "Be brief.", "busy": "followup"}}})
+    assert (await bridge.cli("channel", "reload")).code == 0
+    first, second = (dingtalk.host(picture(), gate=each) for each in (gate, asyncio.Event()))
+    await dingtalk.acked(await chat.rich_text("first", first))
+    await dingtalk.acked(await chat.rich_text("second", second))
+    await disk.fill()
+    gate.set()
+    await bridge.wait_log("turn.ended", outcome="disk")
+    await disk.clear()
+    second.gate.set()
+    assert "Be brief." in (await bridge.agent.wait("prompt"))["text"]
