@@ -3,6 +3,7 @@
 import asyncio
 import re
 import shutil
+import tempfile
 from contextlib import asynccontextmanager
 from dataclasses import dataclass, replace
 from functools import lru_cache
@@ -19,6 +20,7 @@ PATIENCE = 300
 # Each picture takes one API call, and by default the bridge makes 20 a second.
 _SECONDS_PER_PICTURE = 1.1 / 20
 _AFTERMATH = 0.1
+_TOUCHED_MIB = 128
 
 
 class PicturesDiffer(Exception):
@@ -93,10 +95,19 @@ async def warm_chat(contender):
     return chat
 
 
-async def picture_round(contender, pictures, **options):
+def _touch_free_memory():
+    """Some virtual machines hand free memory back to the host, which makes the first use of a page very slow."""
+    with tempfile.TemporaryFile() as file:
+        file.writelines([bytes(1 << 20)] * _TOUCHED_MIB)
+
+
+async def picture_round(contender, pictures, *, touch_memory=True, **options):
     """`cpu` includes what follows the answer, such as syncing files."""
     chat = await warm_chat(contender)
-    await asyncio.sleep(_AFTERMATH + min(len(pictures), 20) * _SECONDS_PER_PICTURE)
+    await asyncio.sleep(min(len(pictures), 20) * _SECONDS_PER_PICTURE)
+    if touch_memory:
+        _touch_free_memory()
+    await asyncio.sleep(_AFTERMATH)
     before = contender.cpu_seconds()
     turn = await ask(chat, pictures, **options)
     await asyncio.sleep(_AFTERMATH)

@@ -50,6 +50,15 @@ async def daemon(bench):
         yield Row("Daemon: memory after those turns, with `qwen serve`", [[each.memory()] for each in both], "MB")
 
 
+async def untouched(bench):
+    """The photos of `fast`, on memory that a virtual machine may have handed back."""
+    async with bench.contenders() as both:
+        work = partial(picture_round, pictures=samples.photos(), touch_memory=False)
+        turns = await interleaved(both, bench.rounds(15), work)
+    yield Row("5 photos, no delay, free memory untouched", field("prompt", turns))
+    yield Row("... CPU", field("cpu", turns))
+
+
 async def counts(bench):
     cases = [
         ("1 screenshot", samples.screenshots(1), None),
@@ -188,4 +197,4 @@ async def _long_answer(contender, chunks, stalls):
     return chat.messages[-2].at - push.sent_at
 
 
-WORKLOADS = [daemon, counts, fitting, load, throughput, answers, history]
+WORKLOADS = [untouched, daemon, counts, fitting, load, throughput, answers, history]
