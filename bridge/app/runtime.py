@@ -105,9 +105,10 @@ async def _serve(config: Config) -> None:
         await stopping.wait()
         status.is_stopping = True
         log.info("bridge.stopping", grace=roster.general.shutdown_grace)
+        hub.lanes.start_no_more()
         await roster.stop_intake()
         with suppress(TimeoutError):
-            await asyncio.wait_for(hub.lanes.drain(), roster.general.shutdown_grace)
+            await asyncio.wait_for(hub.lanes.until_idle(), roster.general.shutdown_grace)
         await hub.lanes.close()
         with suppress(TimeoutError):
             await asyncio.wait_for(hub.flush(), _LAST_SENDS)

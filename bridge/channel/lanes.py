@@ -128,13 +128,15 @@ class Lanes:
         self._shared.watchers.stored(turn.conversation.id)
         return True
 
-    async def drain(self) -> None:
-        """Starts no more turns, and returns when the running ones have ended. The others wait in the store."""
+    def start_no_more(self) -> None:
+        """Turns that have not begun wait in the store for the next process."""
         self._is_draining = True
         for lane in self._lanes.values():
             lane.changed.set()
             if lane.active and not lane.active.is_sent and not lane.active.has_slot:
                 lane.active.stop("shutdown")
+
+    async def until_idle(self) -> None:
         await self._tasks.wait()
 
     async def close(self) -> None:
