@@ -9,7 +9,9 @@ MEASURED := build/bench/venv/bin/dingbridge
 demo: .venv/.runtime
 	$(BIN)/dingbridge demo
 
+# Hundreds of processes start here, and would each compile the source where byte code is not written.
 test: .venv/.dev
+	@$(BIN)/python -m compileall -q bridge adapters daemon_client
 	$(PYTEST) -n 4 --ignore tests/real
 
 # Needs Node 22, Qwen Code, OpenCode and Chromium on PATH, and names any that is missing. See docs/development.md.
