@@ -1,4 +1,4 @@
-"""Ownership of background tasks."""
+"""Background tasks: who owns them, and how much of the loop they get."""
 
 import asyncio
 from collections.abc import Coroutine
@@ -45,3 +45,14 @@ class Tasks:
             for task in self._running:
                 task.cancel()
             await asyncio.wait(self._running)
+
+
+class Turnstile:
+    """Lets only so many tasks through on each pass of the event loop, so that together they cannot stall it."""
+
+    def __init__(self, per_pass: int) -> None:
+        self._places = asyncio.Semaphore(per_pass)
+
+    async def wait(self) -> None:
+        await self._places.acquire()
+        asyncio.get_running_loop().call_soon(self._places.release)

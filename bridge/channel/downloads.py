@@ -21,7 +21,7 @@ from bridge.media.pictures import check_picture
 from bridge.model import Attachment, AttachmentError, Envelope, Problem, StoredFile
 from bridge.store.database import StoreError
 from bridge.store.records import AttachmentRecord, Message
-from bridge.tasks import Tasks
+from bridge.tasks import Tasks, Turnstile
 
 log = structlog.get_logger()
 
@@ -30,6 +30,7 @@ STALLS = 2
 SPOOL = "spool"
 _SPOOLED = "dingbridge.spooled"
 _SYNC_WAITS_FOR_TURN = 0.25
+_PIECES_PER_PASS = 2
 _Outcome = asyncio.Future[tuple[StoredFile | None, Problem | None]]
 
 
@@ -66,6 +67,7 @@ class Downloads:
         self._running: dict[int, _Outcome] = {}
         self._storing: dict[int, asyncio.Task[None]] = {}
         self._may_sync: dict[int, asyncio.Event] = {}
+        self._turnstile = Turnstile(_PIECES_PER_PASS)
         self._tasks = Tasks()
 
     def start(self, channel: str, conversation_id: int, message: Message) -> None:
@@ -152,6 +154,7 @@ class Downloads:
     async def _download(
         self, channel: Channel, folder: Path, attachment: Attachment, record: AttachmentRecord
     ) -> StoredFile:
+        await self._turnstile.wait()
         limits = self._shared.limits
         gate = self._gate(channel)
         folder.mkdir(parents=True, exist_ok=True)
@@ -168,7 +171,7 @@ class Downloads:
         async def attempt() -> StoredFile:
             async with gate:
                 source = self._read_spool(attachment) if _SPOOLED in attachment.source else channel.fetch(attachment)
-                await _save(source, unfinished, limits.download_bytes)
+                await _save(source, unfinished, limits.download_bytes, self._turnstile)
             return await asyncio.to_thread(_keep, unfinished, attachment, limits.picture_pixels)
 
         retrying = AsyncRetrying(
@@ -203,7 +206,7 @@ def _fill(record: AttachmentRecord, done: _Outcome) -> None:
     record.file, record.problem = done.result()
 
 
-async def _save(source: AsyncGenerator[bytes, None], path: Path, max_bytes: int) -> None:
+async def _save(source: AsyncGenerator[bytes, None], path: Path, max_bytes: int, turnstile: Turnstile) -> None:
     size = 0
     async with aclosing(source):
         with path.open("wb") as file:
@@ -211,6 +214,7 @@ async def _save(source: AsyncGenerator[bytes, None], path: Path, max_bytes: int)
                 size += len(piece)
                 if size > max_bytes:
                     raise AttachmentError(Problem.TOO_LARGE)
+                await turnstile.wait()  # Until this is written, the connection reads no further.
                 file.write(piece)
 
 

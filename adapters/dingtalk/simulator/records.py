@@ -193,5 +193,4 @@ class Reaction:
     client_id: str
     message_id: str
     label: str
-    added_at: float = field(default_factory=time.time)
     removed_at: float | None = None

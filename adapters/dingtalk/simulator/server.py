@@ -74,9 +74,6 @@ class Simulator(Journal):
         self._world.robots[client_id] = robot
         return robot
 
-    def add_card_template(self, template_id: str) -> None:
-        self._cards.templates.add(template_id)
-
     def dm(self, user: str = "user001", *, robot: Robot | None = None) -> Chat:
         """A user or group exists, for proactive sends and cards, once a chat has named it."""
         robot = robot or self.robot
