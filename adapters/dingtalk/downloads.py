@@ -1,6 +1,8 @@
 """From an attachment's download code to its bytes."""
 
+import asyncio
 from collections.abc import AsyncGenerator
+from contextlib import AsyncExitStack
 
 import aiohttp
 
@@ -56,21 +58,29 @@ def _check(response: aiohttp.ClientResponse, host: str, limits: Limits) -> None:
         raise AttachmentError(Problem.TOO_LARGE, f"{host}: {response.content_length} bytes")
 
 
+async def _next_piece(response: aiohttp.ClientResponse, stall: float) -> bytes:
+    async with asyncio.timeout(stall):
+        return await response.content.readany()
+
+
 async def download(api: Api, source: dict[str, str], limits: Limits) -> AsyncGenerator[bytes, None]:
     address = await _locate(api, source)
     network, stall = api.network, limits.download_stall
-    timeout = aiohttp.ClientTimeout(total=LONGEST_DOWNLOAD, connect=stall, sock_read=stall)
+    # Not aiohttp's sock_read: its timer can outlive a response, and then fails the connection's next download.
+    timeout = aiohttp.ClientTimeout(total=LONGEST_DOWNLOAD)
     url, host = None, ""
     try:
         for _ in range(REDIRECTS + 1):
             url = network.rules.secured(address, relative_to=url)
             host = host_of(url)
             await network.vet(url)
-            async with network.request("GET", url, timeout=timeout) as response:
+            async with AsyncExitStack() as stack:
+                async with asyncio.timeout(stall):
+                    response = await stack.enter_async_context(network.request("GET", url, timeout=timeout))
                 if 300 <= response.status < 400 and (address := response.headers.get("Location", "")):
                     continue
                 _check(response, host, limits)
-                while piece := await response.content.readany():
+                while piece := await _next_piece(response, stall):
                     yield piece
                 return
     except UntrustedHost as error:
