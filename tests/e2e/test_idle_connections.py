@@ -18,7 +18,9 @@ async def test_photos_after_a_pause_longer_than_the_stall_limit_are_fetched_at_t
     photos = [photo(300_000 + 37_000 * number, seed=number) for number in range(16)]
     async with Simulator(tls=tls) as dingtalk:
         await start_bridge(
-            {"limits": {"download_stall": STALL}}, on=dingtalk, env={"SSL_CERT_FILE": tmp_path / "ca.pem"}
+            {"limits": {"download_stall": STALL, "session_picture_bytes": 1 << 30}},
+            on=dingtalk,
+            env={"SSL_CERT_FILE": tmp_path / "ca.pem"},
         )
         chat = dingtalk.dm()
         for pause in (0, STALL + 0.2, STALL + 0.2):
