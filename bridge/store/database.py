@@ -1,6 +1,7 @@
 """The SQLite file: migrations, and reads and durable writes off the event loop."""
 
 import asyncio
+import os
 import queue
 import sqlite3
 import threading
@@ -55,6 +56,8 @@ def _version(connection: sqlite3.Connection) -> int:
 def read_once(state_dir: Path, work: Work[T]) -> T:
     """For a command that reads the state whether or not a bridge is running on it."""
     path = state_dir / FILE_NAME
+    if os.access(state_dir.parent, os.X_OK) and not state_dir.exists():
+        raise StoreError(f"no bridge has run on {state_dir} yet")
     try:
         with closing(_connect(path, mode="rw")) as connection:
             if _version(connection) < len(MIGRATIONS):

@@ -97,6 +97,11 @@ async def test_trace_tells_what_happened_to_each_picture_even_after_the_bridge_s
     assert (await bridge.cli("trace", "T999")).code == 1
 
 
+async def test_trace_says_when_no_bridge_has_run(make_bridge):
+    result = await make_bridge().cli("trace", "--last")
+    assert (result.code, "no bridge has run" in result.stderr) == (1, True)
+
+
 async def test_send_delivers_text_and_files_and_reports_a_wrong_target(start_bridge, dingtalk, tmp_path):
     bridge = await start_bridge({"http": {"token": TOKEN}})
     group, user = dingtalk.group("cidAb+/Xy=="), dingtalk.dm("user007")
