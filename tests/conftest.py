@@ -57,6 +57,11 @@ async def shared_bridge(request):
             await bridge.close()
 
 
+def pytest_collection_modifyitems(items):
+    """The slow files start first, so that no worker is left with one at the end."""
+    items.sort(key=lambda item: item.path.parent.name != "e2e")
+
+
 @pytest.hookimpl(wrapper=True)
 def pytest_runtest_makereport():
     report = yield

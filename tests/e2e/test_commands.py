@@ -62,7 +62,7 @@ async def test_stop_skips_the_queue_and_late_output_is_dropped(shared_bridge):
     chat, agent = Person(shared_bridge).chat, shared_bridge.agent
     await chat.text("<<late too late>><<hold stop-me>>")
     held = await agent.wait("held", name="stop-me")
-    await chat.text("<<say the queued one>>")
+    await shared_bridge.dingtalk.acked(await chat.text("<<say the queued one>>"))
     await chat.text("/status")
     assert re.search(r"working on T\d+ for \d+ s, 1 waiting", await said(chat))
     await chat.text("/stop")

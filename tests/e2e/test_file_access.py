@@ -105,7 +105,7 @@ async def test_an_agent_elsewhere_gets_a_signed_url_that_curl_can_fetch(start_br
     http = {"listen": address, "public_url": f"http://{address}"}
     bridge = await start_bridge({"http": http, "agents": {"main": {"file_access": "url"}}})
     person = Person(bridge)
-    await person.chat.file("季度 plan.pdf", b"%PDF-1.7")
+    await bridge.dingtalk.acked(await person.chat.file("季度 plan.pdf", b"%PDF-1.7"))
     await person.chat.rich_text("and", ONE)
     exchange = await person.answered()
     assert str(bridge.folder) not in exchange.text

@@ -228,7 +228,7 @@ async def test_pictures_wait_for_their_question_while_downloading_and_merge_as_t
 ):
     person = Person(await start_bridge({"channels": {"team": {"merge_window": 600}}}))
     now = int(time.time() * 1000)
-    await person.chat.picture(TWO, createAt=now - 1000)
+    await dingtalk.acked(await person.chat.picture(TWO, createAt=now - 1000))
     await dingtalk.acked(await person.chat.picture(ONE, createAt=now - 2000))
     await dingtalk.until(lambda: sum(download.complete for download in dingtalk.downloads) == 2)
     await person.chat.text("which is newer?")

@@ -58,7 +58,7 @@ def near(colour):
     return pytest.approx(colour, abs=12)
 
 
-def test_pictures_within_the_limits_pass_without_waiting(store):
+async def test_pictures_within_the_limits_pass_without_waiting(store):
     pictures = [store(picture(format)) for format in ("JPEG", "PNG", "WEBP")] + [store(picture("PNG", 2000, 10))]
     with pytest.raises(StopIteration) as finished:
         fit_pictures(pictures, Limits()).send(None)
