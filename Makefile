@@ -2,6 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check -c constraints.txt
 PYTEST := $(BIN)/python -m pytest --dist loadfile --no-loadscope-reorder
+ENDURANCE := tests/e2e/test_endurance.py
 MEASURED := build/bench/venv/bin/dingbridge
 
 .PHONY: demo test test-real lint soak bench
@@ -12,11 +13,11 @@ demo: .venv/.runtime
 # Hundreds of processes start here, and would each compile the source where byte code is not written.
 test: .venv/.dev
 	@$(BIN)/python -m compileall -q bridge adapters daemon_client
-	$(PYTEST) -n 4 --ignore tests/real
+	$(PYTEST) -n 4 --ignore tests/real --ignore $(ENDURANCE)
 
 # Needs Node 22, Qwen Code, OpenCode and Chromium on PATH, and names any that is missing. See docs/development.md.
 test-real: .venv/.dev
-	$(PYTEST) -n 2 tests/real
+	$(PYTEST) -n 2 tests/real $(ENDURANCE)
 
 lint: .venv/.dev
 	$(BIN)/ruff check .
@@ -25,7 +26,7 @@ lint: .venv/.dev
 	$(BIN)/lint-imports
 
 soak: .venv/.dev
-	SOAK=1 $(BIN)/python -m pytest --timeout 0 tests/e2e/test_chaos.py tests/e2e/test_endurance.py
+	SOAK=1 $(BIN)/python -m pytest --timeout 0 tests/e2e/test_chaos.py $(ENDURANCE)
 
 # Measures the bridge as users install it: byte-compiled, with only its runtime dependencies.
 bench: .venv/.dev $(MEASURED)
