@@ -58,6 +58,10 @@ class Excerpt:
 Part = str | Attachment | Excerpt
 
 
+def only_words(parts: Iterable[Part]) -> bool:
+    return all(isinstance(part, str) for part in parts)
+
+
 def attachments_in(parts: Iterable[Part]) -> Iterator[Attachment]:
     for part in parts:
         if isinstance(part, Attachment):

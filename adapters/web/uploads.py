@@ -12,9 +12,8 @@ from pathlib import Path
 import structlog
 
 from adapters.web.screenshots import is_screenshot, recompress
-from bridge.channel.downloads import sync_to_disk
 from bridge.channel.host import Host
-from bridge.media.disk import storing
+from bridge.media.disk import storing, sync_to_disk
 from bridge.media.names import file_type
 from bridge.media.pictures import check_picture
 from bridge.model import AttachmentError, Problem, StoredFile, conversation_key

@@ -10,10 +10,10 @@ import pybase64
 import structlog
 
 from bridge.agents.events import ImageOutput
-from bridge.channel.downloads import sync_to_disk
 from bridge.channel.markers import opening_of
 from bridge.channel.replies import Addressee
 from bridge.channel.shared import Shared
+from bridge.media.disk import sync_to_disk
 from bridge.media.pictures import check_picture
 from bridge.media.workspace import take_from_workspace
 from bridge.model import AttachmentError, OutboundFile, Problem, Reply, conversation_key, turn_reference

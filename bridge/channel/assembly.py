@@ -14,7 +14,17 @@ from bridge.channel.prompt import Draft, Item, prompt_text
 from bridge.channel.shared import Agent, Shared, owner_of
 from bridge.media.fitting import fit_pictures
 from bridge.media.workspace import copy_to_workspace
-from bridge.model import AttachmentError, Envelope, Excerpt, Part, Problem, Prompt, PromptImage, conversation_key
+from bridge.model import (
+    AttachmentError,
+    Envelope,
+    Excerpt,
+    Part,
+    Problem,
+    Prompt,
+    PromptImage,
+    conversation_key,
+    only_words,
+)
 from bridge.settings import ChannelSettings
 from bridge.store.records import AttachmentRecord, Message, Turn
 
@@ -41,7 +51,7 @@ class Assembled:
 
 def is_agent_command(envelope: Envelope, settings: ChannelSettings) -> bool:
     """Whether the operator lets this message through to the agent as one of the agent's own commands."""
-    if not settings.agent_commands or not all(isinstance(part, str) for part in envelope.content):
+    if not settings.agent_commands or not only_words(envelope.content):
         return False
     first = envelope.text.split(maxsplit=1)[:1]
     return any([f"/{name.removeprefix('/')}"] == first for name in settings.agent_commands)

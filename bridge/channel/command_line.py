@@ -4,7 +4,7 @@ import re
 import unicodedata
 from typing import NamedTuple
 
-from bridge.model import Envelope
+from bridge.model import Envelope, only_words
 
 DECISIONS = ("approve", "approve-turn", "approve-always", "deny")
 _BARE = ("help", "new", "retry", "status", "whoami", "link")
@@ -26,7 +26,7 @@ class Command(NamedTuple):
 def parse_command(envelope: Envelope) -> Command | None:
     """With an attachment, or as in "/help me write this", it is a message, so that nothing in it is lost."""
     text = envelope.text
-    if not text.startswith(("/", "／")) or not all(isinstance(part, str) for part in envelope.parts):
+    if not text.startswith(("/", "／")) or not only_words(envelope.parts):
         return None
     name, *rest = unicodedata.normalize("NFKC", text[:200])[1:].lower().split(maxsplit=1) or [""]
     command = Command(name, "".join(rest).strip())

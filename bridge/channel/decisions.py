@@ -9,7 +9,7 @@ from bridge.channel.approvals import Approvals, OpenAsk
 from bridge.channel.asks import literal, offers, option_for, typed_answer
 from bridge.channel.command_line import Command
 from bridge.channel.shared import Shared
-from bridge.model import Envelope
+from bridge.model import Envelope, only_words
 
 _PLAIN_WORDS = {"同意": "approve", "拒绝": "deny", "approve": "approve", "deny": "deny"}
 _PLAIN = re.compile(rf"({'|'.join(_PLAIN_WORDS)}) ?([0-9]{{0,9}})[.。!]*")
@@ -31,7 +31,7 @@ class Decisions:
         ]
         is_admin = envelope.sender.id in self._shared.settings(channel).admins
         theirs = [entry for entry in here if is_admin or entry.is_asked_by(envelope.sender)]
-        if not typed and (not theirs or envelope.attachments or not all(isinstance(p, str) for p in envelope.parts)):
+        if not typed and (not theirs or envelope.attachments or not only_words(envelope.parts)):
             return None
         seen = [entry for entry in here if await _is_seen(entry, envelope)]
         command = typed or _plain_decision(envelope, theirs)

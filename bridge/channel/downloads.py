@@ -1,7 +1,6 @@
 """Bringing attachments to disk, from the moment that their message is recorded."""
 
 import asyncio
-import os
 import secrets
 import time
 from collections import Counter
@@ -16,6 +15,7 @@ import structlog
 from tenacity import AsyncRetrying, retry_if_exception, stop_after_attempt, wait_random_exponential
 
 from bridge.channel.shared import Channel, Shared
+from bridge.media.disk import sync_to_disk
 from bridge.media.names import file_type, stored_name
 from bridge.media.pictures import check_picture
 from bridge.model import Attachment, AttachmentError, Envelope, Problem, StoredFile
@@ -32,16 +32,6 @@ _SPOOLED = "dingbridge.spooled"
 _SYNC_WAITS_FOR_TURN = 0.25
 _PIECES_PER_PASS = 2
 _Outcome = asyncio.Future[tuple[StoredFile | None, Problem | None]]
-
-
-def sync_to_disk(path: Path) -> None:
-    """Makes a file durable, with its entry in its folder."""
-    for target in (path, path.parent):
-        descriptor = os.open(target, os.O_RDONLY)
-        try:
-            os.fsync(descriptor)
-        finally:
-            os.close(descriptor)
 
 
 def spool_shorthand(envelope: Envelope, state_dir: Path) -> Envelope:

@@ -17,7 +17,7 @@ from bridge.channel.host import Intake, NotRecorded
 from bridge.channel.lanes import Lanes
 from bridge.channel.replies import Addressee
 from bridge.channel.shared import Shared, owner_of
-from bridge.model import Envelope, conversation_key, turn_reference
+from bridge.model import Envelope, conversation_key, only_words, turn_reference
 from bridge.store.database import StoreError
 from bridge.store.inbox import Arrival, Recorded
 from bridge.store.turns import Caps
@@ -114,4 +114,4 @@ def _reason_to_decline(envelope: Envelope) -> str:
         return "withheld"
     if envelope.unsupported:
         return "unsupported"
-    return "" if envelope.text or not all(isinstance(part, str) for part in envelope.content) else "empty"
+    return "" if envelope.text or not only_words(envelope.content) else "empty"

@@ -51,3 +51,13 @@ def storing() -> Iterator[None]:
         yield
     except OSError as error:
         raise AttachmentError(Problem.DISK_FULL, error_code(error)) from None
+
+
+def sync_to_disk(path: Path) -> None:
+    """Makes a file durable, with its entry in its folder."""
+    for target in (path, path.parent):
+        descriptor = os.open(target, os.O_RDONLY)
+        try:
+            os.fsync(descriptor)
+        finally:
+            os.close(descriptor)
