@@ -127,6 +127,7 @@ class Downloads:
             file = record.file
             log.info("media.downloaded", kind=record.kind, mime_type=file.mime_type, bytes=file.size, ms=milliseconds)
         # The turn goes on while the file is synced. Until its row says so, a restart would fetch it again.
+        ended_at = time.time()
         self._running[record.id].set_result((record.file, record.problem))
         try:
             with suppress(StoreError, OSError):
@@ -134,7 +135,7 @@ class Downloads:
                     with suppress(TimeoutError):
                         await asyncio.wait_for(self._may_sync[record.id].wait(), _SYNC_WAITS_FOR_TURN)
                     await asyncio.to_thread(sync_to_disk, record.file.path)
-                await self._shared.store.inbox.settle(record)
+                await self._shared.store.inbox.settle(record, ended_at)
                 if _SPOOLED in attachment.source and record.file:
                     self._spooled(attachment).unlink()
         finally:

@@ -89,11 +89,11 @@ class Inbox:
             )
         return recorded
 
-    async def settle(self, record: AttachmentRecord) -> None:
+    async def settle(self, record: AttachmentRecord, at: float) -> None:
         file = record.file
         path = str(file.path.relative_to(self._database.state_dir)) if file else None
         details = (file.mime_type, file.size, file.width, file.height) if file else ("", 0, 0, 0)
-        row = (path, *details, record.problem, time.time(), record.id)
+        row = (path, *details, record.problem, at, record.id)
         query = """UPDATE attachments
             SET path = ?, mime_type = ?, size = ?, width = ?, height = ?, problem = ?, settled_at = ? WHERE id = ?"""
         await self._database.write(lambda db: db.execute(query, row).rowcount, insist=True)

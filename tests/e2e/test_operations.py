@@ -88,6 +88,8 @@ async def test_trace_tells_what_happened_to_each_picture_even_after_the_bridge_s
     assert reports[0] == reports[1] == reports[2]
     timeline = reports[0]["timeline"]
     assert [e["outcome"] for e in timeline if e["event"] == "turn.picture"] == ["sent", "expired", "fitted"]
+    order = [e["event"] for e in timeline]
+    assert order[: order.index("turn.started")].count("media.downloaded") == 2
     assert (timeline[0]["event"], timeline[-1]["event"], reports[0]["state"]) == (
         "message.received",
         "reply.sent",
