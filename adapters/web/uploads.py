@@ -78,9 +78,9 @@ def discard(host: Host, conversation_id: int, upload_id: str) -> None:
 
 
 async def sweep_forever(host: Host) -> None:
-    """A message's files are copied when it is recorded. Until its turn has ended, that may be still to do."""
+    """A message's files are copied when it is recorded. Where that is still to do, the uploads stay."""
     while True:
-        busy = {_folder(host, conversation_id) for conversation_id in await host.history.busy_conversations()}
+        busy = {_folder(host, conversation_id) for conversation_id in await host.history.fetching_conversations()}
         if removed := await asyncio.to_thread(_sweep, host.state_dir / "uploads", busy):
             log.info("console.swept", files=removed)
         await asyncio.sleep(SWEEP_INTERVAL)

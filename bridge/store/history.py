@@ -1,5 +1,6 @@
 """Read-only queries for showing conversations to people. Each costs a page's worth, however much is stored."""
 
+import bisect
 import heapq
 import json
 import math
@@ -7,6 +8,7 @@ import sqlite3
 from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import islice
+from operator import itemgetter
 from pathlib import Path
 from typing import NamedTuple
 
@@ -25,6 +27,7 @@ from bridge.store.search import match_expression
 
 PREVIEW_PICTURES = 3
 PREVIEW_MESSAGES = 10
+PAGE_CHARACTERS = 300_000
 
 
 class Position(NamedTuple):
@@ -115,14 +118,13 @@ class History:
         return await self._database.read(lambda db: _heading(db, conversation_id))
 
     async def transcript(self, conversation_id: int, limit: int, before: float = math.inf) -> Transcript | None:
-        """About `limit` entries. The latest page also holds every turn that has not ended."""
+        """About `limit` entries, or fewer long ones. The latest page also holds every turn that has not ended."""
 
         def work(db: sqlite3.Connection) -> Transcript | None:
             if not (heading := _heading(db, conversation_id)):
                 return None
-            window = {"id": conversation_id, "before": before, "limit": limit + 1}
-            times = [at for (at,) in db.execute(_ENTRY_TIMES, window)]
-            earlier = times[limit - 1] if len(times) > limit else None
+            window = {"id": conversation_id, "before": before}
+            earlier = _page_start(db, window, limit)
             entries = _entries(db, window | {"since": earlier or 0}, self._state_dir)
             return Transcript(heading, sorted(entries, key=_reading_order), earlier)
 
@@ -149,9 +151,10 @@ class History:
         row = await self._row("SELECT * FROM outbox WHERE id = ? AND conversation_id = ?", outbox_id, conversation_id)
         return outgoing_from(row, self._state_dir).reply.file if row else None
 
-    async def busy_conversations(self) -> set[int]:
-        """Those with a turn that has not ended."""
-        sql = "SELECT conversation_id FROM turns INDEXED BY turns_open WHERE ended_at IS NULL"
+    async def fetching_conversations(self) -> set[int]:
+        """Those with an attachment that is not stored yet."""
+        sql = """SELECT conversation_id FROM messages
+            WHERE id IN (SELECT message FROM attachments WHERE settled_at IS NULL)"""
         return await self._database.read(lambda db: {row[0] for row in db.execute(sql)})
 
     async def _row(self, sql: str, *values: int) -> sqlite3.Row | None:
@@ -171,22 +174,35 @@ def _recent(db: sqlite3.Connection, after: Position) -> Iterator[_Place]:
 
 def _found(db: sqlite3.Connection, query: str, after: Position) -> Iterator[_Place]:
     """Walks the matches from the latest, so that a word found everywhere costs no more than a rare one."""
-    pattern = "%" + "".join("\\" + letter if letter in "\\%_" else letter for letter in query) + "%"
-    matches = [db.execute(_NAME_MATCHES, {"pattern": pattern})]
-    if expression := match_expression(query):
-        matches.append(db.execute(_TURN_MATCHES, (expression,)))
+    expression = match_expression(query)
+    turns = db.execute(_TURN_MATCHES, (expression,)) if expression else ()
     seen = set()
-    for at, conversation_id, turn_id in heapq.merge(*matches, key=lambda row: (row[0], row[1]), reverse=True):
+    for at, conversation_id, turn_id in heapq.merge(turns, _named(db, query), key=itemgetter(0, 1), reverse=True):
         if conversation_id not in seen:
             seen.add(conversation_id)
             if (position := Position(at, conversation_id)) < after:
                 yield position, turn_id
 
 
+def _named(db: sqlite3.Connection, query: str) -> Iterator[tuple[float, int, None]]:
+    """Matches of names and titles, the latest first.
+
+    A title is the first message's words, so it counts as said then and gives way to any turn that matches.
+    """
+    pattern = "%" + "".join("\\" + letter if letter in "\\%_" else letter for letter in query) + "%"
+    held: list[Position] = []
+    for updated_at, created_at, conversation_id, is_name in db.execute(_NAME_MATCHES, {"pattern": pattern}):
+        bisect.insort(held, Position(updated_at if is_name else created_at, conversation_id))
+        while held and held[-1] >= (updated_at, conversation_id):
+            yield *held.pop(), None
+    for position in reversed(held):
+        yield *position, None
+
+
 _NAME_MATCHES = r"""
-    SELECT updated_at, id, NULL FROM conversations
-    WHERE title LIKE :pattern ESCAPE '\' OR chat_title LIKE :pattern ESCAPE '\' OR sender_name LIKE :pattern ESCAPE '\'
-    ORDER BY updated_at DESC, id DESC
+    SELECT updated_at, created_at, id,
+        chat_title LIKE :pattern ESCAPE '\' OR sender_name LIKE :pattern ESCAPE '\' AS is_name
+    FROM conversations WHERE title LIKE :pattern ESCAPE '\' OR is_name ORDER BY updated_at DESC, id DESC
 """
 _TURN_MATCHES = """
     SELECT t.queued_at, t.conversation_id, t.id FROM turn_search(?) s JOIN turns t ON t.id = s.rowid
@@ -224,12 +240,31 @@ def _listed(db: sqlite3.Connection, position: Position, found_turn: int | None) 
 _ENDED_TURNS = "turns WHERE conversation_id = :id AND ended_at IS NOT NULL AND queued_at < :before"
 _COMMANDS = "messages WHERE conversation_id = :id AND kind != 'prompt' AND received_at < :before"
 _NOTICES = "outbox WHERE conversation_id = :id AND turn_id IS NULL AND created_at < :before"
-_ENTRY_TIMES = f"""
-    SELECT queued_at FROM {_ENDED_TURNS}
-    UNION ALL SELECT received_at FROM {_COMMANDS}
-    UNION ALL SELECT created_at FROM {_NOTICES}
-    ORDER BY 1 DESC LIMIT :limit
+_ENTRY_SIZES = f"""
+    SELECT queued_at, length(answer) + (SELECT length(envelope) FROM messages WHERE id = asked_by) FROM {_ENDED_TURNS}
+    UNION ALL SELECT received_at, length(envelope) FROM {_COMMANDS}
+    UNION ALL SELECT created_at, length(reply) FROM {_NOTICES}
+    ORDER BY 1 DESC
 """
+_LAST_TO_END = f"""
+    SELECT queued_at, ended_at FROM (SELECT queued_at, ended_at FROM {_ENDED_TURNS} ORDER BY queued_at DESC LIMIT 100)
+    ORDER BY ended_at DESC LIMIT 1
+"""
+
+
+def _page_start(db: sqlite3.Connection, window: dict[str, float], limit: int) -> float | None:
+    """When the page's first entry came, if there is any before it.
+
+    A page does not start in the middle of its last turn, or what was typed while that ran would push its answer off.
+    """
+    queued_at, ended_at = db.execute(_LAST_TO_END, window).fetchone() or (0, 0)
+    start, characters = math.inf, 0
+    for count, (at, size) in enumerate(db.execute(_ENTRY_SIZES, window)):
+        is_full = count >= limit or characters >= PAGE_CHARACTERS
+        if is_full and at < start and not queued_at < start <= ended_at:
+            return start
+        start, characters = at, characters + size
+    return None
 
 
 def _entries(db: sqlite3.Connection, window: dict[str, float], state_dir: Path) -> Iterator[Entry]:

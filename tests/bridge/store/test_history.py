@@ -1,7 +1,7 @@
 import pytest
 
 from bridge.store.database import Database
-from bridge.store.history import TOP, History
+from bridge.store.history import PAGE_CHARACTERS, TOP, History
 from tests.support.large_state import COMMON, COMMON_CHINESE, LONG_CONVERSATION, RARE, seed
 
 CONVERSATIONS, TURNS = 25, 250
@@ -45,6 +45,16 @@ async def test_a_search_finds_words_by_their_start_and_names_the_turn(history):
     assert [each.heading.id for each in await every_page(history, "Person 17")] == [17]
 
 
+async def test_words_that_are_also_in_the_title_lead_to_their_latest_turn(history):
+    assert [each.found_turn for each in await every_page(history, RARE)] == [1]
+    assert (await every_page(history, COMMON))[0].found_turn == TURNS
+
+
+async def test_a_title_is_found_by_any_part_and_stands_where_it_was_said(history):
+    found = await every_page(history, COMMON[1:])
+    assert [each.heading.id for each in found] == [*range(CONVERSATIONS, 0, -1)]
+
+
 @pytest.mark.parametrize("query", ["%", "_", "\\", '"', "NEAR(a b)", "' OR 1 --"])
 async def test_a_search_is_only_ever_text(history, query):
     assert await every_page(history, query) == []
@@ -64,4 +74,21 @@ async def test_the_latest_page_holds_every_waiting_turn_in_the_order_of_the_queu
     queue = "UPDATE turns SET state = 'queued', sent_at = NULL, ended_at = NULL, rank = -id WHERE id < 4"
     await database.write(lambda db: db.execute(queue).rowcount)
     assert [turn.id for turn in (await history.transcript(LONG_CONVERSATION, 2)).entries] == [240, 250, 3, 2, 1]
-    assert await history.busy_conversations() == {LONG_CONVERSATION}
+
+
+async def test_what_was_typed_while_a_turn_ran_does_not_push_its_answer_off_the_page(database, history):
+    approvals = """INSERT INTO messages (conversation_id, message_id, kind, handled, envelope, received_at)
+        SELECT conversation_id, '', 'command', 1, envelope, received_at + n.id / 4.0
+        FROM messages m, (SELECT id FROM turns WHERE id <= 10) n WHERE m.id = 250"""
+    await database.write(lambda db: db.execute(approvals).rowcount)
+    page = await history.transcript(LONG_CONVERSATION, 7)
+    assert (page.entries[0].id, len(page.entries)) == (250, 11)
+    assert (await history.transcript(LONG_CONVERSATION, 7, page.earlier)).entries[-1].id == 240
+
+
+async def test_long_answers_make_short_pages(database, history):
+    lengthen = "UPDATE turns SET answer = ? WHERE id IN (230, 240)"
+    await database.write(lambda db: db.execute(lengthen, ("a" * PAGE_CHARACTERS,)).rowcount)
+    latest = await history.transcript(LONG_CONVERSATION, 7)
+    previous = await history.transcript(LONG_CONVERSATION, 7, latest.earlier)
+    assert [[turn.id for turn in page.entries] for page in (previous, latest)] == [[230], [240, 250]]
