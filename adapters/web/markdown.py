@@ -2,16 +2,20 @@
 
 import re
 from collections.abc import Sequence
+from contextlib import suppress
 from functools import lru_cache
 
 from markdown_it import MarkdownIt
 from markdown_it.renderer import RendererHTML
+from markdown_it.rules_block import StateBlock
 from markdown_it.token import Token
 from markdown_it.utils import EnvType, OptionsDict
 from markupsafe import Markup, escape
 
 # Beyond this an answer is shown as it was written, since parsing takes about a millisecond a kilobyte.
 LONGEST = 60_000
+# The parser drops what is nested a hundred deep.
+_DEEPEST = 90
 _WEB_LINK = re.compile("https?://|mailto:", re.IGNORECASE)
 
 
@@ -39,16 +43,37 @@ def _anchor(address: str) -> str:
     return f'<a href="{escape(address)}" rel="noopener noreferrer nofollow" target="_blank">'
 
 
+class _Unwieldy(Exception):
+    """Tables and link references can turn a few kilobytes into hundreds of megabytes."""
+
+
+def _check_size(state: StateBlock, _start: int, _end: int, _silent: bool) -> bool:
+    """A rule that matches nothing, and runs before each block."""
+    if len(state.tokens) > LONGEST or state.level > _DEEPEST:
+        raise _Unwieldy
+    return False
+
+
 _parser = MarkdownIt("js-default", {"breaks": True}, renderer_cls=_Renderer)
+_parser.block.ruler.before("table", "size", _check_size)
+
+
+def _as_written(text: str) -> Markup:
+    return Markup('<div class="words">{}</div>').format(text)
 
 
 @lru_cache(maxsize=48)
 def _parsed(text: str) -> Markup:
-    return Markup(_parser.render(text))
+    with suppress(_Unwieldy):
+        tokens = _parser.parse(text)
+        addresses = (str(value) for token in tokens for child in token.children or () for value in child.attrs.values())
+        if len(tokens) <= LONGEST and sum(map(len, addresses)) <= 4 * LONGEST:
+            return Markup(_parser.renderer.render(tokens, _parser.options, {}))
+    return _as_written(text)
 
 
 def to_html(text: str) -> Markup:
     if len(text) <= LONGEST:
         return _parsed(text)
     cut = text.rfind("\n", 0, LONGEST) + 1
-    return _parsed(text[:cut]) + Markup('<div class="words">{}</div>').format(text[cut:])
+    return _parsed(text[:cut]) + _as_written(text[cut:])

@@ -29,3 +29,16 @@ def test_a_remote_picture_becomes_a_link():
 
 def test_nothing_of_a_huge_answer_is_left_out():
     assert to_html("word\n" * LONGEST).count("word\n") + to_html("word\n" * LONGEST).count("word<") == LONGEST
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        f"[a]: https://{'a' * 3000}\n\n{'[a] ' * 200}",
+        ("|a" * 100 + "\n" + "|-" * 100 + "\n" + "a\n" * 60 + "\n") * 20,
+        "".join(f"{'  ' * depth}- a\n" for depth in range(60)) + " " * 120,
+    ],
+    ids=["references", "tables", "nesting"],
+)
+def test_markdown_that_would_swell_or_lose_words_is_shown_as_written(text):
+    assert to_html(f"{text}last") == f'<div class="words">{text}last</div>'
