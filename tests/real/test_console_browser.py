@@ -188,6 +188,28 @@ async def test_edit_and_resend_keeps_the_pictures_and_shows_no_address(page, box
     assert ".dingbridge" not in await page.content()
 
 
+@pytest.mark.parametrize("ending", ["Escape", "Enter"])
+async def test_a_draft_comes_back_after_an_earlier_message_was_edited(page, box, bridge, ending):
+    await send(box, "earlier")
+    await hand_over(page, "paste", PICTURES[0])
+    await box.fill("half written")
+    await button(page, "Edit and resend").click()
+    await expect(box).to_have_value("earlier")
+    await expect(page.locator(".chip")).to_have_count(0)
+
+    await box.press(ending)
+
+    await expect(box).to_have_value("half written")
+    await button(page, "Send").click()
+    assert_prompt_holds(await bridge.agent.wait("prompt", 3 if ending == "Enter" else 2), PICTURES[:1])
+
+
+async def test_a_page_that_comes_back_to_an_expired_login_says_so(page):
+    await page.context.clear_cookies()
+    await page.evaluate("document.dispatchEvent(new Event('visibilitychange'))")
+    await expect(page.locator("#toast")).to_contain_text("Log in first")
+
+
 async def test_streaming_queueing_stopping_and_approving(page, box, bridge):
     await send(box, "<<stream So |**far**>><<hold>>")
     await expect(page.locator(".answer strong")).to_have_text("far")

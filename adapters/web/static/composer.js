@@ -18,6 +18,8 @@ export function startComposer(api, onSent) {
   let isSending = false;
   // It stays the same until the draft changes, so that trying again after a lost response sends nothing twice.
   let draftId;
+  // The draft that was being written when an earlier message was taken up for editing.
+  let setAside = null;
 
   function edited() {
     draftId = newId();
@@ -42,8 +44,8 @@ export function startComposer(api, onSent) {
       const sent = await call("POST", `${api}/${endpoint}`, draft);
       // Whatever was typed or attached meanwhile stays.
       if (box.value.startsWith(text)) box.value = box.value.slice(text.length);
-      editing.hidden = true;
       tray.drop(chips);
+      resumeDraft();
       if (sent.url === location.pathname) onSent();
       else location.assign(sent.url);
     } finally {
@@ -52,11 +54,23 @@ export function startComposer(api, onSent) {
     }
   }
 
-  function stopEditing() {
-    editing.hidden = true;
+  function clear() {
     box.value = "";
     for (const chip of tray.chips) chip.discard();
+  }
+
+  function resumeDraft() {
+    if (!setAside) return;
+    box.value = setAside.text + box.value;
+    tray.add(setAside.chips);
+    setAside = null;
+    editing.hidden = true;
     edited();
+  }
+
+  function stopEditing() {
+    clear();
+    resumeDraft();
   }
 
   on("submit", "#composer", (_form, event) => {
@@ -68,8 +82,13 @@ export function startComposer(api, onSent) {
   on("click", "#editing button", stopEditing);
 
   on("click", "[data-edit]", (button) => {
+    if (isSending) return;
     const { text, files } = JSON.parse(button.dataset.edit);
-    stopEditing();
+    if (!setAside) {
+      setAside = { text: box.value, chips: tray.chips };
+      tray.drop(tray.chips);
+    }
+    clear();
     editing.hidden = false;
     box.value = text;
     for (const file of files) tray.reuse(file);

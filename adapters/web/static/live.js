@@ -31,6 +31,13 @@ function apply(blocks) {
   }
 }
 
+// An EventSource does not tell why it was turned away, as when a login or a link has expired.
+async function refusalAt(address) {
+  const response = await fetch(address).catch(() => null);
+  if (response?.ok) return void response.body.cancel();
+  return (await response?.json().catch(() => null))?.message;
+}
+
 // `around` gets each update and the function that applies it.
 export function follow(around = (_page, update) => update()) {
   if (!container?.dataset.events) return;
@@ -52,10 +59,12 @@ export function follow(around = (_page, update) => update()) {
       source.close();
       say(JSON.parse(event.data).message, { lasting: true });
     });
-    source.addEventListener("error", () => {
+    source.addEventListener("error", async ({ target }) => {
+      const hasGivenUp = target.readyState === EventSource.CLOSED;
+      const refusal = hasGivenUp && (await refusalAt(target.url));
       isOffline = true;
-      say(texts.offline, { lasting: true });
-      if (source.readyState === EventSource.CLOSED) setTimeout(connect, RECONNECT_MS);
+      say(refusal || texts.offline, { lasting: true });
+      if (hasGivenUp && !refusal) setTimeout(connect, RECONNECT_MS);
     });
   }
 

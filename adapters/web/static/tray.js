@@ -87,11 +87,16 @@ export class Tray {
   }
 
   upload(file, name = file.name) {
-    this.#add(name).upload(file, name);
+    this.#newChip(name).upload(file, name);
   }
 
   reuse(stored) {
-    this.#add(stored.name).accept(stored);
+    this.#newChip(stored.name).accept(stored);
+  }
+
+  add(chips) {
+    this.chips.push(...chips);
+    document.getElementById("tray").append(...chips.map((chip) => chip.element));
   }
 
   drop(chips) {
@@ -100,10 +105,9 @@ export class Tray {
     this.changed();
   }
 
-  #add(name) {
+  #newChip(name) {
     const chip = new Chip(this, name);
-    this.chips.push(chip);
-    document.getElementById("tray").append(chip.element);
+    this.add([chip]);
     return chip;
   }
 }
