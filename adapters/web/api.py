@@ -1,24 +1,17 @@
 """The part of the JSON API that works on every channel: reading, sharing and deleting."""
 
-import asyncio
-import math
-from collections.abc import Callable
-from contextlib import suppress
-
 import structlog
 from aiohttp import web
 
-from adapters.web.references import number_in
 from adapters.web.refusal import Refusal
-from adapters.web.responses import json_response
-from adapters.web.views import View, list_view, transcript_view
+from adapters.web.responses import json_response, long_json_response
+from adapters.web.views import list_view, transcript_view, turn_view
 from adapters.web.visit import Visit
-from bridge.model import Json, conversation_key
+from bridge.model import conversation_key
 
 log = structlog.get_logger()
 LONGEST_WAIT = 300
 FILES_WAIT = 10
-WAIT_PAUSE = 0.02
 
 
 async def status(visit: Visit) -> web.Response:
@@ -30,37 +23,26 @@ async def conversations(visit: Visit) -> web.Response:
 
 
 async def conversation(visit: Visit) -> web.Response:
-    return json_response(await transcript_view(visit, visit.seconds("before", math.inf)))
+    return await long_json_response(await transcript_view(visit))
 
 
 async def turn(visit: Visit) -> web.Response:
     """With `wait`, answers once the turn has ended or needs a decision, or after that many seconds."""
+
+    async def has_ended_or_asks() -> bool:
+        found, live = await visit.turn(), visit.host.live_turn(visit.conversation_id)
+        return bool(found.ended_at or (live and live.id == found.id and live.asks))
+
+    async def has_its_files() -> bool:
+        found = await visit.turn()
+        records = (record for message in found.messages for record in message.attachments)
+        return not found.ended_at or all(record.file or record.problem for record in records)
+
     if patience := min(visit.seconds("wait", 0), LONGEST_WAIT):
-        await _wait(visit, lambda shown: shown["ended_at"] or (shown["live"] and shown["live"]["asks"]), patience)
+        await visit.until(has_ended_or_asks, patience)
         # A quick answer can be stored before its pictures are.
-        await _wait(visit, _has_its_files, min(patience, FILES_WAIT))
-    return json_response(await _turn(visit))
-
-
-async def _wait(visit: Visit, is_done: Callable[[Json], object], patience: float) -> None:
-    with visit.host.watch(visit.conversation_id) as changed, suppress(TimeoutError):
-        async with asyncio.timeout(patience):
-            while not is_done(await _turn(visit)):
-                await changed.wait()
-                await asyncio.sleep(WAIT_PAUSE)
-                changed.clear()
-
-
-def _has_its_files(shown: Json) -> bool:
-    parts = (part for message in shown["messages"] for part in message["parts"] if "url" in part)
-    return not shown["ended_at"] or all(part["url"] or part["problem"] for part in parts)
-
-
-async def _turn(visit: Visit) -> Json:
-    found = await visit.host.history.turn(visit.conversation_id, number_in(visit.request.match_info["turn"]))
-    if not found:
-        raise Refusal.not_found()
-    return View(visit, visit.conversation_id).turn(found)
+        await visit.until(has_its_files, min(patience, FILES_WAIT))
+    return await long_json_response(await turn_view(visit))
 
 
 async def share(visit: Visit) -> web.Response:

@@ -1,5 +1,6 @@
 """The part of the JSON API that speaks for the operator in a web channel."""
 
+import hashlib
 import secrets
 import time
 from typing import Annotated, TypeVar
@@ -10,7 +11,7 @@ from pydantic import BaseModel, ConfigDict, Field, ValidationError
 from adapters.web import uploads
 from adapters.web.channel import attachment_for
 from adapters.web.files import find_file
-from adapters.web.references import file_in, number_in
+from adapters.web.references import file_in
 from adapters.web.refusal import Refusal
 from adapters.web.responses import json_response
 from adapters.web.settings import OPERATOR_ID
@@ -61,7 +62,7 @@ async def open_conversation(visit: Visit) -> web.Response:
     channel = (await _read(visit, _Opening)).channel or next(iter(visit.web_channels), "")
     if channel not in visit.web_channels:
         raise Refusal(404, "no_web_channel")
-    return json_response(heading_view(visit, await _open(visit, channel, _new_chat())), 201)
+    return json_response(heading_view(visit, await _open(visit, channel, Chat(secrets.token_hex(12)))), 201)
 
 
 async def current(visit: Visit) -> web.Response:
@@ -83,7 +84,9 @@ async def send_aside(visit: Visit) -> web.Response:
     """Opens a conversation beside this one, with copies of the draft's files, and sends the draft there."""
     heading, draft = await visit.web_heading(), await _read(visit, _Draft)
     files = await _referenced(visit, draft)
-    side = await _open(visit, heading.channel, _new_chat())
+    # The same draft leads to the same chat, in which its repeat is then known for one.
+    fingerprint = hashlib.sha256(repr((heading.id, draft.id, draft.text, draft.attachments)).encode()).hexdigest()
+    side = await _open(visit, heading.channel, Chat(fingerprint[:24]))
     if draft.is_empty:
         return json_response(_sent(visit, "opened", side.id, None), 201)
     return await _deliver(visit, side, draft, [await uploads.copy(visit.host, side.id, file) for file in files])
@@ -91,12 +94,12 @@ async def send_aside(visit: Visit) -> web.Response:
 
 async def stop(visit: Visit) -> web.Response:
     heading = await visit.web_heading()
-    return _judged(visit.host.stop(heading.channel, await _own_turn(visit), _operator(visit)))
+    return _judged(visit.host.stop(heading.channel, (await visit.turn()).id, _operator(visit)))
 
 
 async def move_to_front(visit: Visit) -> web.Response:
     await visit.web_heading()
-    return _judged("done" if await visit.host.move_to_front(await _own_turn(visit)) else "gone")
+    return _judged("done" if await visit.host.move_to_front((await visit.turn()).id) else "gone")
 
 
 async def decide(visit: Visit) -> web.Response:
@@ -122,10 +125,6 @@ async def _read(visit: Visit, model: type[B]) -> B:
 
 def _operator(visit: Visit) -> Sender:
     return Sender(OPERATOR_ID, texts(visit.host.language)["compose"]["operator"])
-
-
-def _new_chat() -> Chat:
-    return Chat(secrets.token_hex(12))
 
 
 async def _open(visit: Visit, channel: str, chat: Chat) -> Heading:
@@ -171,13 +170,6 @@ def _sent(visit: Visit, outcome: str, conversation_id: int, turn_id: int | None)
         "url": visit.path_of(conversation_id),
         "turn": turn_id and turn_reference(turn_id),
     }
-
-
-async def _own_turn(visit: Visit) -> int:
-    turn_id = number_in(visit.request.match_info["turn"])
-    if not await visit.host.history.turn(visit.conversation_id, turn_id):
-        raise Refusal.not_found()
-    return turn_id
 
 
 def _judged(verdict: Verdict) -> web.Response:

@@ -6,7 +6,7 @@ from typing import Literal
 from aiohttp import web
 from aiohttp.typedefs import Handler
 
-from adapters.web import api, compose, files, pages, uploads
+from adapters.web import api, compose, files, pages, uploading, uploads
 from adapters.web.access import Access, refuse_cross_site
 from adapters.web.live import LivePages
 from adapters.web.references import CONVERSATION, FILE, TURN, UPLOAD
@@ -66,8 +66,8 @@ class WebConsole:
             ("DELETE", _API, "data", api.delete),
             ("POST", f"{_API}/share", "data", api.share),
             ("POST", f"{_API}/current", "data", compose.current),
-            ("POST", f"{_API}/uploads", "data", files.upload),
-            ("DELETE", f"{_API}/uploads/{{file:{UPLOAD}}}", "data", files.discard),
+            ("POST", f"{_API}/uploads", "data", uploading.upload),
+            ("DELETE", f"{_API}/uploads/{{file:{UPLOAD}}}", "data", uploading.discard),
             ("POST", f"{_API}/messages", "data", compose.send),
             ("POST", f"{_API}/side", "data", compose.send_aside),
             ("GET", f"{_API}/{_TURN}", "data", api.turn),

@@ -12,6 +12,7 @@ from adapters.web.refusal import Refusal
 from adapters.web.responses import HEADERS, to_json
 from adapters.web.texts import texts
 from adapters.web.visit import Visit
+from adapters.web.worker import off_loop
 from bridge.model import Json
 
 HEARTBEAT = 15
@@ -56,7 +57,7 @@ class LivePages:
                     await visit.check()
                     shown = await load(visit)
                     rest = max(pause, REST_PER_WORK * (time.monotonic() - started))
-                    await response.write(b":\n\n" if shown == sent else _event("page", _changes(sent, shown)))
+                    await response.write(await off_loop(_update, sent, shown))
                     sent = shown
                     await asyncio.sleep(rest)
                     with suppress(TimeoutError):
@@ -68,12 +69,15 @@ class LivePages:
         return response
 
 
-def _changes(sent: Json, shown: Json) -> Json:
+def _update(sent: Json, shown: Json) -> bytes:
+    """The page's blocks, with HTML only for those that changed. If nothing did, a heartbeat."""
+    if shown == sent:
+        return b":\n\n"
     known = {(block["id"], block["version"]) for block in sent["blocks"]}
     blocks = [
         block | {"html": None} if (block["id"], block["version"]) in known else block for block in shown["blocks"]
     ]
-    return {"title": shown.get("title"), "blocks": blocks}
+    return _event("page", {"title": shown.get("title"), "blocks": blocks})
 
 
 def _event(name: str, data: Json) -> bytes:

@@ -1,6 +1,5 @@
 """The pages, and logging in and out."""
 
-import asyncio
 import math
 from urllib.parse import urlencode
 
@@ -9,13 +8,12 @@ from aiohttp import web
 
 from adapters.web import rendering
 from adapters.web.access import is_visit
-from adapters.web.references import number_in
-from adapters.web.refusal import Refusal
 from adapters.web.responses import gate, page, redirect
 from adapters.web.texts import texts
-from adapters.web.views import list_view, transcript_view
+from adapters.web.views import TRANSCRIPT_PAGE, list_view, transcript_view
 from adapters.web.visit import Visit
-from bridge.model import Json
+from adapters.web.worker import off_loop
+from bridge.model import Json, turn_reference
 
 log = structlog.get_logger()
 
@@ -43,12 +41,12 @@ async def list_with_blocks(visit: Visit) -> Json:
     listing = await list_view(visit) | {"search": visit.search}
     search = {"q": visit.search} if visit.search else {}
     listing["older"] = listing["next"] and "/?" + urlencode(search | {"after": listing["next"]})
-    return listing | {"blocks": await asyncio.to_thread(rendering.list_blocks, visit.host.language, listing)}
+    return listing | {"blocks": await off_loop(rendering.list_blocks, visit.host.language, listing)}
 
 
 async def transcript_with_blocks(visit: Visit) -> Json:
-    transcript = await transcript_view(visit, visit.seconds("before", math.inf))
-    blocks = await asyncio.to_thread(rendering.transcript_blocks, visit.host.language, transcript)
+    transcript = await transcript_view(visit)
+    blocks = await off_loop(rendering.transcript_blocks, visit.host.language, transcript)
     return transcript | {"blocks": blocks}
 
 
@@ -64,12 +62,11 @@ async def conversation(visit: Visit) -> web.Response:
 
 async def turn(visit: Visit) -> web.Response:
     """Leads to the page that shows a turn, and to its place there."""
-    history, reference = visit.host.history, visit.request.match_info["turn"]
-    if not (found := await history.turn(visit.conversation_id, number_in(reference))):
-        raise Refusal.not_found()
-    earlier = (await transcript_view(visit))["earlier"] or 0
-    query = f"?before={math.nextafter(found.queued_at, math.inf)}" if found.queued_at < earlier else ""
-    return redirect(f"{visit.path_of(visit.conversation_id)}{query}#{reference}")
+    found = await visit.turn()
+    latest = await visit.host.history.transcript(visit.conversation_id, TRANSCRIPT_PAGE)
+    is_on_it = not found.ended_at or found.queued_at >= ((latest and latest.earlier) or 0)
+    query = "" if is_on_it else f"?before={math.nextafter(found.queued_at, math.inf)}"
+    return redirect(f"{visit.path_of(visit.conversation_id)}{query}#{turn_reference(found.id)}")
 
 
 async def status(visit: Visit) -> web.Response:

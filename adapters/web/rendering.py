@@ -61,8 +61,8 @@ def _environment(language: Language) -> Environment:
     return environment
 
 
-def page(language: Language, template: str, values: Json) -> str:
-    return _environment(language).get_template(template).render(values)
+def page(language: Language, template: str, values: Json) -> bytes:
+    return _environment(language).get_template(template).render(values).encode()
 
 
 def list_blocks(language: Language, listing: Json) -> list[Json]:

@@ -1,6 +1,5 @@
 """Pages, JSON and errors, with the headers that keep what they hold from running."""
 
-import asyncio
 import json
 from functools import partial
 
@@ -10,6 +9,7 @@ from adapters.web import rendering
 from adapters.web.refusal import Refusal
 from adapters.web.texts import texts
 from adapters.web.visit import Visit
+from adapters.web.worker import off_loop
 from bridge.model import Json
 
 POLICY = "Content-Security-Policy"
@@ -30,14 +30,18 @@ def json_response(body: Json, status: int = 200) -> web.Response:
     return web.json_response(body, status=status, dumps=to_json)
 
 
+async def long_json_response(body: Json) -> web.Response:
+    return await off_loop(json_response, body)
+
+
 def redirect(path: str) -> web.Response:
     return web.Response(status=303, headers={"Location": path})
 
 
 async def page(visit: Visit, template: str, values: Json) -> web.Response:
     values = values | {"root": visit.root, "is_guest": visit.is_guest}
-    html = await asyncio.to_thread(rendering.page, visit.host.language, template, values)
-    return web.Response(text=html, content_type="text/html")
+    html = await off_loop(rendering.page, visit.host.language, template, values)
+    return web.Response(body=html, content_type="text/html", charset="utf-8")
 
 
 async def gate(visit: Visit, message: str, *, offers_login: bool = False) -> web.Response:

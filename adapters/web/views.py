@@ -8,6 +8,7 @@ from itertools import count
 from adapters.web.references import reference_to
 from adapters.web.refusal import Refusal
 from adapters.web.visit import Visit
+from adapters.web.worker import off_loop
 from bridge.channel.addresses import without_address_lines
 from bridge.channel.host import LiveTurn
 from bridge.model import Attachment, Json, Part, StoredFile, conversation_key, turn_reference
@@ -25,7 +26,7 @@ async def list_view(visit: Visit) -> Json:
 
 
 def _listed(visit: Visit, listed: Listed) -> Json:
-    view = View(visit, listed.heading.id)
+    view = View.of(visit, listed.heading.id)
     return heading_view(visit, listed.heading) | {
         "state": listed.state,
         "previews": [view.preview_url(f"a{picture}") for picture in listed.pictures],
@@ -48,24 +49,38 @@ def heading_view(visit: Visit, heading: Heading) -> Json:
     }
 
 
-async def transcript_view(visit: Visit, before: float = math.inf) -> Json:
-    transcript = await visit.host.history.transcript(visit.conversation_id, TRANSCRIPT_PAGE, before)
-    if not transcript:
+async def transcript_view(visit: Visit) -> Json:
+    before = visit.seconds("before", math.inf)
+    if not (transcript := await visit.host.history.transcript(visit.conversation_id, TRANSCRIPT_PAGE, before)):
         raise Refusal.not_found()
-    view = View(visit, transcript.heading.id)
-    # A guest gets turns only: the replies to commands include newer links, which would outlast their own.
-    entries = [view.entry(entry) for entry in transcript.entries if isinstance(entry, PastTurn) or not visit.is_guest]
+    entries = await off_loop(View.of(visit, visit.conversation_id).entries, transcript.entries)
     return heading_view(visit, transcript.heading) | {"entries": entries, "earlier": transcript.earlier}
+
+
+async def turn_view(visit: Visit) -> Json:
+    turn = await visit.turn()
+    return await off_loop(View.of(visit, visit.conversation_id).turn, turn)
 
 
 @dataclass(frozen=True, slots=True)
 class View:
-    """The contents of one conversation, as one visitor may see them."""
+    """The contents of one conversation, as one visitor may see them. Once made, it can be used off the loop."""
 
-    visit: Visit
     conversation_id: int
+    path: str
+    is_guest: bool
+    live: LiveTurn | None
 
-    def entry(self, entry: Entry) -> Json:
+    @classmethod
+    def of(cls, visit: Visit, conversation_id: int) -> "View":
+        live = visit.host.live_turn(conversation_id)
+        return cls(conversation_id, visit.path_of(conversation_id), visit.is_guest, live)
+
+    def entries(self, entries: Iterable[Entry]) -> list[Json]:
+        # A guest gets turns only: the replies to commands include newer links, which would outlast their own.
+        return [self._entry(entry) for entry in entries if isinstance(entry, PastTurn) or not self.is_guest]
+
+    def _entry(self, entry: Entry) -> Json:
         if isinstance(entry, PastTurn):
             return self.turn(entry)
         if isinstance(entry, Said):
@@ -74,7 +89,7 @@ class View:
 
     def turn(self, turn: PastTurn) -> Json:
         numbers = count(1)
-        live = None if turn.ended_at else self.visit.host.live_turn(self.conversation_id)
+        live = None if turn.ended_at else self.live
         return {
             "type": "turn",
             "id": turn_reference(turn.id),
@@ -98,7 +113,7 @@ class View:
         return f"{self._url(file_id)}/preview"
 
     def _url(self, file_id: str) -> str:
-        return f"{self.visit.path_of(self.conversation_id)}/files/{file_id}"
+        return f"{self.path}/files/{file_id}"
 
     def _links(self, file_id: str, name: str, *, is_picture: bool) -> Json:
         return {
@@ -139,13 +154,13 @@ class View:
             "text": without_address_lines(reply.text),
             "file": file and self._links(f"r{said.id}", file.name, is_picture=file.is_picture),
             "delivery": said.state,
-            "error": "" if self.visit.is_guest else said.error,
+            "error": "" if self.is_guest else said.error,
         }
 
 
 def _live(live: LiveTurn) -> Json:
     text = without_address_lines(live.text())
-    return {"text": text, "activity": live.activity, "asks": [asdict(ask) for ask in live.asks]}
+    return {"text": text, "activity": live.activity, "asks": [asdict(ask) for ask in tuple(live.asks)]}
 
 
 def _parts(parts: Iterable[Part], attachments: Iterator[Json]) -> list[Json]:

@@ -1,6 +1,9 @@
 """One request to the console, with who makes it."""
 
+import asyncio
 import math
+from collections.abc import Awaitable, Callable
+from contextlib import suppress
 from dataclasses import dataclass
 
 from aiohttp import web
@@ -10,9 +13,10 @@ from adapters.web.references import conversation_path, number_in
 from adapters.web.refusal import Refusal
 from adapters.web.settings import WebSettings
 from bridge.channel.host import Host
-from bridge.store.history import TOP, Heading, Position
+from bridge.store.history import TOP, Heading, PastTurn, Position
 
 LONGEST_QUERY = 200
+_WAIT_PAUSE = 0.02
 
 
 @dataclass(frozen=True, slots=True)
@@ -62,6 +66,11 @@ class Visit:
             raise Refusal(403, "read_only")
         return heading
 
+    async def turn(self) -> PastTurn:
+        if not (turn := await self.host.history.turn(self.conversation_id, number_in(self.request.match_info["turn"]))):
+            raise Refusal.not_found()
+        return turn
+
     @property
     def search(self) -> str:
         return self.request.query.get("q", "").strip()[:LONGEST_QUERY]
@@ -72,6 +81,17 @@ class Visit:
             return TOP
         at, _, conversation = after.partition("_")
         return Position(_number(at, "after"), int(min(_number(conversation, "after"), 2**62)))
+
+    async def until(self, is_done: Callable[[], Awaitable[object]], patience: float) -> bool:
+        """Asks again whenever the conversation changes. False if the time ran out."""
+        with self.host.watch(self.conversation_id) as changed, suppress(TimeoutError):
+            async with asyncio.timeout(patience):
+                while not await is_done():
+                    await changed.wait()
+                    await asyncio.sleep(_WAIT_PAUSE)
+                    changed.clear()
+            return True
+        return False
 
     def seconds(self, name: str, default: float) -> float:
         return _number(self.request.query[name], name) if name in self.request.query else default

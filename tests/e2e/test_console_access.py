@@ -16,11 +16,6 @@ BROWSING = {"Sec-Fetch-Site": "none", "Sec-Fetch-Dest": "document"}
 
 
 @pytest.fixture
-def console(shared_bridge):
-    return Console(shared_bridge)
-
-
-@pytest.fixture
 def stranger(shared_bridge):
     return Console(shared_bridge, {})
 

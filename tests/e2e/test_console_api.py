@@ -11,17 +11,13 @@ import pytest
 from PIL import Image
 
 from tests.support.bridge import merged, shares_bridge
-from tests.support.console import BEARER, CONSOLE_CONFIG, Console, assert_prompt_holds, turn_path
+from tests.support.console import BEARER, CONSOLE_CONFIG, assert_prompt_holds, turn_path
 from tests.support.pictures import HEIC, picture
 
 pytestmark = shares_bridge
-BRIDGE_CONFIG = merged(CONSOLE_CONFIG, {"limits": {"download_bytes": 2_000_000, "picture_pixels": 4_000_000}})
+LIMITS = {"download_bytes": 2_000_000, "picture_pixels": 4_000_000}
+BRIDGE_CONFIG = merged(CONSOLE_CONFIG, {"limits": LIMITS, "channels": {"desk": {"download_concurrency": 1}}})
 PICTURES = [picture(seed=1), picture("JPEG", seed=2), picture(seed=1)]
-
-
-@pytest.fixture
-def console(shared_bridge):
-    return Console(shared_bridge)
 
 
 @pytest.fixture
@@ -119,6 +115,15 @@ async def test_a_removed_upload_cannot_be_sent(console):
     assert (await console.send(conversation, "hi", [uploaded["reference"]])).json["error"] == "bad_reference"
 
 
+async def test_an_upload_removed_right_after_it_was_sent_still_arrives(console, agent):
+    conversation, pictures = await console.open(), [picture(seed=seed) for seed in range(12)]
+    references = await console.references(conversation, pictures)
+    sent = await console.send(conversation, "look", references)
+    await console.request("DELETE", f"/api/conversations/{conversation}/uploads/{references[-1].rpartition('/')[2]}")
+    await console.turn(sent)
+    assert_prompt_holds(agent.prompts[-1], pictures)
+
+
 async def test_the_shorthand_comes_first_and_half_of_it_is_ignored(console, agent):
     conversation, encoded = await console.open(), base64.b64encode(PICTURES[0]).decode()
     references = await console.references(conversation, PICTURES[1:2])
@@ -188,10 +193,13 @@ async def test_a_request_is_decided_once_and_only_in_its_own_conversation(consol
     assert [step["by"] for step in turn["steps"] if step["kind"] == "ask"] == ["operator"]
 
 
-async def test_the_same_id_is_sent_once(console):
-    conversation = await console.open()
-    outcomes = [(await console.send(conversation, "once", id="abc")).json["outcome"] for _ in range(2)]
-    assert outcomes == ["queued", "duplicate"]
+@pytest.mark.parametrize("endpoint", ["messages", "side"])
+async def test_the_same_id_is_sent_once(console, endpoint):
+    path = f"/api/conversations/{await console.open()}/{endpoint}"
+    first, second = [await console.post(path, json={"text": "once", "id": "abc"}) for _ in range(2)]
+    assert (first.json["outcome"], second.json["outcome"]) == ("queued", "duplicate")
+    assert first.json["conversation"] == second.json["conversation"]
+    await console.turn(first)
 
 
 async def test_after_new_the_chat_goes_on_in_the_next_conversation(console):

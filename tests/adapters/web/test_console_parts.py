@@ -6,6 +6,7 @@ import pytest
 
 from adapters.web import access
 from adapters.web.refusal import Refusal
+from adapters.web.rendering import transcript_blocks
 from adapters.web.texts import texts
 from bridge.channel.signing import Signer
 from tests.support.bridge import run_command
@@ -34,3 +35,12 @@ def test_links_expire(monkeypatch):
     monkeypatch.setattr(time, "time", lambda: now + access.SHARE_LIFETIME + 60)
     with pytest.raises(Refusal):
         gate.shared_conversation(token)
+
+
+def test_an_agents_own_word_for_a_state_is_shown_and_styles_nothing():
+    steps = [{"kind": "tool", "title": "ls", "status": status} for status in ("completed", "top gate")]
+    turn = {"type": "turn", "id": "T1", "state": "queued", "messages": [], "steps": steps, "replies": [], "answer": ""}
+    turn |= {"live": None, "sent_at": None, "ended_at": None}
+    html = "".join(b["html"] for b in transcript_blocks("en", {"entries": [turn], "earlier": None, "writable": False}))
+    assert '"badge completed">Done<' in html
+    assert '"badge ">top gate<' in html

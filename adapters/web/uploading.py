@@ -1,0 +1,84 @@
+"""Taking an upload over HTTP, and taking it back."""
+
+import asyncio
+import mimetypes
+from collections.abc import AsyncIterator, Awaitable, Callable
+from functools import partial
+
+import structlog
+from aiohttp import BodyPartReader, web
+from aiohttp.http import HttpProcessingError
+
+from adapters.web import uploads
+from adapters.web.files import requested_file
+from adapters.web.refusal import Refusal
+from adapters.web.responses import json_response
+from adapters.web.views import View
+from adapters.web.visit import Visit
+from bridge.media.headers import PICTURE_TYPES
+from bridge.media.pictures import normal_mime_type
+from bridge.model import AttachmentError, Problem, conversation_key
+
+log = structlog.get_logger()
+LONGEST_NAME = 255
+_PIECE = 1 << 18
+_COPY_WAIT = 10
+_Read = Callable[[], Awaitable[bytes]]
+
+
+async def upload(visit: Visit) -> web.Response:
+    """The body is the file itself, or a form whose first field is. What claims to be a picture has to be one."""
+    heading, query = await visit.web_heading(), visit.request.query
+    if not heading.is_current:
+        raise Refusal(409, "ended")
+    if (visit.request.content_length or 0) > visit.host.limits.download_bytes + _PIECE:
+        raise AttachmentError(Problem.TOO_LARGE)
+    own_name, label, read = await _body(visit.request)
+    name = query.get("name", own_name)[-LONGEST_NAME:].encode(errors="replace").decode()
+    claims = {normal_mime_type(label), mimetypes.guess_type(f"file.{name.rpartition('.')[2]}")[0]}
+    named = await uploads.save(
+        visit.host,
+        heading.id,
+        name,
+        _pieces(read, visit.host.limits.download_stall),
+        as_picture=not claims.isdisjoint(PICTURE_TYPES),
+        compress=query.get("compress", "").lower() not in ("false", "0"),
+    )
+    file = named.file
+    log.info("console.uploaded", conversation=conversation_key(heading.id), mime_type=file.mime_type, bytes=file.size)
+    return json_response(View.of(visit, heading.id).file(named.id, named.name, file), 201)
+
+
+async def discard(visit: Visit) -> web.Response:
+    """A message that was just sent may still have to copy the file. If that takes long, the sweep removes it."""
+
+    async def is_copied() -> bool:
+        return visit.conversation_id not in await visit.host.history.fetching_conversations()
+
+    named = await requested_file(visit)
+    if await visit.until(is_copied, _COPY_WAIT):
+        await asyncio.to_thread(uploads.discard, visit.host, visit.conversation_id, named.id)
+    return web.Response(status=204)
+
+
+async def _body(request: web.Request) -> tuple[str, str, _Read]:
+    """The file's name and type as the sender gave them, and how to read it."""
+    if request.content_type != "multipart/form-data":
+        return "", request.content_type, request.content.readany
+    try:
+        part = await (await request.multipart()).next()
+    except (ValueError, HttpProcessingError):
+        part = None
+    if not isinstance(part, BodyPartReader):
+        raise Refusal(400, "bad_request", "the form holds no file")
+    return part.filename or "", part.headers.get("Content-Type", ""), partial(part.read_chunk, _PIECE)
+
+
+async def _pieces(read: _Read, patience: float) -> AsyncIterator[bytes]:
+    try:
+        while piece := await asyncio.wait_for(read(), patience):
+            yield piece
+    except TimeoutError:
+        raise AttachmentError(Problem.STALLED) from None
+    except (ConnectionError, ValueError, HttpProcessingError, web.RequestPayloadError):
+        raise AttachmentError(Problem.DAMAGED) from None
