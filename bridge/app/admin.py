@@ -54,18 +54,16 @@ class AdminServer:
 
     async def _reply(self, command: str, body: bytes) -> Json:
         try:
-            return {
-                "result": await send(self._hub, body)
-                if command == "send"
-                else await self._run(command, json.loads(body))
-            }
+            return {"result": await self._run(command, body)}
         except (ConfigError, BadRequest) as error:
             return {"error": str(error), "exit_code": 2}
         except (AdminError, StoreError) as error:
             return {"error": str(error), "exit_code": 1}
 
-    async def _run(self, command: str, arguments: Json) -> object:
-        access = self._hub.access
+    async def _run(self, command: str, body: bytes) -> object:
+        if command == "send":  # Its body may be large, so it is read off the loop.
+            return await send(self._hub, body)
+        access, arguments = self._hub.access, json.loads(body)
         match command:
             case "status":
                 return await self._status.report()

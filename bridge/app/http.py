@@ -1,8 +1,10 @@
 """The HTTP port: health, metrics, signed files, sending, and the console's pages."""
 
+import asyncio
 import hmac
 import ipaddress
 from collections.abc import Callable
+from contextlib import suppress
 from urllib.parse import quote, urlsplit
 
 import structlog
@@ -19,6 +21,8 @@ from bridge.channel.hub import Hub
 
 log = structlog.get_logger()
 
+_READING = ("GET", "HEAD")
+
 
 class HttpServer:
     def __init__(self, hub: Hub, status: Status, metrics: Metrics, settings: Callable[[], HttpSettings]) -> None:
@@ -30,7 +34,7 @@ class HttpServer:
         @web.middleware
         async def guard(request: web.Request, handler: Handler) -> web.StreamResponse:
             self._vet(request)
-            return await handler(request)
+            return await (handler(request) if request.method in _READING else _to_its_end(handler, request))
 
         app = web.Application(middlewares=[guard])
         app.router.add_get("/healthz", self._health)
@@ -107,6 +111,17 @@ class HttpServer:
         except BadRequest as error:
             return web.json_response({"error": str(error)}, status=400)
         return web.json_response(result, status={"sent": 200, "pending": 504, "undeliverable": 502}[result["state"]])
+
+
+async def _to_its_end(handler: Handler, request: web.Request) -> web.StreamResponse:
+    """A caller that hangs up cancels its request, which must not leave a change half made."""
+    work = asyncio.ensure_future(handler(request))
+    try:
+        return await asyncio.shield(work)
+    except asyncio.CancelledError:
+        with suppress(ConnectionError, web.HTTPException):
+            await work
+        raise
 
 
 def _require_token(request: web.Request) -> None:

@@ -2,16 +2,17 @@
 
 import asyncio
 from contextlib import suppress
-from pathlib import PurePath
-from typing import Self
+from pathlib import Path
+from typing import Annotated, Self
 
-from pydantic import Base64Bytes, PositiveFloat, ValidationError, model_validator
+import pybase64
+from pydantic import BeforeValidator, PositiveFloat, ValidationError, model_validator
 
 from bridge.channel.answers import FILES_PER_ANSWER, save_outgoing
 from bridge.channel.hub import Hub
 from bridge.channel.replies import Addressee
-from bridge.model import Chat, Json
-from bridge.settings import Id, Settings
+from bridge.model import Chat, Json, Reply
+from bridge.settings import Id, Limits, Settings
 from bridge.store.database import StoreError
 
 
@@ -19,9 +20,17 @@ class BadRequest(Exception):
     """The caller's mistake."""
 
 
+def _decoded(text: object) -> bytes:
+    """Strict, since skipping what is not base64, such as a `data:` prefix, would send a damaged file."""
+    with suppress(ValueError):
+        if isinstance(text, str):
+            return pybase64.b64decode("".join(text.split()), validate=True)
+    raise ValueError("must be standard base64, with no prefix")
+
+
 class SentFile(Settings):
     name: Id
-    base64: Base64Bytes
+    base64: Annotated[bytes, BeforeValidator(_decoded)]
 
 
 class SendRequest(Settings):
@@ -43,43 +52,47 @@ class SendRequest(Settings):
 
 async def send(hub: Hub, body: bytes) -> Json:
     """Waits for delivery. The state is "sent", "undeliverable", or "pending" if the bridge is still trying."""
-    try:
-        request = await asyncio.to_thread(SendRequest.model_validate_json, body)
-    except ValidationError as invalid:
-        error = invalid.errors()[0]
-        where = ".".join(map(str, error["loc"]))
-        raise BadRequest(f"{where}: {error['msg'].removeprefix('Value error, ')}".removeprefix(": ")) from None
-    name = _channel_for(hub, request)
-    if len(request.text.encode()) > hub.limits.answer_bytes:
-        raise BadRequest(f"text: over {hub.limits.answer_bytes} bytes; send it as a file")
-    if len(request.files) > FILES_PER_ANSWER or any(
-        len(f.base64) > hub.limits.outgoing_file_bytes for f in request.files
-    ):
-        raise BadRequest(f"files: at most {FILES_PER_ANSWER}, of {hub.limits.outgoing_file_bytes} bytes each")
-    channel = hub.shared.channels[name]
+    request = await asyncio.to_thread(_parse, body, hub.limits)
+    channel = hub.shared.channels[_channel_for(hub, request)]
     to = (
         Addressee(channel, Chat(request.group, True), None, {})
         if request.group
         else Addressee.privately(channel, request.user or "")
     )
-    replies = to.answer(request.text) if request.text else []
     try:
-        for file in request.files:
-            folder = hub.state_dir / "media" / "sent"
-            replies.append(
-                to.file(await asyncio.to_thread(save_outgoing, folder, PurePath(file.name).name, file.base64))
-            )
-        parcels = hub.delivery.send(await hub.shared.store.outbox.add(name, None, replies))
+        replies = await asyncio.to_thread(_replies, request, to, hub.state_dir / "media" / "sent")
+        parcels = hub.delivery.send(await hub.shared.store.outbox.add(channel.name, None, replies))
     except (OSError, StoreError) as failure:
         return {"state": "undeliverable", "error": f"the message could not be stored: {failure}"}
     with suppress(TimeoutError):
-        await asyncio.wait_for(parcels[-1].settled.wait(), request.timeout)
+        async with asyncio.timeout(request.timeout):
+            for parcel in parcels:
+                await parcel.settled.wait()
     for parcel in parcels:
         if not parcel.settled.is_set():
             return {"state": "pending", "error": f"not delivered yet; the bridge keeps trying. {parcel.error}".strip()}
         if parcel.error:
             return {"state": "undeliverable", "error": parcel.error}
     return {"state": "sent", "error": ""}
+
+
+def _parse(body: bytes, limits: Limits) -> SendRequest:
+    try:
+        request = SendRequest.model_validate_json(body)
+    except ValidationError as invalid:
+        error = invalid.errors()[0]
+        where = ".".join(map(str, error["loc"]))
+        raise BadRequest(f"{where}: {error['msg'].removeprefix('Value error, ')}".removeprefix(": ")) from None
+    if len(request.text.encode()) > limits.answer_bytes:
+        raise BadRequest(f"text: over {limits.answer_bytes} bytes; send it as a file")
+    if len(request.files) > FILES_PER_ANSWER or any(len(f.base64) > limits.outgoing_file_bytes for f in request.files):
+        raise BadRequest(f"files: at most {FILES_PER_ANSWER}, of {limits.outgoing_file_bytes} bytes each")
+    return request
+
+
+def _replies(request: SendRequest, to: Addressee, folder: Path) -> list[Reply]:
+    replies = to.answer(request.text) if request.text else []
+    return replies + [to.file(save_outgoing(folder, Path(file.name).name, file.base64)) for file in request.files]
 
 
 def _channel_for(hub: Hub, request: SendRequest) -> str:

@@ -1,9 +1,13 @@
 """Status, reload, trace, send, alerts, health and metrics."""
 
+import asyncio
 import signal
+import sqlite3
+from contextlib import closing
 
 import aiohttp
 
+from bridge.channel.delivery import FILE_STEPS_ASIDE_AFTER
 from tests.support.bridge import channel_on
 from tests.support.pictures import picture
 
@@ -124,9 +128,35 @@ async def test_send_delivers_text_and_files_and_reports_a_wrong_target(start_bri
 
         assert await post({"user": "user007", "text": "hi"}, "wrong") == 401
         assert await post({"user": "user007", "txt": "hi"}) == 400
+        for encoded in ("data:text/plain;base64,AAAA", "AA-_AA-_", 1):
+            assert await post({"user": "user007", "files": [{"name": "a.txt", "base64": encoded}]}) == 400
+        assert await post({"group": group.id, "files": [{"name": "b.pdf", "base64": "JVBE\r\nRg==\n"}]}) == 200
         assert await post({"user": "nobody", "text": "hi"}) == 502
         assert await post({"user": "user007", "text": "hi"}) == 200
     assert [message.text for message in user.messages] == ["hi"]
+
+
+async def test_send_waits_for_a_file_that_a_later_one_has_overtaken(bridge, dingtalk):
+    user = dingtalk.dm("user007")
+    for name in ("slow.pdf", "quick.pdf"):
+        (bridge.folder / name).write_bytes(b"%PDF")
+    dingtalk.fail("upload", FILE_STEPS_ASIDE_AFTER, body={"errcode": 0})
+    done = await bridge.cli("send", "--user", "user007", "--file", "slow.pdf", "--file", "quick.pdf")
+    assert (done.code, [message.file_name for message in user.messages]) == (0, ["quick.pdf", "slow.pdf"])
+
+
+async def test_a_send_whose_caller_hangs_up_while_it_is_stored_is_still_delivered(start_bridge, dingtalk):
+    bridge, user = await start_bridge({"http": {"token": TOKEN}}), dingtalk.dm("user007")
+    body = {"user": "user007", "files": [{"name": "report.pdf", "base64": "JVBERg=="}]}
+    with closing(sqlite3.connect(bridge.state_dir / "dingbridge.db")) as slow_disk:
+        slow_disk.execute("BEGIN IMMEDIATE")
+        async with aiohttp.ClientSession(bridge.http_url, headers={"Authorization": f"Bearer {TOKEN}"}) as http:
+            posting = asyncio.ensure_future(http.post("/api/send", json=body))
+            while not any(bridge.state_dir.glob("media/sent/*")):
+                await get(bridge, "/healthz")
+            posting.cancel()
+        await get(bridge, "/healthz")  # By this answer, the bridge has seen the other connection close.
+    assert (await user.next_message()).file_name == "report.pdf"
 
 
 async def test_metrics_need_the_token_and_count_what_happened(start_bridge, dingtalk):
