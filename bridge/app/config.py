@@ -3,6 +3,7 @@
 import difflib
 import re
 from collections.abc import Iterator, Mapping
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated, Any, Literal, TypeVar
@@ -30,10 +31,12 @@ AGENT_TYPES: dict[str, type[AgentSettings]] = {"acp": AcpSettings, "daemon": Dae
 
 
 def _host_and_port(listen: str) -> str:
-    found = re.fullmatch(r"(?:\[[0-9a-fA-F:]+\]|[\w.-]+):([0-9]{1,5})", listen)
-    if not found or int(found[1]) > 65535:
-        raise ValueError('must be a host and a port, such as "127.0.0.1:8765"')
-    return listen
+    found = re.fullmatch(r"(?:\[[0-9a-fA-F:]+\]|[\w.-]+):[0-9]{1,5}", listen)
+    with suppress(ValueError):  # Splitting and encoding raise it, as listening would.
+        address = urlsplit(f"//{listen}")
+        if found and address.port is not None and (address.hostname or "").encode("idna"):
+            return listen
+    raise ValueError('must be a host and a port, such as "127.0.0.1:8765"')
 
 
 def _origin(url: str) -> str:
@@ -119,7 +122,9 @@ def _sections(file: ConfigFile, table: dict[str, Any], kind: str) -> dict[str, d
     sections = table.pop(kind, None)
     if not sections and (near := difflib.get_close_matches(kind, table, 1)):
         raise ConfigError(f"{file.path}: {near[0]}: unknown key; did you mean {kind}?")
-    if not isinstance(sections, dict) or not sections or not all(isinstance(raw, dict) for raw in sections.values()):
+    if not sections:
+        raise ConfigError(f"{file.path}: {kind}: there is none; add a table such as [{kind}.main]")
+    if not isinstance(sections, dict) or not all(isinstance(raw, dict) for raw in sections.values()):
         raise ConfigError(f"{file.path}: {kind}: give each one a table of its own, such as [{kind}.main]")
     return sections
 

@@ -80,6 +80,9 @@ def test_a_file_as_people_save_and_type_it_works(write, tmp_path):
         ('state_dir = "state"', 'state_dir = "."', "state_dir: must be a folder of its own"),
         ('agent = "main"', 'agent = "main"\napi_url = "http://localhost:99999"', "api_url: Port out of range"),
         ('"127.0.0.1:8765"', "8765", "http.listen: must be a host and a port"),
+        ("127.0.0.1:8765", "127.0..1:8765", "http.listen: must be a host and a port"),
+        ("127.0.0.1:8765", "[:::]:8765", "http.listen: must be a host and a port"),
+        ("127.0.0.1:8765", "127.0.0.1:87650", "http.listen: must be a host and a port"),
         ("[http]", '[http]\npublic_url = "bridge.example.com"', "http.public_url: must be an absolute URL"),
         (
             'cwd = "workspace"',
@@ -114,6 +117,11 @@ def test_one_robot_in_two_channels_is_refused_unless_one_is_disabled(write):
         load_config(write(text=twin))
     for off in ("false", '"false"', "0"):
         assert list(load_config(write(text=f"{twin}enabled = {off}")).channels) == ["team"]
+
+
+def test_an_empty_file_is_told_what_to_add(write):
+    with pytest.raises(ConfigError, match="agents: there is none; add a table"):
+        load_config(write(text=""))
 
 
 def test_state_dir_is_found_in_a_broken_file(write, tmp_path):
