@@ -87,7 +87,7 @@ class _Probes:
             image = PromptImage(1, Path(file.name), "image/png", Path(file.name).stat().st_size)
             question = "Name the colours of the four stripes in this picture from left to right: four English words."
             outcome = await self._ask(Prompt((image,), question))
-        if re.findall("|".join(_COLOURS), outcome.answer.lower())[-4:] == colours:
+        if re.findall(rf"\b(?:{'|'.join(_COLOURS)})\b", outcome.answer.lower(), re.ASCII)[-4:] == colours:
             return Check(_PICTURE, "ok", "the model named the stripes of a generated picture")
         fix = "Use a model with vision. Qwen Code goes by the model's name; see docs/agents.md."
         return Check(_PICTURE, "fail", "the model could not name the stripes of a generated picture", fix)
@@ -99,7 +99,7 @@ class _Probes:
             outcome = await self._ask(
                 Prompt((), f"Create the file {target or name} holding the word test. Do nothing else.")
             )
-            was_written = bool(target and target.exists())
+            was_written = bool(target and os.path.lexists(target))
         finally:
             if target:
                 with suppress(OSError):

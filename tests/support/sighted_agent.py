@@ -19,7 +19,8 @@ for line in sys.stdin:
     for block in request["params"].get("prompt", []):
         if block["type"] == "image":
             picture = Image.open(io.BytesIO(base64.b64decode(block["data"])))
-            text = ", ".join(NAMES[picture.getpixel((picture.width * n // 8, 0))] for n in (1, 3, 5, 7))
+            colours = ", ".join(NAMES[picture.getpixel((picture.width * n // 8, 0))] for n in (1, 3, 5, 7))
+            text = f"颜色是{colours}, ordered from the left."
             update = {"sessionUpdate": "agent_message_chunk", "content": {"type": "text", "text": text}}
             print(json.dumps({"method": "session/update", "params": {"sessionId": "s", "update": update}}))
     if "id" in request:
