@@ -113,14 +113,12 @@ class Roster:
             await self._hub.resume([channel.name for channel, was_known in added if not was_known])
             await asyncio.gather(*(channel.connect() for channel, _ in added))
         if only is None:
-            for name in set(self._shared.agents) - set(config.agents):
-                if self._shared.agents[name] not in self._leaving and not self._is_used(name):
-                    result.changes.append(f"agents.{name}: removed")
-                    self._retire(self._shared.agents.pop(name))
+            # A channel whose new settings failed still needs its old agent.
+            in_use = {settings.agent for settings in self._hub.channels.values()}
+            for name in set(self._shared.agents) - set(config.agents) - in_use:
+                result.changes.append(f"agents.{name}: removed")
+                self._retire(self._shared.agents.pop(name))
         return result
-
-    def _is_used(self, agent: str) -> bool:
-        return any(settings.agent == agent for settings in self._hub.channels.values())
 
     def _apply_general(self, new: General, result: Reloaded) -> None:
         for key in changed_keys(self.general, new):

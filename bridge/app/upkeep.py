@@ -78,7 +78,7 @@ async def _sweep(hub: Hub, retention_days: float | None) -> None:
             if await store.conversations.idle_since(cutoff, conversation_id):
                 expired += await hub.delete_conversation(conversation_id)
         for path in await store.outbox.forget_loose(cutoff):
-            path.unlink(missing_ok=True)
+            await asyncio.to_thread(path.unlink, missing_ok=True)
     orphans = await store.conversations.deleted_among(await asyncio.to_thread(_conversations_on_disk, hub.state_dir))
     for conversation_id in orphans:
         await asyncio.to_thread(hub.remove_files, conversation_id)
