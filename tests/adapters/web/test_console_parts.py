@@ -6,7 +6,7 @@ import pytest
 
 from adapters.web import access
 from adapters.web.refusal import Refusal
-from adapters.web.rendering import transcript_blocks
+from adapters.web.rendering import page, transcript_blocks
 from adapters.web.texts import texts
 from bridge.channel.signing import Signer
 from tests.support.bridge import run_command
@@ -44,3 +44,9 @@ def test_an_agents_own_word_for_a_state_is_shown_and_styles_nothing():
     html = "".join(b["html"] for b in transcript_blocks("en", {"entries": [turn], "earlier": None, "writable": False}))
     assert '"badge completed">Done<' in html
     assert '"badge ">top gate<' in html
+
+
+def test_the_status_page_names_work_that_waits_for_a_missing_channel():
+    status = {"healthy": True, "problems": [], "version": "1", "pid": 1, "started_at": 0, "channels": {}, "agents": {}}
+    status |= {"disk": {"used_bytes": 0, "free_bytes": 0}, "stranded": {"old": 3}}
+    assert b"The channel old is not enabled" in page("en", "status.html", {"status": status, "root": ""})
