@@ -4,8 +4,12 @@ import time
 from collections.abc import Iterator, Sequence
 from typing import Any
 
+import click
+
 Report = dict[str, Any]
 _OUTAGES_SHOWN = 5
+_QUEUES = ("running", "waiting", "outbox", "undeliverable")
+_COLOURS = {"ok": "green", "warn": "yellow", "fail": "red"}
 
 
 def printable(text: object) -> str:
@@ -47,9 +51,6 @@ def status_text(report: Report) -> str:
     return "\n\n".join(block for block in blocks if block)
 
 
-_QUEUES = ("running", "waiting", "outbox", "undeliverable")
-
-
 def _remarks(report: Report) -> Iterator[str]:
     for name, channel in report["channels"].items():
         for a in channel["allowances"]:
@@ -89,6 +90,12 @@ def pairings_text(pairings: list[Report]) -> str:
 def revoked_text(pairings: list[Report]) -> str:
     caveat = ", but the config still admits them: change its allow list too"
     return "\n".join(f"Revoked on {p['channel']}{caveat * p['still_listed']}." for p in pairings)
+
+
+def check_text(check: Report) -> str:
+    outcome = click.style(f"{check['outcome']:8}", fg=_COLOURS.get(check["outcome"]))
+    fix = f"\n{'':8}{printable(check['fix'])}" if check["fix"] and check["outcome"] != "ok" else ""
+    return outcome + printable(f"{check['subject']}: {check['name']}: {check['detail']}") + fix
 
 
 def trace_text(report: Report) -> str:

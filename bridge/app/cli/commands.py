@@ -1,4 +1,4 @@
-"""The command line. Each command imports what it needs, so that `channel status` starts quickly."""
+"""The commands. Each imports what it needs, so that `channel status` starts quickly."""
 
 import json
 import sys
@@ -8,9 +8,12 @@ from typing import Any, BinaryIO
 
 import click
 
-from bridge.app import display
 from bridge.app.admin_client import LARGEST_REQUEST, AdminError, call
+from bridge.app.cli import display
 from bridge.app.config_file import ConfigError, ConfigFile
+
+# Base64 makes them a third larger, and the text needs room too.
+_LARGEST_FILES = LARGEST_REQUEST * 5 // 8
 
 config_option = click.option(
     "--config",
@@ -196,11 +199,11 @@ def send(
     """Send markdown TEXT ("-" reads it from stdin) and files. Exits 0 once all was delivered."""
     from base64 import b64encode
 
-    room, encoded = LARGEST_REQUEST * 5 // 8, []
+    room, encoded = _LARGEST_FILES, []
     for file in files:
         content = file.read(room + 1)
         if (room := room - len(content)) < 0:
-            raise _failure(f"the files are over {LARGEST_REQUEST * 5 // 8_000_000} MB together", 2)
+            raise _failure(f"the files are over {_LARGEST_FILES // 1_000_000} MB together", 2)
         encoded.append({"name": Path(file.name).name, "base64": b64encode(content).decode()})
     text = sys.stdin.buffer.read().decode("utf-8-sig", "replace") if text == "-" else text
     result = _ask(
@@ -236,8 +239,8 @@ def doctor(config: Path, as_json: bool) -> None:
     import asyncio
     from dataclasses import asdict
 
+    from bridge.app.cli.doctor import diagnose
     from bridge.app.config import load_config
-    from bridge.app.doctor import diagnose
     from bridge.app.logs import LevelFilter, configure_logging
     from bridge.channel.reports import Check
 
@@ -246,11 +249,7 @@ def doctor(config: Path, as_json: bool) -> None:
     def report(subject: str, check: Check) -> None:
         checks.append({"subject": subject, **asdict(check)})
         if not as_json:
-            colour = {"ok": "green", "warn": "yellow", "fail": "red", "skipped": None}[check.outcome]
-            click.secho(f"{check.outcome:8}", fg=colour, nl=False)
-            click.echo(display.printable(f"{subject}: {check.name}: {check.detail}"))
-            if check.fix and check.outcome != "ok":
-                click.echo(f"{'':8}{display.printable(check.fix)}")
+            click.echo(display.check_text(checks[-1]))
 
     configure_logging(LevelFilter("critical"))
     exit_code = 2

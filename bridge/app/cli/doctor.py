@@ -8,7 +8,7 @@ import tempfile
 from collections.abc import Callable
 from pathlib import Path
 
-from bridge.app.agent_checks import check_agent
+from bridge.app.cli.agent_checks import check_agent
 from bridge.app.config import Config
 from bridge.app.plugins import plugins
 from bridge.app.upkeep import DISK_LOW
