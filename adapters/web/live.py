@@ -45,6 +45,8 @@ class LivePages:
         response = web.StreamResponse(
             headers=HEADERS | {"Content-Type": "text/event-stream", "X-Accel-Buffering": "no"}
         )
+        if visit.request.method == "HEAD":
+            return response
         with visit.host.watch(conversation_id) as changed, suppress(ConnectionError):
             self._watchers.add(changed)
             try:

@@ -71,7 +71,15 @@ async def _body(request: web.Request) -> tuple[str, str, _Read]:
         part = None
     if not isinstance(part, BodyPartReader):
         raise Refusal(400, "bad_request", "the form holds no file")
-    return part.filename or "", part.headers.get("Content-Type", ""), partial(part.read_chunk, _PIECE)
+    return part.filename or "", part.headers.get("Content-Type", ""), partial(_read_field, request, part)
+
+
+async def _read_field(request: web.Request, part: BodyPartReader) -> bytes:
+    """Gives nothing only at the field's closing boundary."""
+    while not (piece := await part.read_chunk(_PIECE)) and not part.at_eof():
+        if request.content.at_eof():
+            raise AttachmentError(Problem.DAMAGED)
+    return piece
 
 
 async def _pieces(read: _Read, patience: float) -> AsyncIterator[bytes]:

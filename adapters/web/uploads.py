@@ -117,6 +117,8 @@ def _new_upload(host: Host, conversation_id: int) -> Iterator[Path]:
         path.parent.mkdir(parents=True, exist_ok=True)
         try:
             yield path
+        except FileNotFoundError:  # The conversation was deleted meanwhile.
+            raise AttachmentError(Problem.NOT_FOUND) from None
         except BaseException:
             path.unlink(missing_ok=True)
             raise

@@ -73,7 +73,7 @@ class Visit:
 
     @property
     def search(self) -> str:
-        return self.request.query.get("q", "").strip()[:LONGEST_QUERY]
+        return self.request.query.get("q", "").replace("\0", " ").strip()[:LONGEST_QUERY]
 
     @property
     def position(self) -> Position:

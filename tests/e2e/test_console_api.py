@@ -51,6 +51,14 @@ async def test_a_form_upload_is_taken_too(console):
     assert (await console.get(uploaded["url"])).body == PICTURES[1]
 
 
+async def test_a_form_that_is_cut_short_is_refused(console):
+    form = b'--B\r\nContent-Disposition: form-data; name="file"; filename="a.txt"\r\n\r\nthe first half'
+    path = f"/api/conversations/{await console.open()}/uploads"
+    headers = {"Content-Type": "multipart/form-data; boundary=B"}
+    assert (await console.post(path, data=form, headers=headers)).json["error"] == "damaged"
+    assert (await console.post(path, data=form + b"\r\n--B--", headers=headers)).json["size"] == len("the first half")
+
+
 async def test_a_format_that_browsers_lack_gets_a_preview_that_they_show(console):
     uploaded = (await console.upload(await console.open(), HEIC.read_bytes(), "phone.heic")).json
     assert Image.open(io.BytesIO((await console.get(uploaded["preview_url"])).body)).format in ("JPEG", "PNG")
@@ -113,6 +121,19 @@ async def test_a_removed_upload_cannot_be_sent(console):
         await console.request("DELETE", f"/api/conversations/{conversation}/uploads/{uploaded['id']}")
     ).status == 204
     assert (await console.send(conversation, "hi", [uploaded["reference"]])).json["error"] == "bad_reference"
+
+
+async def test_an_upload_whose_conversation_is_deleted_meanwhile_is_not_blamed_on_the_disk(console):
+    conversation = await console.open()
+
+    async def interrupted():
+        yield PICTURES[0][:20]
+        while not any(console.bridge.state_dir.glob(f"uploads/{conversation}/*")):
+            await console.get("/healthz")
+        await console.request("DELETE", f"/api/conversations/{conversation}")
+        yield PICTURES[0][20:]
+
+    assert (await console.upload(conversation, interrupted())).json["error"] == "not_found"
 
 
 async def test_an_upload_removed_right_after_it_was_sent_still_arrives(console, agent):
@@ -223,6 +244,15 @@ async def test_a_malformed_message_is_refused(console, body, error):
 @pytest.mark.parametrize("query", ["after=x", "after=1_nan", "after=1_1e99", "q=%22%00*(%25", "q=%ff"])
 async def test_odd_queries_break_nothing(console, query):
     assert (await console.get(f"/?{query}")).status in (200, 400)
+
+
+async def test_a_null_character_does_not_make_a_search_match_everything(console):
+    await console.open()
+    assert (await console.get("/api/conversations?q=%00nowhere")).json["conversations"] == []
+
+
+async def test_a_head_request_starts_no_stream(console):
+    assert (await console.request("HEAD", "/events")).status == 200
 
 
 async def test_a_transcript_shows_replies_files_and_what_was_written_as_text(console):
