@@ -1,5 +1,6 @@
 """What can go wrong. The text of an error holds no URL, token or prompt, so it is safe to log."""
 
+import re
 import time
 from contextlib import suppress
 from email.utils import parsedate_to_datetime
@@ -89,7 +90,10 @@ def refusal(response: httpx.Response) -> Refused:
     code = message = ""
     with suppress(ValueError, AttributeError):
         body = response.json()
-        code, message = str(body.get("code", "")), str(body.get("error", ""))
+        code, message = body.get("code"), str(body.get("error", ""))
+    # A gateway's own code, such as 503 or "ServiceUnavailable", must not pass for the daemon's word.
+    if not (isinstance(code, str) and re.fullmatch("[a-z][a-z0-9_]*", code)):
+        code = ""
     kind = _BY_CODE.get(code) or _BY_STATUS.get(response.status_code, Refused)
     return kind(response.status_code, code, message, _seconds(response.headers.get("Retry-After", "")))
 

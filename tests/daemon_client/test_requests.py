@@ -119,6 +119,14 @@ async def test_refusals_are_typed(api, session, status, code, kind, transient, m
     assert route.call_count == 1
 
 
+@pytest.mark.parametrize("code", [None, 503, "503", "ServiceUnavailable"])
+async def test_a_gateway_s_own_code_does_not_prove_that_a_request_was_refused(api, session, code):
+    api.post("/session/s1/prompt").respond(503, json={"code": code})
+    with pytest.raises(dc.Busy) as raised:
+        await session.prompt("hello")
+    assert (raised.value.code, raised.value.maybe_applied) == ("", True)
+
+
 @pytest.mark.parametrize(("header", "low", "high"), [("5", 5, 5), (None, 3000, 3600)])
 async def test_retry_after_is_seconds_or_a_date(api, client, header, low, high):
     headers = {"Retry-After": header or formatdate(time.time() + 3600, usegmt=True)}
