@@ -6,7 +6,15 @@ from typing import Literal
 
 @dataclass(frozen=True, slots=True)
 class Waiting:
-    """The prompt is held back until the back end has room for its pictures."""
+    """The prompt is held back until the back end has room for its pictures or its session."""
+
+
+@dataclass(frozen=True, slots=True)
+class Reloaded:
+    """The session is no longer as `open_session` described it: the model has lost its pictures, or everything.
+
+    It comes before `Sending`, so the caller can drop this prompt, open the session again and build another.
+    """
 
 
 @dataclass(frozen=True, slots=True)
@@ -88,6 +96,7 @@ class Ended:
 
 AgentEvent = (
     Waiting
+    | Reloaded
     | Sending
     | Accepted
     | Working

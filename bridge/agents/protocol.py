@@ -1,12 +1,14 @@
 """The seam between the core and an agent back end."""
 
-from collections.abc import AsyncGenerator, Sequence
+from collections.abc import AsyncGenerator, Awaitable, Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal, Protocol
 
 from bridge.agents.events import AgentEvent
 from bridge.model import Prompt
+
+OnWait = Callable[[], Awaitable[None]]
 
 
 @dataclass(frozen=True, slots=True)

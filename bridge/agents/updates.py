@@ -34,10 +34,10 @@ def objects_at(value: object, key: str) -> list[Json]:
 
 def text_at(value: object, key: str) -> str:
     text = object_at(value).get(key)
-    return _storable(text) if isinstance(text, str) else ""
+    return storable(text) if isinstance(text, str) else ""
 
 
-def _storable(text: str) -> str:
+def storable(text: str) -> str:
     """JSON can carry half a surrogate pair, which neither SQLite nor a socket takes."""
     return text.encode(errors="replace").decode()
 
@@ -110,7 +110,7 @@ def _detail(call: Json) -> str:
     if effects := [effect for effect in (_command(call), *diffs) if effect]:
         return "\n".join(effects)
     if raw := call.get("rawInput"):
-        return _storable(raw if isinstance(raw, str) else json.dumps(raw, ensure_ascii=False))
+        return storable(raw if isinstance(raw, str) else json.dumps(raw, ensure_ascii=False))
     words = [text_at(item.get("content"), "text") for item in content]
     paths = [text_at(location, "path") for location in objects_at(call, "locations")]
     return "\n".join(filter(None, words + paths))
@@ -127,7 +127,7 @@ def _command(call: Json) -> str:
     if not command or not isinstance(command, str) or raw.get("args"):
         return ""
     folders = [f"# {key}: {folder}" for key in _FOLDER_KEYS if (folder := text_at(raw, key))]
-    return "\n".join([_storable(command), *folders])
+    return "\n".join([storable(command), *folders])
 
 
 def permission_outcome(option_id: str | None, answers: Sequence[str] = ()) -> Json:

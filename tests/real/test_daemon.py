@@ -141,7 +141,7 @@ async def test_more_users_than_the_session_cap_keep_their_own_history(stopped_da
     for chat in chats:
         await chat.text(f"{chat.user} says hello")
     for chat in chats:
-        assert await reply(chat) == f"{chat.user} said hello"
+        assert await reply_with(chat, "hello") == f"{chat.user} said hello"
 
     await bridge.restart(kill=True)
     for chat in chats:

@@ -251,8 +251,9 @@ class FakeDaemon:
     async def _mode(self, request):
         if (mode := (await request.json())["mode"]) not in ("default", "auto", "yolo"):
             return refuse(400, "invalid_approval_mode")
-        self._session(request).mode = mode
-        self._session(request).publish("approval_mode_changed", {}, originatorClientId=self._client(request))
+        session = self._session(request)
+        session.mode = mode
+        session.publish("approval_mode_changed", {"next": mode}, originatorClientId=self._client(request))
         return web.json_response({})
 
     async def _upload(self, request):

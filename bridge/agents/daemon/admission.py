@@ -37,8 +37,12 @@ class Admission(NamedTuple):
         raise AgentError("lost", "the turn was not sent to a daemon")
 
 
-async def find_admission(session: DaemonSession) -> Admission | None:
-    """None if the last prompt never arrived, or if the daemon no longer has the events that would tell."""
+async def find_admission(session: DaemonSession, mode: str, sender: str) -> Admission | None:
+    """None if the last prompt never arrived, or if the daemon's events cannot tell.
+
+    `sender` is the client id that the prompt went with. It is empty after a restart, and then a client that last set
+    another mode than ours is known to be someone else.
+    """
     found: Admission | None = None
     client_id, replayed = "", False
     earlier: set[str] = set()
@@ -46,7 +50,9 @@ async def find_admission(session: DaemonSession) -> Admission | None:
         async with asyncio.timeout(None) as deadline, aclosing(session.events()) as events:
             async for event in events:
                 if event.type == "approval_mode_changed" and event.originator_client_id:
-                    found, client_id = None, event.originator_client_id
+                    if sender in ("", event.originator_client_id):
+                        is_ours = sender or event.data.get("next") == mode
+                        found, client_id = None, event.originator_client_id if is_ours else ""
                 elif event.type == "replay_complete" and not replayed:
                     replayed = True
                     deadline.reschedule(asyncio.get_running_loop().time() + _STRAGGLER_WAIT)

@@ -7,13 +7,13 @@ from contextlib import aclosing, suppress
 import structlog
 
 from bridge.agents.daemon.admission import Admission
-from bridge.agents.daemon.budget import Share, budget_for
+from bridge.agents.daemon.budget import budget_for
 from bridge.agents.daemon.link import NOT_LIVE, Link, as_agent_error
-from bridge.agents.daemon.sessions import Sessions, new_session_id
+from bridge.agents.daemon.sessions import Sessions, Slot, new_session_id
 from bridge.agents.daemon.turn import Turn
 from bridge.agents.daemon.workspace import Workspace
 from bridge.agents.events import AgentError, AgentEvent, Ended
-from bridge.agents.protocol import AgentStatus, Session
+from bridge.agents.protocol import AgentStatus, OnWait, Session
 from bridge.agents.updates import permission_outcome
 from bridge.model import Prompt
 from bridge.settings import DaemonSettings
@@ -44,25 +44,25 @@ class DaemonBridge:
         self._tasks.spawn(self._watch(), detached=True)
         self._budget.join(self._adopt)
 
-    async def open_session(self, known_id: str | None) -> Session:
+    async def open_session(self, known_id: str | None, on_wait: OnWait | None = None) -> Session:
         self._require_open()
         try:
             if known_id:
                 try:
-                    return await self._open(known_id, blank=False)
+                    return await self._open(known_id, on_wait, blank=False)
                 except Refused as error:
                     # A conflict means that `cwd` has changed since the session began.
                     if error.code not in ("session_not_found", "session_workspace_conflict"):
                         raise
                     log.info("agent.session_lost", agent=self._name, reason=error.code)
-            return await self._open(new_session_id(), blank=True)
+            return await self._open(new_session_id(), on_wait, blank=True)
         except DaemonError as error:
             raise as_agent_error(error) from None
 
     async def prompt(self, session_id: str, prompt: Prompt) -> AsyncGenerator[AgentEvent, None]:
         self._require_open()
         size = sum(image.size for image in prompt.images)
-        turn = self._new_turn(session_id, self._budget.request(size, self._settings.picture_budget))
+        turn = Turn(self._link, self._sessions, session_id, self._budget.request(size, self._settings.picture_budget))
         turn.send(self._tasks, prompt)
         async with aclosing(self._tracked(turn).listen()) as events:
             async for event in events:
@@ -137,13 +137,21 @@ class DaemonBridge:
             pause = _CHECK_WHEN_READY if self._link.state == "ready" else _CHECK_WHEN_DOWN
             await asyncio.sleep(min(pause, self._settings.session_idle))
 
-    async def _open(self, session_id: str, *, blank: bool) -> Session:
-        with self._sessions.using(session_id) as slot:
+    async def _open(self, session_id: str, on_wait: OnWait | None, *, blank: bool) -> Session:
+        with self._sessions.using(session_id, on_wait) as slot:
             slot.blank |= blank
-            folder, asks = await self._sessions.call(slot, self._set_mode)
+            folder, asks = await self._folder_and_mode(slot)
             workspace = await self._workspace.if_shared(folder)
-            slot.expects_prompt = True
+            slot.expects_prompt, slot.resume_told = True, slot.resumed
             return Session(session_id, slot.resumed, self._settings.images, workspace, asks)
+
+    async def _folder_and_mode(self, slot: Slot) -> tuple[str, bool]:
+        """A warm session costs no request: its turn sets the mode anyway, and so finds out if it was reloaded."""
+        if slot.joined and self._sessions.is_warm(slot):
+            return slot.joined.workspace, True
+        folder, asks = await self._sessions.call(slot, self._set_mode)
+        slot.opened_in = self._link.outages if asks else None
+        return folder, asks
 
     async def _set_mode(self, session: DaemonSession) -> tuple[str, bool]:
         try:
@@ -154,9 +162,6 @@ class DaemonBridge:
             log.warning("agent.mode_missing", agent=self._name, mode=self._settings.approval_mode, reason=str(error))
             return session.workspace, False
         return session.workspace, True
-
-    def _new_turn(self, session_id: str, share: Share) -> Turn:
-        return Turn(self._link, self._sessions, session_id, share)
 
     def _tracked(self, turn: Turn) -> Turn:
         self._turns.add(turn)
@@ -170,7 +175,7 @@ class DaemonBridge:
         admission = Admission.from_handle(handle) if handle else None
         # Until its size is known, a turn counts as the whole budget.
         size = self._settings.picture_budget if admission is None or admission.size is None else admission.size
-        turn = self._new_turn(session_id, self._budget.seize(size))
+        turn = Turn(self._link, self._sessions, session_id, self._budget.seize(size))
         turn.recover(self._tasks, admission)
         return self._tracked(turn)
 

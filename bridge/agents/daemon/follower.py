@@ -16,7 +16,7 @@ from bridge.agents.events import (
     ToolCall,
 )
 from bridge.agents.redaction import Redactor
-from bridge.agents.updates import interpret_permission, interpret_update, object_at, text_at
+from bridge.agents.updates import interpret_permission, interpret_update, object_at, storable, text_at
 from bridge.model import Json
 from daemon_client import Cursor, DaemonSession, Event, Interaction, TurnStatus
 
@@ -117,7 +117,7 @@ class Follower:
 
     async def _answer(self, turn: TurnStatus) -> str:
         if turn.result_text and not turn.result_truncated:
-            return text_at({"text": turn.result_text}, "text")
+            return storable(turn.result_text)
         pieces: list[str] = []
         ours = False
         async for event in self._session.transcript():
@@ -129,7 +129,7 @@ class Follower:
                         pieces.append(text)
                     case ToolCall():
                         pieces.clear()
-        return "".join(pieces) or text_at({"text": turn.result_text}, "text")
+        return "".join(pieces) or storable(turn.result_text)
 
 
 def _as_request(interaction: Interaction) -> PermissionRequest:

@@ -91,13 +91,13 @@ class Link:
         """Repeats a request that failed in passing, for up to `start_timeout`.
 
         That time counts from the start of an outage, so a long one fails turns at once. `attempts` limits the
-        failures that came with no `Retry-After`.
+        failures that came with no `Retry-After` and outside an outage.
         """
         failures = 0
 
         def spent(state: RetryCallState) -> bool:
             nonlocal failures
-            failures += _retry_after(state) is None
+            failures += _retry_after(state) is None and self.state == "ready"
             since = state.start_time if self.state == "ready" else min(state.start_time, self._down_since)
             return failures == attempts or time.monotonic() - since >= self.settings.start_timeout
 

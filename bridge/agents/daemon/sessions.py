@@ -11,6 +11,7 @@ from typing import TypeVar
 import structlog
 
 from bridge.agents.daemon.link import NOT_LIVE, Link
+from bridge.agents.protocol import OnWait
 from daemon_client import DaemonError, DaemonSession, SessionExists, SessionLimitReached, SessionNotFound
 
 log = structlog.get_logger()
@@ -38,11 +39,14 @@ class Slot:
     joined: DaemonSession | None = None
     recovered: bool = False  # live, though we may not have joined it
     must_close: bool = False  # it may still run a turn that was cancelled
-    resumed: bool = False
+    resumed: bool = False  # the model has lost its pictures
+    resume_told: bool = False  # the next prompt is built knowing that
+    opened_in: int | None = None  # the link's count of outages when it last took our approval mode on being opened
     blank: bool = False
     users: int = 0
     last_used: float = 0.0
     expects_prompt: bool = False
+    on_wait: OnWait | None = None
     lock: asyncio.Lock = field(default_factory=asyncio.Lock)
 
 
@@ -56,17 +60,24 @@ class Sessions:
         return len(self._slots)
 
     @contextmanager
-    def using(self, session_id: str) -> Iterator[Slot]:
-        """A session in use is never closed to make room."""
+    def using(self, session_id: str, on_wait: OnWait | None = None) -> Iterator[Slot]:
+        """A session in use is never closed to make room. `on_wait` is called once if it has to wait for room itself."""
         slot = self._slots.setdefault(session_id, Slot(session_id))
         slot.users += 1
+        slot.on_wait = on_wait or slot.on_wait
         try:
             yield slot
         finally:
             slot.users -= 1
+            if slot.on_wait is on_wait:
+                slot.on_wait = None
             slot.last_used = time.monotonic()
             if not (slot.users or slot.joined or slot.recovered or slot.must_close):
                 del self._slots[session_id]
+
+    def is_warm(self, slot: Slot) -> bool:
+        """Whether nothing suggests that it has changed since it was last opened."""
+        return slot.opened_in == self._link.outages and not (slot.must_close or slot.lock.locked())
 
     def turn_ended(self) -> None:
         """Wakes those who wait for room under the cap."""
@@ -110,7 +121,8 @@ class Sessions:
                 return False
             await session.close()
         log.debug("daemon.session_closed", session=slot.id, forced=slot.must_close)
-        slot.joined, slot.recovered, slot.must_close = None, False, False
+        slot.joined = slot.opened_in = None
+        slot.recovered = slot.must_close = False
         return True
 
     async def _join(self, slot: Slot, stale: DaemonSession | None = None) -> DaemonSession:
@@ -118,12 +130,13 @@ class Sessions:
             if slot.must_close:
                 await self._unload(slot)
             if stale and slot.joined is stale:
-                slot.joined, slot.resumed = None, not slot.blank
+                slot.joined = slot.opened_in = None
+                slot.resumed = not slot.blank
             while not slot.joined:
                 try:
                     slot.joined = await self._load(slot)
                 except SessionLimitReached as full:
-                    if not await self._make_room(min(full.retry_after or 0, self._link.settings.start_timeout)):
+                    if not await self._make_room(slot, full.retry_after or 0):
                         full.retry_after = 0  # That time has passed.
                         raise
             return slot.joined
@@ -140,12 +153,16 @@ class Sessions:
             log.info("daemon.session_resumed", session=slot.id)
         return session
 
-    async def _make_room(self, patience: float) -> bool:
-        deadline = asyncio.get_running_loop().time() + patience
+    async def _make_room(self, slot: Slot, patience: float) -> bool:
+        deadline = asyncio.get_running_loop().time() + min(patience, self._link.settings.start_timeout)
         while True:
             next_idle = self._next_idle
             if await self._close_one():
                 return True
+            if on_wait := slot.on_wait:
+                slot.on_wait = None
+                log.info("daemon.session_wait")
+                await on_wait()
             try:
                 async with asyncio.timeout_at(deadline):
                     await next_idle.wait()

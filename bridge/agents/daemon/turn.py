@@ -16,7 +16,7 @@ from bridge.agents.daemon.follower import Follower
 from bridge.agents.daemon.link import Link, as_agent_error
 from bridge.agents.daemon.sessions import Sessions, Slot, is_ours
 from bridge.agents.daemon.uploads import Uploads
-from bridge.agents.events import Accepted, AgentError, AgentEvent, Ended, Failure, Sending, Waiting
+from bridge.agents.events import Accepted, AgentError, AgentEvent, Ended, Failure, Reloaded, Sending, Waiting
 from bridge.model import Prompt
 from bridge.tasks import Tasks
 from daemon_client import Attachment, DaemonError, DaemonSession, NotFound, SessionNotFound
@@ -25,6 +25,8 @@ log = structlog.get_logger()
 T = TypeVar("T")
 
 _LONGEST_PAUSE = 3
+# Time enough for the caller to record `Sending`. After a longer delay the mode is set again.
+_MODE_HOLDS = 0.05
 
 
 class Turn:
@@ -44,6 +46,8 @@ class Turn:
         self._events: asyncio.Queue[AgentEvent | Exception] = asyncio.Queue()
         self._heard = True
         self._stopping = False
+        self._mode_set_by = ""
+        self._mode_set_at = 0.0
 
     def send(self, tasks: Tasks, prompt: Prompt) -> None:
         self._start(tasks, lambda slot: self._send(slot, prompt))
@@ -97,13 +101,17 @@ class Turn:
 
     async def _run(self, work: Callable[[Slot], Awaitable[Ended]]) -> None:
         try:
-            with self._sessions.using(self.session_id) as slot:
+            with self._sessions.using(self.session_id, self._waits_for_session) as slot:
                 slot.expects_prompt = False
                 self.finish(await work(slot))
         except DaemonError as error:
             self.finish(as_agent_error(error))
         except Exception as error:
             self.finish(error)
+
+    async def _waits_for_session(self) -> None:
+        if not self.committed.is_set():
+            self._emit(Waiting())
 
     async def _send(self, slot: Slot, prompt: Prompt) -> Ended:
         if not slot.joined:
@@ -115,11 +123,10 @@ class Turn:
             await self.share.granted.wait()
         uploads = Uploads(self._sessions, slot)
         try:
-            references = await uploads.send(prompt.images)
-            prepared = await self._sessions.call(slot, self._prepare)
+            references = await self._prepare(slot, uploads, prompt)
             self._emit(Sending())
             await self.committed.wait()
-            await self._sessions.call(slot, lambda session: self._post(session, prepared, prompt.text, references))
+            await self._sessions.call(slot, lambda session: self._post(session, prompt.text, references))
         except _Stopped:
             await uploads.delete()
             return Ended("cancelled")
@@ -131,19 +138,29 @@ class Turn:
             if not (isinstance(error, asyncio.CancelledError) and self.committed.is_set()):
                 await uploads.delete()
             raise
-        slot.resumed = slot.blank = False
+        # After a resume that this prompt was not built for, the next one brings the pictures back.
+        slot.resumed &= not slot.resume_told
+        slot.resume_told = slot.blank = False
         return await self._follow(slot, forgotten="crashed")
 
-    async def _prepare(self, session: DaemonSession) -> DaemonSession:
+    async def _prepare(self, slot: Slot, uploads: Uploads, prompt: Prompt) -> list[Attachment]:
+        try:
+            references = await uploads.send(prompt.images)
+            await self._sessions.call(slot, self._set_mode)
+            return references
+        finally:
+            # After a failure too, since a session that could not be resumed has to be replaced.
+            if slot.resumed and not slot.resume_told:
+                self._emit(Reloaded())
+
+    async def _set_mode(self, session: DaemonSession) -> None:
         """No prompt runs under a mode that a resume or another client changed. `find_admission` relies on it too."""
         await session.set_approval_mode(self._link.settings.approval_mode)
-        return session
+        self._mode_set_by, self._mode_set_at = session.client_id, time.monotonic()
 
-    async def _post(
-        self, session: DaemonSession, prepared: DaemonSession, text: str, references: list[Attachment]
-    ) -> None:
-        if session is not prepared:
-            await self._prepare(session)
+    async def _post(self, session: DaemonSession, text: str, references: list[Attachment]) -> None:
+        if session.client_id != self._mode_set_by or time.monotonic() - self._mode_set_at > _MODE_HOLDS:
+            await self._set_mode(session)
         if self._stopping:
             raise _Stopped
         try:
@@ -162,7 +179,8 @@ class Turn:
 
     async def _find(self, size: int | None) -> bool:
         session = self._link.client.session(self.session_id)
-        found = await self._outlast(lambda: find_admission(session), "lost")
+        mode = self._link.settings.approval_mode
+        found = await self._outlast(lambda: find_admission(session, mode, self._mode_set_by), "lost")
         if found:
             self._accept(found if size is None else found._replace(size=size))
         return found is not None

@@ -158,10 +158,11 @@ async def test_a_recovered_turn_raises_only_the_requests_that_are_still_open(age
     assert len(daemon.votes) == 1
 
 
-@pytest.mark.parametrize("meanwhile", ["another client prompts", "the daemon restarts"])
+@pytest.mark.parametrize("meanwhile", ["another client prompts", "it sets its mode first", "the daemon restarts"])
 async def test_a_prompt_that_never_left_is_lost_whatever_else_was_answered(
-    agent, connect, daemon, prompt, chat, die, meanwhile
+    agent, connect, daemon, prompt, chat, die, meanwhile, monkeypatch
 ):
+    monkeypatch.setattr("bridge.agents.daemon.admission._STRAGGLER_WAIT", 0.05)
     session = await chat(agent)
     unsent = agent.prompt(session, prompt())
     assert await anext(unsent) == Sending()
@@ -171,7 +172,10 @@ async def test_a_prompt_that_never_left_is_lost_whatever_else_was_answered(
         await daemon.restart()
     else:
         async with DaemonClient(daemon.url, daemon.token) as other:
-            await (await other.resume_session(session)).prompt("from the Web Shell")
+            theirs = await other.resume_session(session)
+            if meanwhile == "it sets its mode first":
+                await theirs.set_approval_mode("yolo")
+            await theirs.prompt("from the Web Shell")
         daemon.turns[-1].end("not for the chat")
 
     recovered = Listener(connect().recover(session, None))

@@ -4,6 +4,7 @@ import time
 import pytest
 
 from bridge.agents.events import Accepted, Ended, Sending, Text, Working
+from daemon_client import DaemonClient
 from tests.support.fake_daemon import lose_reply, lose_request, refuse
 from tests.support.listening import Listener
 
@@ -94,9 +95,25 @@ async def test_a_full_queue_is_tried_again_no_sooner_than_it_asks(agent, daemon,
     assert times[1] - times[0] >= 0.99
 
 
+async def test_a_prompt_that_is_held_up_or_sent_again_gets_the_mode_again(agent, daemon, prompt):
+    async def full_and_changed(*_):
+        modes.append(stored.mode)
+        stored.mode = "yolo"
+        return refuse(503, "prompt_queue_full")
+
+    session, modes = await agent.open_session(None), []
+    turn = agent.prompt(session.id, prompt())
+    assert await anext(turn) == Sending()
+    (stored := daemon.sessions[session.id]).mode = "yolo"
+    daemon.faults["prompt"].append(full_and_changed)
+    await asyncio.sleep(0.06)  # As when the core waits for a place among the running turns.
+    await Listener(turn).handle()
+    assert [*modes, daemon.turns[0].mode] == ["default", "default"]
+
+
 async def admit_behind_failing_gateway(request, handler):
     await handler(request)
-    return refuse(503)
+    return refuse(503, 503)
 
 
 @pytest.mark.parametrize("fault", [lose_reply, admit_behind_failing_gateway])
@@ -111,7 +128,24 @@ async def test_a_prompt_whose_receipt_was_lost_is_followed_and_not_sent_again(ag
     assert daemon.calls.count("prompt") == 2
 
 
-async def test_a_prompt_that_never_arrived_does_not_get_the_earlier_answer(agent, daemon, ask, chat):
+async def test_a_lost_receipt_is_not_taken_for_that_of_a_client_that_also_sets_the_mode(agent, daemon, ask):
+    async def overtaken(request, handler):
+        await handler(request)
+        async with DaemonClient(daemon.url, daemon.token) as other:
+            theirs = await other.resume_session(request.match_info["session"])
+            await theirs.set_approval_mode("default")
+            await theirs.prompt("from the Web Shell")
+        return refuse(504)
+
+    daemon.faults["prompt"].append(overtaken)
+    turn = await ask(agent)
+    (await daemon.turn(2)).end("not for the chat")
+    daemon.turns[0].end("ours")
+    assert await turn.answer() == "ours"
+
+
+async def test_a_prompt_that_never_arrived_does_not_get_the_earlier_answer(agent, daemon, ask, chat, monkeypatch):
+    monkeypatch.setattr("bridge.agents.daemon.admission._STRAGGLER_WAIT", 0.05)
     session = await chat(agent)
     daemon.faults["prompt"].append(lose_request)
     turn = await ask(agent, session=session)

@@ -2,7 +2,7 @@ import asyncio
 
 import pytest
 
-from bridge.agents.events import AgentError
+from bridge.agents.events import AgentError, Reloaded, Sending, Waiting
 from daemon_client import DaemonClient
 from tests.support.fake_daemon import lose_reply, refuse
 from tests.support.listening import Listener
@@ -15,15 +15,45 @@ async def reaches(bridge, state):
     return bridge.status()
 
 
-async def test_a_reaped_session_is_resumed_with_its_mode(agent, daemon, chat):
+async def test_a_warm_turn_sets_the_mode_once_and_after_any_change_by_another_client(agent, daemon, chat, prompt):
     session = await chat(agent)
-    daemon.sessions[session].unload()
+    daemon.calls.clear()
+    await agent.open_session(session)
+    daemon.sessions[session].mode = "yolo"
+    turn = agent.prompt(session, prompt())
+    assert await anext(turn) == Sending()
+    assert [call for call in daemon.calls if call != "capabilities"] == ["mode"]
+    await Listener(turn).handle()
+    assert daemon.turns[1].mode == "default"
+
+
+@pytest.mark.parametrize("sizes", [(), (10,)], ids=["text", "picture"])
+@pytest.mark.parametrize("change", ["unload", "load"], ids=["reaped", "loaded by another client"])
+async def test_a_reload_after_the_opening_is_reported_in_time_to_build_another_prompt(
+    agent, daemon, ask, chat, prompt, change, sizes
+):
+    session = await chat(agent)
+    assert not (await agent.open_session(session)).resumed
+    getattr(daemon.sessions[session], change)()
+    unsent = agent.prompt(session, prompt(*sizes))
+    assert await anext(unsent) == Reloaded()
+    await unsent.aclose()
 
     assert (await agent.open_session(session)).resumed
     assert (await agent.open_session(session)).resumed
-    await chat(agent, session=session)
+    turn = await ask(agent, session=session)
+    await turn.handle()
+    assert turn.events[0] == Sending()
+    assert [sent.mode for sent in daemon.turns] == ["default", "default"]
     assert not (await agent.open_session(session)).resumed
-    assert daemon.turns[1].mode == "default"
+
+
+async def test_a_warm_session_that_is_gone_for_good_is_reported_and_then_replaced(agent, daemon, ask, chat):
+    session = await chat(agent)
+    del daemon.sessions[session]
+    turn = await ask(agent, session=session)
+    assert (await turn.outcome(), turn.events) == ("rejected", [Reloaded()])
+    assert await chat(agent, session=session) != session
 
 
 async def test_a_session_kept_live_is_not_resumed_but_gets_the_mode(agent, connect, daemon, chat, die):
@@ -35,12 +65,6 @@ async def test_a_session_kept_live_is_not_resumed_but_gets_the_mode(agent, conne
     assert daemon.sessions[session].mode == "default"
 
 
-async def test_a_session_that_another_client_loaded_again_counts_as_resumed(agent, daemon, chat):
-    session = await chat(agent)
-    daemon.sessions[session].load()
-    assert (await agent.open_session(session)).resumed
-
-
 @pytest.mark.parametrize("blank", [True, False])
 async def test_a_session_that_closes_just_before_its_prompt_is_loaded_again(agent, daemon, chat, prompt, blank):
     session = await agent.open_session(None if blank else await chat(agent))
@@ -50,6 +74,7 @@ async def test_a_session_that_closes_just_before_its_prompt_is_loaded_again(agen
     listener = Listener(turn)
     await listener.handle()
     assert (daemon.turns[-1].session.id, daemon.turns[-1].mode) == (session.id, "default")
+    assert (await agent.open_session(session.id)).resumed != blank, "the next prompt brings the pictures back"
 
 
 async def test_a_session_gone_for_good_is_replaced_but_not_one_that_fails_to_load(agent, daemon):
@@ -122,6 +147,34 @@ async def test_a_full_daemon_is_not_asked_again_until_room_has_been_made(agent, 
     assert [call for call in daemon.calls if call in ("create", "close")] == ["create", "create", "close", "create"]
 
 
+async def test_a_wait_for_room_is_reported_once_and_making_room_is_no_wait(agent, daemon, ask, chat):
+    async def note_wait():
+        waits.append(daemon.calls.count("live"))
+
+    daemon.cap, waits = 1, []
+    idle = await chat(agent)
+    running = await ask(agent, session=(await agent.open_session(None, note_wait)).id)
+    await running.handle()
+    assert waits == []
+
+    opening = asyncio.create_task(agent.open_session(idle, note_wait))
+    await daemon.until(lambda: daemon.calls.count("live") >= 4)
+    daemon.turns[1].end()
+    assert ((await opening).id, len(waits)) == (idle, 1)
+
+
+async def test_a_turn_whose_session_gave_way_after_its_opening_says_that_it_waits(agent, daemon, ask, prompt):
+    daemon.cap = 1
+    session = await agent.open_session(None)
+    await agent.release(session.id)
+    await (await ask(agent)).handle()
+    turn = Listener(agent.prompt(session.id, prompt()))
+    await turn.next(Waiting)
+    daemon.turns[0].end()
+    await turn.handle()
+    assert turn.events[:2] == [Waiting(), Sending()]
+
+
 async def test_a_daemon_full_of_busy_sessions_fails_the_turn_in_time(agent, connect, daemon, ask):
     daemon.cap = 1
     await (await ask(agent)).handle()
@@ -182,10 +235,21 @@ async def test_a_daemon_that_is_down_at_start_delays_turns(connect, daemon):
     assert (agent.status().state, agent.status().last_error, agent.status().restarts) == ("ready", "", 0)
 
 
-async def test_a_daemon_that_stays_down_fails_turns_and_nothing_else(connect, daemon, chat):
+async def test_uploads_wait_through_an_outage(agent, daemon, ask, chat, monkeypatch):
+    monkeypatch.setattr("bridge.agents.daemon.uploads._ATTEMPTS", 1)
+    session = await chat(agent)
+    await daemon.stop()
+    turn = await ask(agent, 10, session=session)
+    await reaches(agent, "down")
+    await daemon.start()
+    await turn.handle()
+
+
+async def test_a_daemon_that_stays_down_fails_turns_and_nothing_else(connect, daemon, ask, chat):
     agent = connect(start_timeout=0.2, cancel_timeout=0.1)
     session = await chat(agent)
     await daemon.stop()
+    assert await (await ask(agent, session=session)).outcome() == "unavailable"
     with pytest.raises(AgentError) as raised:
         await agent.open_session(session)
     assert (raised.value.failure, agent.status().state) == ("unavailable", "down")
