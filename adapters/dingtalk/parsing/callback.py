@@ -4,7 +4,7 @@ import re
 from dataclasses import dataclass, replace
 
 from adapters.dingtalk.parsing.bodies import body_of, read_body, rich_items, tidy
-from adapters.dingtalk.parsing.mentions import items_without_mention, text_without_mention
+from adapters.dingtalk.parsing.mentions import command_without_mention, items_without_mention, text_without_mention
 from adapters.dingtalk.parsing.quotes import read_quote
 from adapters.dingtalk.parsing.values import Fields, as_fields, as_seconds, first_text, type_of
 from bridge.model import Chat, Envelope, Sender
@@ -78,4 +78,4 @@ def _with_content(envelope: Envelope, message: Fields) -> Envelope:
         return replace(envelope, unsupported=re.sub(r"[^\w.-]", "", kind[:40]) or "unknown")
     if kind in ("text", "reply") and parts and isinstance(parts[0], str):
         parts[0] = text_without_mention(parts[0], message, in_group=envelope.chat.is_group)
-    return replace(envelope, parts=tidy(parts), quote=read_quote(message, body))
+    return command_without_mention(replace(envelope, parts=tidy(parts), quote=read_quote(message, body)), message)

@@ -5,32 +5,40 @@ and a lost word is not, so whatever could be either stays.
 """
 
 import re
+from dataclasses import replace
 
 from adapters.dingtalk.parsing.bodies import words_of
 from adapters.dingtalk.parsing.values import Fields, as_list, first_text, type_of
+from bridge.channel.command_line import parse_command
+from bridge.model import Envelope
 
 _SPACE = r"[ \u00a0\u2005\u3000]"
-_COMMAND = r"(?=[/／][A-Za-z-]+(?:\s|\Z))"
-_BEFORE_COMMAND = re.compile(rf"\A\s*@[^\s@/／]{{1,40}}\s+{_COMMAND}")
+_LATIN_NAME = r"[A-Za-z0-9][A-Za-z0-9_-]{0,39}"
+_HAN = r"[\u4e00-\u9fff]"
+_ROLE = "(?:助手|助理|机器人|機器人)"
+# Only what is too short to be a name and then words, as "小钉写个机器人" is.
+_CHINESE_NAME = rf"(?:(?:[A-Za-z0-9_-]{{0,8}}|{_HAN}{{1,2}}){_ROLE}|{_HAN}{{2}})"
 _WHOLE_ITEM = re.compile(rf"@[^\s@,，。?？!！:：/／]{{1,24}}{_SPACE}?")
 _AT = r"(?<![A-Za-z0-9_.@/-])@(?=\S)"
-_MENTION = re.compile(
-    rf"""{_AT}(?:
-        [^\s@/／]{{1,40}}(?={_SPACE}+{_COMMAND})
-      | (?<=\A@)[^\s@/／]{{1,40}}(?=[/／][A-Za-z-]+\Z)
-      | [\w-]{{0,8}}(?:助手|助理|机器人|機器人)(?=\s|\Z)
-      | [\u4e00-\u9fff]{{2,3}}(?=\s|\Z)
-      | [A-Za-z0-9][A-Za-z0-9_-]{{0,39}}(?=[\s,:]|[^\x00-\x7f]|\Z)
-    )[,，:：]?{_SPACE}?""",
-    re.VERBOSE,
-)
+_MENTION = re.compile(rf"{_AT}(?:{_CHINESE_NAME}(?=\s|\Z)|{_LATIN_NAME}(?=[\s,:]|[^\x00-\x7f]|\Z))[,，:：]?{_SPACE}?")
+_NAME_BEFORE_SLASH = re.compile(rf"\A@(?:{_CHINESE_NAME}|{_LATIN_NAME})\s+(?=[/／])")
+_BEFORE_COMMAND = re.compile(rf"\A\s*@(?:[^\s@/／]{{1,40}}\s+|{_CHINESE_NAME}|{_LATIN_NAME})(?=[/／])")
 
 
 def text_without_mention(text: str, message: Fields, *, in_group: bool) -> str:
     """DingTalk takes the mention out of plain text and leaves a space, though it has stayed before a command."""
-    if in_group or not text.startswith("  "):
-        text = text.removeprefix(" ")
-    return _BEFORE_COMMAND.sub("", text) if in_group and _mentions_only_robot(message) else text
+    if in_group and _mentions_only_robot(message):
+        text = _NAME_BEFORE_SLASH.sub("", text)
+    return text.removeprefix(" ") if in_group or not text.startswith("  ") else text
+
+
+def command_without_mention(envelope: Envelope, message: Fields) -> Envelope:
+    """Before one of our commands, any word is taken for the name. Before "/tmp", it may end in the sender's words."""
+    match envelope.parts:
+        case (str(words),) if envelope.chat.is_group and _mentions_only_robot(message):
+            bare = replace(envelope, parts=(_BEFORE_COMMAND.sub("", words),))
+            return bare if parse_command(bare) else envelope
+    return envelope
 
 
 def items_without_mention(items: list[Fields], message: Fields) -> list[Fields]:

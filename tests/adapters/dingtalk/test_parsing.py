@@ -158,6 +158,10 @@ def test_an_unreadable_type_is_named(msgtype, named):
         (" \n  first", "  first"),
         ("@Bridge /new", "/new"),
         ("@小助手 ／Stop now", "／Stop now"),
+        ("@研发小秘书 /new", "/new"),
+        ("@Bridge /compress", "/compress"),
+        ("@小钉帮我清理 /tmp", "@小钉帮我清理 /tmp"),
+        (" @Mapping /users", "@Mapping /users"),
         (" @Override 是什么", "@Override 是什么"),
         (" @types/node", "@types/node"),
         (' {"text": "typed"}', '{"text": "typed"}'),
@@ -179,6 +183,8 @@ def test_group_text_keeps_its_words_and_layout(content, words):
         ([item("c"), "\n", "@Bridge"], (image("c"),)),
         (["@研发小秘书", "看看"], ("看看",)),
         (["@AI助手 看看"], ("看看",)),
+        (["@研发助手 ", item("c")], (image("c"),)),
+        (["@小钉 看看"], ("看看",)),
         (["@研发小秘书 /new"], ("/new",)),
         (["@Bridge/new"], ("/new",)),
         (["@小助手帮我看看", item("c")], ("@小助手帮我看看", image("c"))),
@@ -208,6 +214,23 @@ def test_a_mention_that_may_be_a_colleagues_stays(items, words):
     group = {**GROUP, "atUsers": [{"dingtalkId": "$:u2"}, {"dingtalkId": "$:bot"}]}
     assert parse(msgtype="richText", content=rich(*items), **group).text == words
     assert parse(msgtype="text", text={"content": " @Wu /approve it"}, **group).text == "@Wu /approve it"
+
+
+@pytest.mark.parametrize(
+    "words",
+    [
+        "帮我写个机器人",
+        "写个助手 用Python",
+        "找助理",
+        "停",
+        "帮我清理 /tmp",
+        "看看input/output",
+        "查api/status",
+        "解释 /new 的作用",
+    ],
+)
+def test_words_that_run_on_from_a_chinese_name_are_kept(words):
+    assert parse(msgtype="richText", content=rich(f"@小钉{words}"), **GROUP).text == f"@小钉{words}"
 
 
 def test_nothing_is_taken_for_a_mention_in_a_dm():
