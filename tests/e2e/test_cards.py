@@ -1,4 +1,5 @@
 import json
+import signal
 
 import pytest
 
@@ -65,6 +66,22 @@ async def test_cards_and_reactions_are_cleared_after_a_crash(start, dingtalk):
     await dingtalk.until(lambda: form.data["card_status"] == "cancelled")
     await dingtalk.until(lambda: all(each.removed_at for each in dingtalk.reactions))
     await dingtalk.until(lambda: all(card.finished for card in chat.cards if card is not form))
+
+
+async def test_a_channel_enabled_again_clears_what_the_old_one_could_not(start_bridge, dingtalk):
+    bridge = await start_bridge({"channels": {"team": {"reaction_delay": 0}}})
+    dingtalk.fail("unreact", 2)
+    await dingtalk.dm().text("<<hold a>>")
+    await bridge.agent.wait("held")
+    [reaction] = await dingtalk.until(lambda: dingtalk.reactions)
+    for count, enabled in enumerate((False, True), 1):
+        bridge.configure({"channels": {"team": {"enabled": enabled}}})
+        bridge.send_signal(signal.SIGHUP)
+        await bridge.wait_log("reload.applied", count)
+    await dingtalk.connected(2)
+    assert dingtalk.calls_to("unreact") == []
+    bridge.agent.release("a")
+    await dingtalk.until(lambda: reaction.removed_at)
 
 
 async def test_a_reaction_is_removed_despite_failures_and_at_shutdown(start_bridge, dingtalk):

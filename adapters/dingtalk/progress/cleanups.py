@@ -5,14 +5,15 @@ import time
 import uuid
 from collections.abc import Callable, Sequence
 from contextlib import suppress
+from typing import ClassVar
 
 import structlog
 
 from adapters.dingtalk.api import Api, Call
 from adapters.dingtalk.errors import DingTalkError, Fault
+from bridge.channel.host import Host
 from bridge.model import Json
 from bridge.store.database import StoreError
-from bridge.store.notes import Notes
 from bridge.tasks import Tasks
 
 log = structlog.get_logger()
@@ -21,29 +22,32 @@ log = structlog.get_logger()
 TRIES = 6
 FIRST_WAIT_IN_RETRY_DELAYS = 10
 GIVE_UP_AFTER = 7 * 86400
-# Turns can be on show before their channel connects, and must not be taken for an earlier run's.
-THIS_RUN = uuid.uuid4().hex
 
 
 class Cleanups:
-    def __init__(self, notes: Notes, api_for: Callable[[Json], Api]) -> None:
-        self._notes = notes
+    """Each note names the run of the channel that owes it. A reload can start a run while the last is finishing."""
+
+    _open: ClassVar[dict[str, "Cleanups"]] = {}
+
+    def __init__(self, channel: str, host: Host, api_for: Callable[[Json], Api]) -> None:
+        self._channel = channel
+        self._notes = host.notes(f"dingtalk/{channel}/cleanups")
         self._api_for = api_for
         self._retries = Tasks()
+        self._run = uuid.uuid4().hex
+        self._closed = asyncio.Event()
+        self._open[self._run] = self
 
     async def resume(self) -> None:
-        """Starts on what an earlier run left behind."""
-        for key, note in (await self._notes.all()).items():
-            if note["run"] == THIS_RUN:
-                continue
-            api = self._api_for(note)
-            doable = api.settings.client_id == note["client_id"] and time.time() < note["at"] + GIVE_UP_AFTER
-            calls = [Call(*call) for call in note["calls"] if doable]
-            self._retries.spawn(self.settle(key, api, calls), detached=True)
+        """Starts on what earlier runs leave behind."""
+        runs = {run for run, other in self._open.items() if other._channel == self._channel}
+        runs.update(note["run"] for note in (await self._notes.all()).values())
+        for run in runs - {self._run}:
+            self._retries.spawn(self._take_over(run), detached=True)
 
     async def owe(self, key: str, api: Api, calls: Sequence[Call]) -> bool:
         """False if the disk refused it, in which case nothing should be put on show."""
-        note = {"run": THIS_RUN, "client_id": api.settings.client_id, "at": time.time(), "calls": calls}
+        note = {"run": self._run, "client_id": api.settings.client_id, "at": time.time(), "calls": calls}
         try:
             await self._notes.put(key, note)
         except StoreError:
@@ -63,6 +67,17 @@ class Cleanups:
 
     async def close(self) -> None:
         await self._retries.close()
+        self._open.pop(self._run, None)
+        self._closed.set()
+
+    async def _take_over(self, run: str) -> None:
+        if finishing := self._open.get(run):
+            await finishing._closed.wait()
+        for key, note in (await self._notes.all()).items():
+            if note["run"] == run:
+                api = self._api_for(note)
+                doable = api.settings.client_id == note["client_id"] and time.time() < note["at"] + GIVE_UP_AFTER
+                self._retries.spawn(self.settle(key, api, [Call(*call) for call in note["calls"] if doable]))
 
     async def _persist(self, key: str, api: Api, calls: Sequence[Call]) -> None:
         for tries in range(TRIES):

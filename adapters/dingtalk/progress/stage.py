@@ -58,7 +58,7 @@ class Stage:
         self.host = host
         self.allowances = allowances
         self.api_for = api_for
-        self.cleanups = Cleanups(host.notes(f"dingtalk/{channel}/cleanups"), api_for)
+        self.cleanups = Cleanups(channel, host, api_for)
         self.tasks = Tasks()
         self.cards = Breaker()
         self.reactions = Breaker()
@@ -90,7 +90,7 @@ class Stage:
             self.host.alert(f"{key}:{self.channel}:{error.scope}", text)
 
     async def close(self) -> None:
-        """What is not cleared away in time stays owed for the next start."""
+        """What is not cleared away in time stays owed, for the channel's next run."""
         with suppress(TimeoutError):
             await asyncio.wait_for(self.tasks.wait(), CLOSING_TIME)
         await self.tasks.close()
