@@ -36,6 +36,9 @@ async def test_a_scanned_code_gives_a_config_that_runs(make_bridge, dingtalk):
     )
     registration = await dingtalk.registration()
     await dingtalk.until(lambda: len(dingtalk.calls_to("registration_poll")) > 2)
+    registration.fail("a first try on the phone went wrong")
+    polls = len(dingtalk.calls_to("registration_poll"))
+    await dingtalk.until(lambda: len(dingtalk.calls_to("registration_poll")) > polls + 1)
     registration.approve(dingtalk.robot)
     result = await initialising
     assert result.code == 0
@@ -78,6 +81,20 @@ def test_it_asks_for_what_is_missing_and_obeys_the_config_variable(run, tmp_path
     config, env = written(tmp_path / "bot")
     assert config["channels"]["dingtalk"]["client_id"] == "dingabc123"
     assert (config["agents"]["main"]["command"][0], env["DINGTALK_CLIENT_SECRET"]) == ("opencode", "s3cret")
+
+
+def test_paths_in_a_command_still_lead_to_their_files(run, tmp_path):
+    for name in ("agent.js", "acp"):
+        (tmp_path / name).touch()
+    assert run(*PASTED, "--config", "bot/config.toml", "--command", "bin/node agent.js acp").exit_code == 0
+    command = written(tmp_path / "bot")[0]["agents"]["main"]["command"]
+    assert command == [str(tmp_path / "bin/node"), str(tmp_path / "agent.js"), "acp"]
+
+
+@pytest.mark.parametrize(("exported", "warned"), [("older", True), ("s3cret-_", False)])
+def test_it_warns_when_the_environment_would_override_the_new_secret(run, exported, warned):
+    result = run(*PASTED, DINGTALK_CLIENT_SECRET=exported)
+    assert (result.exit_code, "unset DINGTALK_CLIENT_SECRET" in result.output) == (0, warned)
 
 
 @pytest.mark.parametrize("name", ["config.toml", ".env"])

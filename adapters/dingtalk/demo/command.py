@@ -1,35 +1,27 @@
 """The command line of the demo. `dingbridge --help` loads this file, so the rest is imported on use."""
 
-import shlex
 import shutil
 import sys
-from os.path import isfile
 from pathlib import Path
 
 import click
 
+from adapters.dingtalk.setup.command_line import agent_command
+
 BUILT_IN_AGENT = (sys.executable, "-P", "-m", "adapters.dingtalk.demo.agent")
 
 
-def _agent_command(context: click.Context, option: click.Parameter, line: str | None) -> tuple[str, ...]:
-    if line is None:
-        return BUILT_IN_AGENT
-    try:
-        program, *arguments = shlex.split(line) or [""]
-    except ValueError as error:
-        raise click.BadParameter(str(error)) from None
-    if not (found := shutil.which(program)):
-        raise click.BadParameter(f"there is no program {program!r}; give its full path, or add its folder to PATH")
-    # The agent starts in a scratch workspace, where paths from here would mean nothing.
-    # Unlike Path.is_file, isfile accepts a word too long to be a path.
-    arguments = [str(Path(word).absolute()) if isfile(word) else word for word in arguments]  # noqa: PTH113
-    return (str(Path(found).absolute()), *arguments)
+def _installed_agent(context: click.Context, option: click.Parameter, line: str | None) -> tuple[str, ...]:
+    command = agent_command(context, option, line) or BUILT_IN_AGENT
+    if not shutil.which(command[0]):
+        raise click.BadParameter(f"there is no program {command[0]!r}; give its full path, or add its folder to PATH")
+    return command
 
 
 @click.command()
 @click.argument("files", nargs=-1, type=click.Path(exists=True, dir_okay=False, path_type=Path))
 @click.option("--text", default="", help="The words to send with the files.")
-@click.option("--agent", metavar="COMMAND", callback=_agent_command, help='Your own ACP agent, such as "qwen --acp".')
+@click.option("--agent", metavar="COMMAND", callback=_installed_agent, help='Your own ACP agent, such as "qwen --acp".')
 @click.option("--once", is_flag=True, help="Exit after the answer, even on a terminal.")
 @click.option("--config", expose_value=False, hidden=True)  # Every command takes it; this one makes its own.
 def demo(files: tuple[Path, ...], text: str, agent: tuple[str, ...], once: bool) -> None:

@@ -1,5 +1,6 @@
-"""`dingbridge init`. Every command loads this module, so it imports the rest on use."""
+"""`dingbridge init`. Every command loads this module, so it imports the network on use."""
 
+import os
 import re
 import shlex
 import shutil
@@ -7,7 +8,9 @@ from pathlib import Path
 
 import click
 
-from adapters.dingtalk.setup.presets import PRESETS, Preset
+from adapters.dingtalk.setup.command_line import agent_command
+from adapters.dingtalk.setup.files import SECRET_VARIABLE, Plan
+from adapters.dingtalk.setup.presets import PRESETS, UNCONFIRMED, Preset
 
 
 def _credential(value: str) -> str:
@@ -33,9 +36,9 @@ def _base_url(context: click.Context, option: click.Parameter, url: str | None) 
 )
 @click.option("--qr", is_flag=True, help="Create the DingTalk app by scanning a QR code.")
 @click.option("--client-id", help="The Client ID of an app that exists.")
-@click.option("--client-secret", envvar="DINGTALK_CLIENT_SECRET", show_envvar=True, help="Its Client Secret.")
+@click.option("--client-secret", envvar=SECRET_VARIABLE, show_envvar=True, help="Its Client Secret.")
 @click.option("--agent", type=click.Choice(list(PRESETS)), help="The agent to start.  [default: qwen]")
-@click.option("--command", help="The command line of any other ACP agent.")
+@click.option("--command", callback=agent_command, help="The command line of any other ACP agent.")
 @click.option(
     "--cwd",
     type=click.Path(file_okay=False, path_type=Path),
@@ -53,7 +56,7 @@ def init(
     client_id: str | None,
     client_secret: str | None,
     agent: str | None,
-    command: str | None,
+    command: tuple[str, ...] | None,
     cwd: Path | None,
     allow_user: tuple[str, ...],
     allow_group: tuple[str, ...],
@@ -66,10 +69,10 @@ def init(
 
     With neither --qr nor --client-id, it asks.
     """
-    from adapters.dingtalk.setup.files import Plan
-
     if qr and client_id:
         raise click.UsageError("Give --qr or --client-id, not both.")
+    if agent and command:
+        raise click.UsageError("Give --agent or --command, not both.")
     config = config.expanduser().parent.resolve() / config.name
     for path in (config, config.with_name(".env")):
         if path.exists() or path.is_symlink():
@@ -80,7 +83,7 @@ def init(
     plan = Plan(
         config,
         workspace=(cwd or config.with_name("workspace")).expanduser().resolve(),
-        preset=_preset(agent, command),
+        preset=Preset(command, caveat=UNCONFIRMED) if command else PRESETS[agent or "qwen"],
         language=language,
         people={"allow_users": allow_user, "allow_groups": allow_group, "admins": admin},
         urls={key: url for key, url in (("api_url", api_url), ("oapi_url", oapi_url)) if url},
@@ -94,10 +97,11 @@ def init(
     try:
         for folder in (config.parent, plan.workspace):
             folder.mkdir(parents=True, exist_ok=True)
-        plan.write(*(pasted or _register(oapi_url)))
+        client_id, secret = pasted or _register(oapi_url)
+        plan.write(client_id, secret)
     except OSError as error:
         raise click.ClickException(f"Cannot write {error.filename or config}: {error.strerror}") from None
-    _tell_next_steps(config, plan.preset, has_users=bool(allow_user or admin))
+    _tell_next_steps(plan, secret, has_users=bool(allow_user or admin))
 
 
 def _ask(question: str, **options: object) -> str:
@@ -105,19 +109,6 @@ def _ask(question: str, **options: object) -> str:
         return str(click.prompt(question, **options)).strip()  # type: ignore[call-overload]
     except click.Abort:
         raise click.UsageError("No answer. In a script, give --qr, or --client-id and --client-secret.") from None
-
-
-def _preset(agent: str | None, command: str | None) -> Preset:
-    if command is None:
-        return PRESETS[agent or "qwen"]
-    if agent:
-        raise click.UsageError("Give --agent or --command, not both.")
-    try:
-        if words := shlex.split(command):
-            return Preset(tuple(words))
-    except ValueError as error:
-        raise click.BadParameter(str(error), param_hint="--command") from None
-    raise click.BadParameter("it is empty", param_hint="--command")
 
 
 def _register(oapi_url: str | None) -> tuple[str, str]:
@@ -139,12 +130,15 @@ def _register(oapi_url: str | None) -> tuple[str, str]:
         raise click.ClickException(f"{error}. {advice}") from None
 
 
-def _tell_next_steps(config: Path, preset: Preset, *, has_users: bool) -> None:
-    click.echo(f"Wrote {config} and {config.with_name('.env')}.")
+def _tell_next_steps(plan: Plan, secret: str, *, has_users: bool) -> None:
+    config, preset = plan.config, plan.preset
+    click.echo(f"Wrote {config} and {plan.env_file}.")
+    if os.environ.get(SECRET_VARIABLE, "") not in ("", secret):
+        click.echo(f"The environment holds another secret, which would override that one: unset {SECRET_VARIABLE}")
     if not shutil.which(preset.command[0]):
         click.echo(f"{preset.command[0]} is not on PATH yet: install it and log in.")
-    if not preset.tried:
-        click.echo("dingbridge is not tested with this agent. `doctor` checks whether it asks before writing.")
+    if preset.caveat:
+        click.echo(preset.caveat)
     option = f"--config {shlex.quote(str(config))}"
     click.echo(f"Next:\n  dingbridge doctor {option}\n  dingbridge run {option}")
     if not has_users:

@@ -2,28 +2,39 @@
 
 from typing import NamedTuple
 
+UNCONFIRMED = "dingbridge has not seen this agent ask before it acts. `doctor` checks whether it does."
+
 
 class Preset(NamedTuple):
-    """`tried` is whether this project's tests run the real program."""
+    """`caveat` is what `init` says of the agent."""
 
     command: tuple[str, ...]
     approval_mode: str = "default"
     env: tuple[tuple[str, str], ...] = ()
-    tried: bool = False
+    caveat: str = ""
 
 
 _OPENCODE_ASKS = '{"permission":{"edit":"ask","bash":"ask","webfetch":"ask"}}'
+# Auggie's default mode never asks, and a rule covers one tool.
+_AUGGIE_TOOLS = (
+    *("launch-process", "write-process", "web-fetch"),
+    *("save-file", "str-replace-editor", "apply_patch", "remove-files"),
+)
+_AUGGIE_ASKS = tuple(f"--permission={tool}:ask-user" for tool in _AUGGIE_TOOLS)
 
 PRESETS = {
-    "qwen": Preset(("qwen", "--acp", "--approval-mode", "default"), tried=True),
-    "opencode": Preset(("opencode", "acp"), "build", (("OPENCODE_CONFIG_CONTENT", _OPENCODE_ASKS),), tried=True),
+    "qwen": Preset(("qwen", "--acp", "--approval-mode", "default")),
+    "opencode": Preset(("opencode", "acp"), "build", (("OPENCODE_CONFIG_CONTENT", _OPENCODE_ASKS),)),
     "claude": Preset(("claude-agent-acp",)),
-    "codex": Preset(("codex-acp",), "read-only"),
+    "codex": Preset(("codex-acp",), "read-only", caveat="Codex runs commands unasked, in its read-only sandbox."),
     "gemini": Preset(("gemini", "--acp", "--approval-mode", "default")),
-    "kimi": Preset(("kimi", "acp")),
-    "qoder": Preset(("npx", "@qoder-ai/qodercli", "--acp")),
-    "auggie": Preset(("npx", "@augmentcode/auggie", "--acp")),
+    "kimi": Preset(("kimi", "acp"), caveat="Kimi's requests show only the start of a long command."),
+    "qoder": Preset(("npx", "@qoder-ai/qodercli", "--acp", "--permission-mode", "default"), caveat=UNCONFIRMED),
+    "auggie": Preset(
+        ("npx", "@augmentcode/auggie", "--acp", *_AUGGIE_ASKS),
+        caveat="Auggie asks only about the tools that its command lists. Add any MCP tools there too.",
+    ),
     "goose": Preset(("goose", "acp"), "approve", (("GOOSE_MODE", "approve"),)),
-    "cursor": Preset(("cursor-agent", "acp")),
-    "copilot": Preset(("copilot", "--acp", "--stdio")),
+    "cursor": Preset(("cursor-agent", "acp"), caveat=UNCONFIRMED),
+    "copilot": Preset(("copilot", "--acp"), "https://agentclientprotocol.com/protocol/session-modes#agent"),
 }
