@@ -11,7 +11,7 @@ from typing import Any, Literal, NamedTuple, Protocol
 
 import aiohttp
 import structlog
-from tenacity import AsyncRetrying, RetryCallState, retry_if_exception
+from tenacity import RetryCallState, retry_if_exception
 from yarl import URL
 
 from adapters.dingtalk.errors import DingTalkError, Fault
@@ -20,6 +20,7 @@ from adapters.dingtalk.network import USER_AGENT, Network
 from adapters.dingtalk.pacing import Pacer
 from adapters.dingtalk.settings import DingTalkSettings
 from bridge.model import Json
+from bridge.retrying import retried
 
 log = structlog.get_logger()
 
@@ -170,16 +171,12 @@ class Api:
             factor = 2.5 if throttled(state) else 2.0 ** (state.attempt_number - 1)
             return self.settings.retry_delay * factor * random.uniform(1, 1.5)
 
-        async def attempt() -> Json:
-            return await work()
-
-        retrying = AsyncRetrying(
+        return await retried(
+            work,
             retry=retry_if_exception(lambda error: isinstance(error, DingTalkError) and error.transient),
             stop=lambda state: state.attempt_number >= (attempts**2 if throttled(state) else attempts),
             wait=wait,
-            reraise=True,
         )
-        return await retrying(attempt)
 
     async def _send_json(self, call: Call, allowance: AllowanceName | None, headers: Json | None = None) -> Json:
         url = URL(f"{self.settings.api_url}/v1.0/{call.name}")

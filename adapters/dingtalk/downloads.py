@@ -59,8 +59,12 @@ def _check(response: aiohttp.ClientResponse, host: str, limits: Limits) -> None:
 
 
 async def _next_piece(response: aiohttp.ClientResponse, stall: float) -> bytes:
+    """As it came, since joining what has piled up would copy it. Empty at the end."""
     async with asyncio.timeout(stall):
-        return await response.content.readany()
+        async for piece, _ in response.content.iter_chunks():
+            if piece:
+                return piece
+    return b""
 
 
 async def download(api: Api, source: dict[str, str], limits: Limits) -> AsyncGenerator[bytes, None]:

@@ -37,7 +37,13 @@ _LAST_SENDS = 5
 def run(config: Config) -> None:
     """Raises `StoreError` if the state cannot be used."""
     _claim(config.general.state_dir)
+    _keep_buffers_in_the_heap()
     uvloop.run(_serve(config))
+
+
+def _keep_buffers_in_the_heap() -> None:
+    """Once glibc has freed a block of some size, it reuses the memory of smaller ones without new page faults."""
+    bytes(2 << 20)
 
 
 def _claim(state_dir: Path) -> None:

@@ -4,6 +4,7 @@ import asyncio
 from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
+from pathlib import Path
 from urllib.parse import quote
 
 import structlog
@@ -114,10 +115,12 @@ class Assembly:
         return self._sees and item.kind == "image" and not item.problem
 
     async def _items(self, records: list[AttachmentRecord]) -> list[Item]:
-        """Each file is copied as soon as it lands, while the others still download."""
-        addresses = await asyncio.gather(*map(self._address, records)) if records else []
+        for record in records:
+            await self._downloads.wait(record)
+        copies = await self._copies([record.file.path for record in records if record.file])
         items = []
-        for record, address in zip(records, addresses, strict=True):
+        for record in records:
+            address = await self._address(record, copies)
             kind = "image" if record.file and record.file.is_picture else record.kind
             self._counts[kind] += 1
             item = Item(kind, self._counts[kind], address, record.problem)
@@ -128,19 +131,19 @@ class Assembly:
             items.append(item)
         return items
 
-    async def _address(self, record: AttachmentRecord) -> str:
+    async def _copies(self, files: list[Path]) -> dict[Path, Path]:
+        """All on one thread: several, or one beside the downloads, would spend longer passing the GIL about."""
+        workspace, key = self._session.workspace, conversation_key(self._turn.conversation.id)
+        if not (files and workspace and self._agent.settings.file_access == "path"):
+            return {}
+        return await asyncio.to_thread(copy_to_workspace, workspace, key, files)
+
+    async def _address(self, record: AttachmentRecord, copies: dict[Path, Path]) -> str:
         """Empty where the agent has no way to get at the file."""
-        await self._downloads.wait(record)
-        shared, access, workspace = self._shared, self._agent.settings.file_access, self._session.workspace
-        if not record.file or access == "none":
-            return ""
-        if access == "path" and workspace:
-            key = conversation_key(self._turn.conversation.id)
-            try:
-                return str(await asyncio.to_thread(copy_to_workspace, workspace, key, record.file.path))
-            except OSError as error:
-                log.error("media.copy_failed", detail=error.strerror)
-        if not shared.public_url:
+        shared = self._shared
+        if record.file and record.file.path in copies:
+            return str(copies[record.file.path])
+        if not record.file or self._agent.settings.file_access == "none" or not shared.public_url:
             return ""
         await self._downloads.until_stored(record)  # The link finds the file by its row.
         token = shared.signer.sign(FILE_LINK, str(record.id), shared.link_lifetime)

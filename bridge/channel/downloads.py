@@ -1,7 +1,6 @@
 """Bringing attachments to disk, from the moment that their message is recorded."""
 
 import asyncio
-import secrets
 import time
 from collections import Counter
 from collections.abc import AsyncGenerator, Iterable
@@ -10,42 +9,26 @@ from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
-import pybase64
 import structlog
-from tenacity import AsyncRetrying, retry_if_exception, stop_after_attempt, wait_random_exponential
+from tenacity import retry_if_exception, stop_after_attempt, wait_random_exponential
 
+from bridge.channel.filing import Filing
 from bridge.channel.shared import Channel, Shared
-from bridge.media.disk import sync_to_disk
+from bridge.channel.spool import read_spooled, spooled_path
 from bridge.media.names import file_type, stored_name
 from bridge.media.pictures import check_picture
-from bridge.model import Attachment, AttachmentError, Envelope, Problem, StoredFile
-from bridge.store.database import StoreError
+from bridge.model import Attachment, AttachmentError, Problem, StoredFile
+from bridge.retrying import retried
 from bridge.store.records import AttachmentRecord, Message
 from bridge.tasks import Tasks, Turnstile
 
 log = structlog.get_logger()
 
-ATTEMPTS = 3
 STALLS = 2
-SPOOL = "spool"
-_SPOOLED = "dingbridge.spooled"
-_SYNC_WAITS_FOR_TURN = 0.25
+_GIVE_UP = stop_after_attempt(3)
+_PAUSE = wait_random_exponential(0.2, max=2)
 _PIECES_PER_PASS = 2
 _Outcome = asyncio.Future[tuple[StoredFile | None, Problem | None]]
-
-
-def spool_shorthand(envelope: Envelope, state_dir: Path) -> Envelope:
-    """Turns the image pair into a first attachment on disk. Its label is dropped, since the bytes decide."""
-    path = state_dir / SPOOL / secrets.token_hex(12)
-    path.parent.mkdir(exist_ok=True)
-    try:
-        picture = pybase64.b64decode(envelope.image_base64 or "")
-    except ValueError:
-        picture = b""  # Reported later, in its place, as not being a picture.
-    path.write_bytes(picture)
-    sync_to_disk(path)
-    first = Attachment("image", {_SPOOLED: path.name})
-    return replace(envelope, parts=(first, *envelope.parts), image_base64=None, image_mime_type=None)
 
 
 class Downloads:
@@ -56,9 +39,9 @@ class Downloads:
         self._gates: dict[tuple[str, int], asyncio.Semaphore] = {}
         self._running: dict[int, _Outcome] = {}
         self._storing: dict[int, asyncio.Task[None]] = {}
-        self._may_sync: dict[int, asyncio.Event] = {}
         self._turnstile = Turnstile(_PIECES_PER_PASS)
         self._tasks = Tasks()
+        self._filing = Filing(shared.store.inbox, self._tasks)
 
     def start(self, channel: str, conversation_id: int, message: Message) -> None:
         counts: Counter[bool] = Counter()
@@ -72,7 +55,6 @@ class Downloads:
                 self._follow(running, record)
                 continue
             self._running[record.id] = asyncio.get_running_loop().create_future()
-            self._may_sync[record.id] = asyncio.Event()
             too_many = counts[is_picture] > self._shared.limits.pictures_per_turn
             work = self._settle(self._shared.channels[channel], conversation_id, attachment, record, too_many)
             self._storing[record.id] = self._tasks.spawn(work)
@@ -89,10 +71,8 @@ class Downloads:
             await asyncio.shield(self._running[record.id])
 
     def store_now(self, records: Iterable[AttachmentRecord]) -> None:
-        """Until then a file's sync waits a little, since the commit that starts its turn would queue behind it."""
-        for record in records:
-            if may_sync := self._may_sync.get(record.id):
-                may_sync.set()
+        if any(record.id in self._storing for record in records):
+            self._filing.hurry()
 
     async def until_stored(self, record: AttachmentRecord) -> None:
         self.store_now([record])
@@ -126,20 +106,14 @@ class Downloads:
             milliseconds = round((time.monotonic() - started) * 1000)
             file = record.file
             log.info("media.downloaded", kind=record.kind, mime_type=file.mime_type, bytes=file.size, ms=milliseconds)
-        # The turn goes on while the file is synced. Until its row says so, a restart would fetch it again.
-        ended_at = time.time()
-        self._running[record.id].set_result((record.file, record.problem))
+        self._running[record.id].set_result((record.file, record.problem))  # The turn goes on meanwhile.
         try:
-            with suppress(StoreError, OSError):
-                if record.file:
-                    with suppress(TimeoutError):
-                        await asyncio.wait_for(self._may_sync[record.id].wait(), _SYNC_WAITS_FOR_TURN)
-                    await asyncio.to_thread(sync_to_disk, record.file.path)
-                await self._shared.store.inbox.settle(record, ended_at)
-                if _SPOOLED in attachment.source and record.file:
-                    self._spooled(attachment).unlink()
+            is_stored = await self._filing.file(record)
         finally:
-            del self._running[record.id], self._storing[record.id], self._may_sync[record.id]
+            del self._running[record.id], self._storing[record.id]
+        if is_stored and record.file and (spooled := spooled_path(attachment, self._shared.state_dir)):
+            with suppress(OSError):
+                spooled.unlink()
         self._shared.watchers.stored(conversation_id)
 
     async def _download(
@@ -150,6 +124,7 @@ class Downloads:
         gate = self._gate(channel)
         folder.mkdir(parents=True, exist_ok=True)
         unfinished = folder / f".{record.id}.part"
+        spooled = spooled_path(attachment, self._shared.state_dir)
         stalls = 0
 
         def worth_retrying(error: BaseException) -> bool:
@@ -161,18 +136,12 @@ class Downloads:
 
         async def attempt() -> StoredFile:
             async with gate:
-                source = self._read_spool(attachment) if _SPOOLED in attachment.source else channel.fetch(attachment)
+                source = read_spooled(spooled) if spooled else channel.fetch(attachment)
                 await _save(source, unfinished, limits.download_bytes, self._turnstile)
             return await asyncio.to_thread(_keep, unfinished, attachment, limits.picture_pixels)
 
-        retrying = AsyncRetrying(
-            retry=retry_if_exception(worth_retrying),
-            stop=stop_after_attempt(ATTEMPTS),
-            wait=wait_random_exponential(0.2, max=2),
-            reraise=True,
-        )
         try:
-            return await retrying(attempt)
+            return await retried(attempt, retry=retry_if_exception(worth_retrying), stop=_GIVE_UP, wait=_PAUSE)
         except BaseException:
             unfinished.unlink(missing_ok=True)
             raise
@@ -182,15 +151,6 @@ class Downloads:
         if key not in self._gates:
             self._gates[key] = asyncio.Semaphore(key[1])
         return self._gates[key]
-
-    def _spooled(self, attachment: Attachment) -> Path:
-        return self._shared.state_dir / SPOOL / Path(attachment.source[_SPOOLED]).name
-
-    async def _read_spool(self, attachment: Attachment) -> AsyncGenerator[bytes, None]:
-        try:
-            yield await asyncio.to_thread(self._spooled(attachment).read_bytes)
-        except FileNotFoundError:
-            raise AttachmentError(Problem.EXPIRED) from None
 
 
 def _fill(record: AttachmentRecord, done: _Outcome) -> None:

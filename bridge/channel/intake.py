@@ -12,11 +12,11 @@ from bridge.channel.addresses import without_address_lines
 from bridge.channel.command_line import Command
 from bridge.channel.commands import Commands
 from bridge.channel.delivery import Delivery
-from bridge.channel.downloads import spool_shorthand
 from bridge.channel.host import Intake, NotRecorded
 from bridge.channel.lanes import Lanes
 from bridge.channel.replies import Addressee
 from bridge.channel.shared import Shared, owner_of
+from bridge.channel.spool import spool_shorthand
 from bridge.model import Envelope, conversation_key, only_words, turn_reference
 from bridge.store.database import StoreError
 from bridge.store.inbox import Arrival, Recorded

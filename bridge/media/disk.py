@@ -3,7 +3,7 @@
 import errno
 import os
 import secrets
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import BinaryIO
@@ -55,9 +55,25 @@ def storing() -> Iterator[None]:
 
 def sync_to_disk(path: Path) -> None:
     """Makes a file durable, with its entry in its folder."""
-    for target in (path, path.parent):
-        descriptor = os.open(target, os.O_RDONLY)
-        try:
-            os.fsync(descriptor)
-        finally:
-            os.close(descriptor)
+    _sync(path)
+    _sync(path.parent)
+
+
+def sync_what_can_be(paths: Iterable[Path]) -> set[Path]:
+    """Returns the files that are now durable. Each folder is synced once."""
+    by_folder: dict[Path, list[Path]] = {}
+    for path in paths:
+        with suppress(OSError):
+            _sync(path)
+            by_folder.setdefault(path.parent, []).append(path)
+    durable: set[Path] = set()
+    for folder, files in by_folder.items():
+        with suppress(OSError):
+            _sync(folder)
+            durable.update(files)
+    return durable
+
+
+def _sync(path: Path) -> None:
+    with opened(path) as descriptor:
+        os.fsync(descriptor)

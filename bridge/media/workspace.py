@@ -8,15 +8,19 @@ import shutil
 import stat
 import sys
 import time
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import BinaryIO
+
+import structlog
 
 from bridge.media.disk import error_code, opened, replacing, storing
 from bridge.media.names import stored_name
 from bridge.media.pictures import check_picture
 from bridge.model import AttachmentError, OutboundFile, Problem
+
+log = structlog.get_logger()
 
 COPIES = ".dingbridge"
 
@@ -33,13 +37,20 @@ _CREDENTIALS = re.compile(
 _PRIVATE_KEY = re.compile(rb"-----BEGIN [A-Z ]{0,20}PRIVATE KEY(?: BLOCK)?-----(?:\s|\\n){1,4}[A-Za-z0-9+/]{4}")
 
 
-def copy_to_workspace(workspace: Path, conversation: str, file: Path) -> Path:
-    """Gives the agent a copy of its own, which any account that can enter the workspace can read."""
-    with opened(workspace, folder=True) as root, _made_folder(COPIES, root) as copies:
+def copy_to_workspace(workspace: Path, conversation: str, files: Iterable[Path]) -> dict[Path, Path]:
+    """Gives the agent copies of its own, which any account that can enter the workspace can read.
+
+    Returns each file's copy, and leaves out those that could not be made.
+    """
+    made = {}
+    with _logging_failure(), opened(workspace, folder=True) as root, _made_folder(COPIES, root) as copies:
         _place(io.BytesIO(b"*\n"), ".gitignore", copies)
-        with _made_folder(conversation, copies) as folder, file.open("rb") as original:
-            _place(original, file.name, folder)
-    return workspace / COPIES / conversation / file.name
+        with _made_folder(conversation, copies) as folder:
+            for file in files:
+                with _logging_failure(), file.open("rb") as original:
+                    _place(original, file.name, folder)
+                    made[file] = workspace / COPIES / conversation / file.name
+    return made
 
 
 def remove_copies(workspace: Path, conversation: str) -> None:
@@ -71,6 +82,14 @@ def take_from_workspace(
         return OutboundFile(snapshot, name, check_picture(snapshot, sys.maxsize).is_picture)
     except AttachmentError:
         return OutboundFile(snapshot, name)
+
+
+@contextmanager
+def _logging_failure() -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        log.error("media.copy_failed", detail=error.strerror)
 
 
 @contextmanager

@@ -3,7 +3,7 @@
 import asyncio
 import sqlite3
 import time
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import dataclass, field
 from functools import partial
 
@@ -89,14 +89,17 @@ class Inbox:
             )
         return recorded
 
-    async def settle(self, record: AttachmentRecord, at: float) -> None:
-        file = record.file
-        path = str(file.path.relative_to(self._database.state_dir)) if file else None
-        details = (file.mime_type, file.size, file.width, file.height) if file else ("", 0, 0, 0)
-        row = (path, *details, record.problem, at, record.id)
+    async def settle(self, endings: Iterable[tuple[AttachmentRecord, float]]) -> None:
+        """Saves what became of each attachment, and when."""
+        rows = []
+        for record, at in endings:
+            file = record.file
+            path = str(file.path.relative_to(self._database.state_dir)) if file else None
+            details = (file.mime_type, file.size, file.width, file.height) if file else ("", 0, 0, 0)
+            rows.append((path, *details, record.problem, at, record.id))
         query = """UPDATE attachments
             SET path = ?, mime_type = ?, size = ?, width = ?, height = ?, problem = ?, settled_at = ? WHERE id = ?"""
-        await self._database.write(lambda db: db.execute(query, row).rowcount, insist=True)
+        await self._database.write(partial(_run_many, query, rows), insist=True)
 
     async def attachment(self, attachment_id: int) -> AttachmentRecord | None:
         def find(db: sqlite3.Connection) -> AttachmentRecord | None:
@@ -138,7 +141,7 @@ class Inbox:
             await self._database.write(partial(_run_many, query, stale[start : start + 500]))
 
 
-def _run_many(query: str, rows: list[tuple[str, ...]], db: sqlite3.Connection) -> None:
+def _run_many(query: str, rows: Sequence[tuple[object, ...]], db: sqlite3.Connection) -> None:
     db.executemany(query, rows)
 
 

@@ -14,6 +14,10 @@ def write(path, data=b"data"):
     return path
 
 
+def copied(workspace, original, conversation="c1"):
+    return copy_to_workspace(workspace, conversation, [original])[original]
+
+
 @pytest.fixture
 def workspace(tmp_path):
     (tmp_path / "ws").mkdir()
@@ -48,7 +52,7 @@ def take(workspace, tmp_path):
 
 def test_the_copy_is_independent_and_invisible_to_git(workspace, original):
     subprocess.run(["git", "init", "-q", workspace], check=True)
-    copy = copy_to_workspace(workspace, "c1", original)
+    copy = copied(workspace, original)
     assert copy == workspace / ".dingbridge/c1/季度 plan.pdf"
     assert copy.read_bytes() == original.read_bytes()
     assert not copy.samefile(original)
@@ -58,19 +62,19 @@ def test_the_copy_is_independent_and_invisible_to_git(workspace, original):
 def test_another_account_can_read_the_copy_under_a_strict_umask(workspace, original):
     previous = os.umask(0o077)
     try:
-        copy = copy_to_workspace(workspace, "c1", original)
+        copy = copied(workspace, original)
     finally:
         os.umask(previous)
     assert [path.stat().st_mode & 0o777 for path in (copy, *copy.parents[:2])] == [0o644, 0o755, 0o755]
 
 
 def test_an_intact_copy_is_kept_and_an_edited_one_replaced(workspace, original):
-    copy = copy_to_workspace(workspace, "c1", original)
+    copy = copied(workspace, original)
     before = copy.stat()
-    assert copy_to_workspace(workspace, "c1", original).stat().st_ino == before.st_ino
+    assert copied(workspace, original).stat().st_ino == before.st_ino
     copy.write_bytes(original.read_bytes()[:-1] + b"!")
     os.utime(copy, ns=(before.st_atime_ns, before.st_mtime_ns))
-    assert copy_to_workspace(workspace, "c1", original).read_bytes() == original.read_bytes()
+    assert copied(workspace, original).read_bytes() == original.read_bytes()
 
 
 @pytest.mark.parametrize(
@@ -84,7 +88,7 @@ def test_nothing_is_written_or_removed_through_a_symlink(workspace, original, ou
     if not link.is_symlink():
         link.parent.mkdir(exist_ok=True)
         link.symlink_to([outside, *outside.parents][up])
-    copy = copy_to_workspace(workspace, "c1", original)
+    copy = copied(workspace, original)
     assert copy.resolve() == copy
     assert copy.read_bytes() == original.read_bytes()
 
@@ -93,18 +97,21 @@ def test_nothing_is_written_or_removed_through_a_symlink(workspace, original, ou
 def test_whatever_has_the_copys_name_is_replaced(workspace, original, outside, plant):
     (workspace / ".dingbridge/c1").mkdir(parents=True)
     plant(workspace / ".dingbridge/c1" / original.name, outside)
-    assert copy_to_workspace(workspace, "c1", original).read_bytes() == original.read_bytes()
+    assert copied(workspace, original).read_bytes() == original.read_bytes()
 
 
-def test_a_missing_workspace_is_an_error_and_is_not_created(tmp_path, original):
-    with pytest.raises(FileNotFoundError):
-        copy_to_workspace(tmp_path / "missing", "c1", original)
+def test_a_file_that_cannot_be_copied_does_not_stop_the_next(workspace, original):
+    assert list(copy_to_workspace(workspace, "c1", [original.with_name("gone"), original])) == [original]
+
+
+def test_a_missing_workspace_gets_no_copy_and_is_not_created(tmp_path, original):
+    assert copy_to_workspace(tmp_path / "missing", "c1", [original]) == {}
     remove_copies(tmp_path / "missing", "c1")
     assert not (tmp_path / "missing").exists()
 
 
 def test_removal_takes_one_conversation(workspace, original):
-    first, second = (copy_to_workspace(workspace, conversation, original) for conversation in ("c1", "c10"))
+    first, second = (copied(workspace, original, conversation) for conversation in ("c1", "c10"))
     remove_copies(workspace, "c1")
     assert (first.parent.exists(), second.exists()) == (False, True)
 

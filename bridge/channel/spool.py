@@ -1,0 +1,41 @@
+"""A picture that came inside its envelope. It waits on disk, and is then fetched like any other."""
+
+import asyncio
+import secrets
+from collections.abc import AsyncGenerator
+from dataclasses import replace
+from pathlib import Path
+
+import pybase64
+
+from bridge.media.disk import sync_to_disk
+from bridge.model import Attachment, AttachmentError, Envelope, Problem
+
+SPOOL = "spool"
+_SPOOLED = "dingbridge.spooled"
+
+
+def spool_shorthand(envelope: Envelope, state_dir: Path) -> Envelope:
+    """Turns the image pair into a first attachment on disk. Its label is dropped, since the bytes decide."""
+    path = state_dir / SPOOL / secrets.token_hex(12)
+    path.parent.mkdir(exist_ok=True)
+    try:
+        picture = pybase64.b64decode(envelope.image_base64 or "")
+    except ValueError:
+        picture = b""  # Reported later, in its place, as not being a picture.
+    path.write_bytes(picture)
+    sync_to_disk(path)
+    first = Attachment("image", {_SPOOLED: path.name})
+    return replace(envelope, parts=(first, *envelope.parts), image_base64=None, image_mime_type=None)
+
+
+def spooled_path(attachment: Attachment, state_dir: Path) -> Path | None:
+    name = attachment.source.get(_SPOOLED)
+    return state_dir / SPOOL / Path(name).name if name else None
+
+
+async def read_spooled(path: Path) -> AsyncGenerator[bytes, None]:
+    try:
+        yield await asyncio.to_thread(path.read_bytes)
+    except FileNotFoundError:
+        raise AttachmentError(Problem.EXPIRED) from None
