@@ -10,19 +10,19 @@ from adapters.dingtalk.simulator.stream import CARD_TOPIC, Stream
 from adapters.dingtalk.simulator.world import World, dm_id
 
 _PUBLIC_TEMPLATES = (
-    "382e4302-551d-4880-bf29-a30acfab2e71",
-    "02fcf2f4-5e02-4a85-b672-46d1f715543e",
-    "675cde2f-f526-40cb-b828-f5b2b57b8b77",
-    "c2a6355b-9724-4f7e-9653-d33fcb3311bb",
-    "589420e2-c1e2-46ef-a5ed-b8728e654da9",
-    "1366a1eb-bc54-4859-ac88-517c56a9acb1",
+    "382e4302-551d-4880-bf29-a30acfab2e71.schema",
+    "02fcf2f4-5e02-4a85-b672-46d1f715543e.schema",
+    "675cde2f-f526-40cb-b828-f5b2b57b8b77.schema",
+    "c2a6355b-9724-4f7e-9653-d33fcb3311bb.schema",
+    "589420e2-c1e2-46ef-a5ed-b8728e654da9.schema",
+    "1366a1eb-bc54-4859-ac88-517c56a9acb1.schema",
 )
+_FRAME_BYTES = 60_000
 _DONE = {"success": True, "result": True}
 
 
 class Cards:
     def __init__(self, world: World, gateway: Gateway, stream: Stream) -> None:
-        self.templates = {f"{template}.schema" for template in _PUBLIC_TEMPLATES}
         self._world = world
         self._stream = stream
         self._cards: dict[tuple[Robot, str], Card] = {}
@@ -51,7 +51,7 @@ class Cards:
         card_id, template = str(body.get("outTrackId") or ""), str(body.get("cardTemplateId"))
         if not card_id:
             raise refusal("param.outTrackIdEmpty")
-        if template not in self.templates:
+        if template not in _PUBLIC_TEMPLATES:
             raise refusal("param.templateNotExist")
         if (robot, card_id) in self._cards:
             raise refusal("param.cardAlreadyExist")
@@ -90,18 +90,15 @@ class Cards:
         variables = self._variables(update)
         by_key = (update.get("cardUpdateOptions") or {}).get("updateCardDataByKey")
         card.data = card.data | variables if by_key else variables
-        card.updates += 1
 
     async def _frame(self, request: web.Request, robot: Robot, body: Json) -> Json:
-        switches = self._world.switches
         card = self._find(robot, body, "param.stream.outTrackId")
         content = str(body.get("content") or "")
         faults = {
             "param.stream.guidEmpty": not body.get("guid"),
             "param.stream.keyEmpty": not body.get("key"),
             "param.stream.isFull": body.get("isFull") is not True,
-            "param.stream.contentEmpty": not (content or switches.empty_card_frames),
-            "param.stream.content": len(content.encode()) > switches.card_frame_bytes,
+            "param.stream.content": len(content.encode()) > _FRAME_BYTES,
             "param.contentUnsafe": self._world.is_forbidden(content),
         }
         if code := next((code for code, found in faults.items() if found), None):

@@ -13,6 +13,7 @@ from adapters.dingtalk.simulator.stream import MESSAGE_TOPIC, Stream
 from adapters.dingtalk.simulator.world import World
 
 Content = File | bytes | Path
+_WEBHOOK_LIFE = 90 * 60
 _QUOTA_NOTICE = {"errorCode": 20001, "errorMessage": "因调用量超出，当前我的消息服务已经被暂停"}
 
 
@@ -79,7 +80,7 @@ class Chat:
         now = time.time()
         callback = self._common_fields(now) | payload | fields
         expiry = callback["sessionWebhookExpiredTime"]
-        life = expiry / 1000 - now if isinstance(expiry, int | float) else self._world.switches.webhook_life
+        life = expiry / 1000 - now if isinstance(expiry, int | float) else _WEBHOOK_LIFE
         webhook = self._messaging.open_session(self.robot, self.id, str(callback["msgId"]), life)
         return {key: value for key, value in ({"sessionWebhook": webhook} | callback).items() if value is not None}
 
@@ -91,16 +92,16 @@ class Chat:
             "conversationId": self.id,
             "conversationType": "1" if self.title is None else "2",
             "senderId": f"$:LWCP_v1:${self.user}",
+            "senderStaffId": self.user,
+            "isAdmin": False,
             "senderNick": self.user.capitalize(),
             "senderCorpId": CORP_ID,
             "senderPlatform": "Mac",
             "chatbotUserId": robot.user_id,
             "chatbotCorpId": CORP_ID,
             "robotCode": robot.client_id,
-            "sessionWebhookExpiredTime": int((now + self._world.switches.webhook_life) * 1000),
+            "sessionWebhookExpiredTime": int((now + _WEBHOOK_LIFE) * 1000),
         }
-        if robot.published:
-            common |= {"senderStaffId": self.user, "isAdmin": False}
         if self.title is not None:
             common |= {"conversationTitle": self.title, "isInAtList": True, "atUsers": [{"dingtalkId": robot.user_id}]}
         return common

@@ -18,6 +18,7 @@ RobotHandler = Callable[[web.Request, Robot, Json], Awaitable[Json]]
 
 OK = {"errcode": 0, "errmsg": "ok"}
 _OLD_HOST = {"gettoken", "webhook", "upload", "registration_init", "registration_begin", "registration_poll"}
+_TOKEN_LIFE = 7200
 _DENIED = "Forbidden.AccessDenied."
 
 
@@ -33,9 +34,9 @@ def refusal(code: str, status: int = 400, **details: Any) -> Refusal:
     return Refusal(status, {"code": code, "message": f"请求失败：{code}", "requestid": secrets.token_hex(8), **details})
 
 
-def errcode(code: int, message: str, **details: Any) -> Refusal:
+def errcode(code: int, message: str) -> Refusal:
     """An error of the old host, which comes inside HTTP 200."""
-    return Refusal(200, {"errcode": code, "errmsg": message, **details})
+    return Refusal(200, {"errcode": code, "errmsg": message})
 
 
 def json_object(text: object) -> Json | None:
@@ -120,6 +121,8 @@ class Gateway:
         switches = self._world.switches
         if request.content_type == "application/json":
             call.body = json_object(await request.read()) or {}
+        if not self._is_on_its_host(request, call.api):
+            raise refusal("InvalidAction.NotFound", 404)
         fault = self._next_fault(call.api)
         self._world.journal.changed()
         if delay := switches.delays.get(call.api, switches.api_delay):
@@ -132,6 +135,12 @@ class Gateway:
         if not fault.refusal:
             await hang()
         raise Refusal(fault.refusal.status, fault.refusal.body)
+
+    def _is_on_its_host(self, request: web.Request, api: Api) -> bool:
+        """One port serves every host, so only distinct names tell them apart."""
+        hosts = self._world.hosts
+        expected = hosts.stream if api == "connect" else hosts.oapi if api in _OLD_HOST else hosts.api
+        return hosts.api == hosts.oapi or request.url.host == expected
 
     def _next_fault(self, api: Api) -> Fault | None:
         if not (faults := self.faults[api]):
@@ -154,32 +163,29 @@ class Gateway:
         now = self._world.now()
         valid = (token for token, (owner, expiry) in self._tokens.items() if owner is robot and expiry > now)
         token = next(valid, None) or secrets.token_hex(16)
-        self._tokens[token] = robot, now + self._world.switches.token_life
+        self._tokens[token] = robot, now + _TOKEN_LIFE
         return token
 
     async def _new_token(self, request: web.Request, call: Call) -> Json:
         if not (robot := self._world.sign_in(call.body.get("appKey"), call.body.get("appSecret"))):
             raise refusal("invalidClientIdOrSecret")
         call.client_id = robot.client_id
-        return {"accessToken": self._issue(robot), "expireIn": self._world.switches.token_life}
+        return {"accessToken": self._issue(robot), "expireIn": _TOKEN_LIFE}
 
     async def _old_token(self, request: web.Request, call: Call) -> Json:
         if not (robot := self._world.sign_in(request.query.get("appkey"), request.query.get("appsecret"))):
             raise errcode(40096, "不合法的appKey或appSecret")
         call.client_id = robot.client_id
-        return {**OK, "access_token": self._issue(robot), "expires_in": self._world.switches.token_life}
+        return {**OK, "access_token": self._issue(robot), "expires_in": _TOKEN_LIFE}
 
     def _authenticate(self, request: web.Request, api: Api) -> Robot:
         old = api in _OLD_HOST
         token = request.query.get("access_token") if old else request.headers.get("x-acs-dingtalk-access-token")
         if (held := self._tokens.get(token or "")) and held[1] > self._world.now():
             return held[0]
-        switches = self._world.switches
-        if old and switches.stale_token_errcode == 88:
-            raise errcode(88, "ding talk error", sub_code="40014", sub_msg="不合法的access_token")
         if old:
-            raise errcode(switches.stale_token_errcode, "不合法的access_token")
-        status, code = switches.stale_token if token else (400, "AuthenticationFailed.MissingParameter")
+            raise errcode(42001, "不合法的access_token")
+        status, code = self._world.switches.stale_token if token else (400, "AuthenticationFailed.MissingParameter")
         raise refusal(code, status)
 
     def _charge(self, robot: Robot, api: Api, permission: str | None) -> None:

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import TypeVar
 
-from adapters.dingtalk.simulator.records import Ack, Api, Call, Card, Download, Message, Push, Reaction, Upload
+from adapters.dingtalk.simulator.records import Api, Call, Card, Download, Message, Push, Reaction, Upload
 
 T = TypeVar("T")
 PATIENCE = 30.0
@@ -49,7 +49,6 @@ class Journal(Changes):
         super().__init__()
         self.calls: list[Call] = []
         self.pushes: list[Push] = []
-        self.acks: list[Ack] = []
         self.downloads: list[Download] = []
         self.uploads: list[Upload] = []
         self.cards: list[Card] = []

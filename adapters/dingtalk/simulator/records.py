@@ -47,12 +47,11 @@ def opaque_id(prefix: str = "") -> str:
 
 @dataclass(slots=True, eq=False)
 class Robot:
-    """One app. Until it is published, its callbacks have no `senderStaffId`."""
+    """One published app."""
 
     client_id: str
     client_secret: str
     name: str = "Bridge"
-    published: bool = True
     permissions: set[str] = field(default_factory=lambda: set(PERMISSIONS))
 
     @property
@@ -116,7 +115,6 @@ class Call:
 
 @dataclass(frozen=True, slots=True)
 class Ack:
-    frame_id: str
     code: int
     data: Any
     at: float = field(default_factory=time.time)
@@ -180,7 +178,6 @@ class Card:
     chat_id: str = ""
     receipt: str = ""
     frames: list[str] = field(default_factory=list)
-    updates: int = 0
 
     @property
     def finished(self) -> bool:

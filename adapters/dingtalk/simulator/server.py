@@ -69,8 +69,8 @@ class Simulator(Journal):
 
     # Who and what exists
 
-    def add_robot(self, client_id: str, client_secret: str | None = None, **details: Any) -> Robot:
-        robot = Robot(client_id, client_secret or f"secret-{secrets.token_hex(12)}", **details)
+    def add_robot(self, client_id: str, client_secret: str | None = None) -> Robot:
+        robot = Robot(client_id, client_secret or f"secret-{secrets.token_hex(12)}")
         self._world.robots[client_id] = robot
         return robot
 
@@ -122,11 +122,9 @@ class Simulator(Journal):
         await self.until(lambda: len(self.live_connections(robot)) >= count, timeout)
         return self.live_connections(robot)
 
-    async def push(
-        self, data: object, *, topic: str = MESSAGE_TOPIC, robot: Robot | None = None, to: Connection | None = None
-    ) -> Push:
+    async def push(self, data: object, *, topic: str = MESSAGE_TOPIC) -> Push:
         """Sends any data in a well-formed frame; a string goes as it is. `Connection.write` sends any frame."""
-        return await self._stream.publish(robot or self.robot, topic, data, to)
+        return await self._stream.publish(self.robot, topic, data)
 
     async def redeliver(self, push: Push, *, same_frame_id: bool = False) -> None:
         await self._stream.send_copy(push, frame_id=push.frame_ids[-1] if same_frame_id else None)

@@ -17,6 +17,8 @@ from bridge.tasks import Tasks
 
 MESSAGE_TOPIC = "/v1.0/im/bot/messages/get"
 CARD_TOPIC = "/v1.0/card/instances/callback"
+_TICKET_LIFE = 90
+_MOST_CONNECTIONS = 50
 
 
 @dataclass(slots=True, eq=False)
@@ -74,7 +76,7 @@ class Stream:
         call.client_id = robot.client_id
         ticket = str(uuid.uuid4())
         topics = frozenset(each["topic"] for each in subscriptions)
-        self._tickets[ticket] = robot, topics, world.now() + world.switches.ticket_life
+        self._tickets[ticket] = robot, topics, world.now() + _TICKET_LIFE
         endpoint = f"{world.origin(world.hosts.stream, 'ws')}/connect"
         if "application/json" in request.headers.get("Accept", ""):
             return {"endpoint": endpoint, "ticket": ticket}
@@ -89,7 +91,7 @@ class Stream:
         if not ticket or ticket[2] < world.now():
             raise refusal("invalidTicket", 401)
         robot, topics, _ = ticket
-        if len(self.open_to(robot)) >= world.switches.max_connections:
+        if len(self.open_to(robot)) >= _MOST_CONNECTIONS:
             raise refusal("tooManyConnections", 403)
         socket = web.WebSocketResponse(autoping=False, autoclose=False, compress=False)
         await socket.prepare(request)
@@ -119,34 +121,30 @@ class Stream:
             self._world.journal.changed()
 
     def _acknowledge(self, text: str | bytes) -> None:
-        journal = self._world.journal
         match json_object(text):
             case {"code": int(code), "headers": {"messageId": str(frame_id)}, "data": str(data)} if (
                 isinstance(text, str) and frame_id in self._frames
             ):
                 push = self._frames[frame_id]
-                ack = Ack(frame_id, code, json_object(data))
-                push.acks.append(ack)
-                journal.acks.append(ack)
+                push.acks.append(Ack(code, json_object(data)))
                 if redelivery := self._redeliveries.pop(push, None):
                     redelivery.cancel()
             case _:
-                journal.violations.append(f"not an ack: {text[:200]!r}")
+                self._world.journal.violations.append(f"not an ack: {text[:200]!r}")
 
-    async def publish(self, robot: Robot, topic: str, data: object, to: Connection | None = None) -> Push:
-        push = Push(robot, "EVENT" if topic == "*" else "CALLBACK", topic, data)
+    async def publish(self, robot: Robot, topic: str, data: object) -> Push:
+        push = Push(robot, "CALLBACK", topic, data)
         self._world.journal.pushes.append(push)
-        await self.send_copy(push, to=to)
+        await self.send_copy(push)
         delay = self._world.switches.redeliver_after
         if topic == MESSAGE_TOPIC and delay is not None and not (push.lost or push.acks):
             self._redeliveries[push] = self.tasks.spawn(self._redeliver(push, delay))
         return push
 
     async def _redeliver(self, push: Push, delay: float) -> None:
-        for _ in range(self._world.switches.redeliveries):
-            await asyncio.sleep(delay)
-            await self.send_copy(push)
-        self._redeliveries.pop(push, None)
+        await asyncio.sleep(delay)
+        del self._redeliveries[push]
+        await self.send_copy(push)
 
     async def send_copy(self, push: Push, *, to: Connection | None = None, frame_id: str | None = None) -> None:
         if not to:

@@ -1,7 +1,6 @@
 """How the simulator behaves. Times are seconds, sizes are bytes, and None turns a limit off."""
 
 from dataclasses import dataclass, field
-from typing import Literal
 
 from adapters.dingtalk.simulator.records import Api
 
@@ -15,16 +14,11 @@ class Switches:
     bandwidth: float | None = None  # bytes a second, shared by all downloads
 
     # Stream
-    ticket_life: float = 90
-    max_connections: int = 50
-    redeliver_after: float | None = 60
-    redeliveries: int = 1
+    redeliver_after: float | None = 60  # a message that is not acked comes once more
     offline: bool = False  # tickets and handshakes get 503
 
-    # Tokens, and how each host refuses a stale one
-    token_life: int = 7200
+    # The status and code with which the new host refuses a stale token
     stale_token: tuple[int, str] = (400, "InvalidAuthentication")
-    stale_token_errcode: Literal[42001, 40014, 88] = 42001
 
     # Limits. The allowances count down to zero.
     qps: int | None = 20
@@ -36,13 +30,10 @@ class Switches:
     http_download_urls: bool = False  # hand out http:// although TLS is served
 
     # Sends
-    webhook_life: float = 90 * 60
     webhook_per_minute: int | None = 20
     webhook_files: bool = True
     forbidden_words: tuple[str, ...] = ()
     listed_uploads_only: bool = False
-    card_frame_bytes: int = 60_000
-    empty_card_frames: bool = True
 
     # QR registration
     poll_interval: float = 5

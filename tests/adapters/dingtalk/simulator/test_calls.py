@@ -5,6 +5,8 @@ import time
 import aiohttp
 import pytest
 
+from adapters.dingtalk.simulator import Hosts, Simulator
+
 GROUP_SEND = "/v1.0/robot/groupMessages/send"
 TEMPLATE = "382e4302-551d-4880-bf29-a30acfab2e71.schema"
 
@@ -38,8 +40,6 @@ async def test_one_token_serves_both_hosts_until_it_expires(dingtalk, wire):
     status, body = await wire.resolve(code, token=token)
     assert (status, body["code"]) == (400, "InvalidAuthentication")
     assert (await upload(wire, "a.pdf", token))["errcode"] == 42001
-    dingtalk.switches.stale_token_errcode = 88
-    assert (await upload(wire, "a.pdf", token))["sub_code"] == "40014"
     assert await wire.token() != token
 
 
@@ -56,6 +56,12 @@ async def test_calls_past_the_rate_are_refused_with_403_and_cost_no_allowance(di
         (200, ""),
         (403, "ApiCountLimitForOrg"),
     ]
+
+
+async def test_a_call_must_go_to_its_own_host(wire):
+    async with Simulator(hosts=Hosts("127.0.0.1", "oapi.test", "stream.test", "files.test")) as wire.sim:
+        assert (await wire.request("/app/registration/init", {}))[0] == 404
+        assert (await wire.request("/app/registration/init", {}, headers={"Host": "oapi.test"}))[0] == 200
 
 
 async def test_a_missing_permission_is_named(dingtalk, wire):

@@ -70,15 +70,6 @@ async def test_an_ack_whose_data_is_not_a_string_does_not_count(dingtalk, wire):
     assert not sent.acks
 
 
-async def test_a_system_ping_records_its_echo(dingtalk, wire):
-    socket = await wire.connect()
-    ping = await dingtalk.ping(dingtalk.connections[0])
-    headers, data = await wire.frame(socket)
-    await wire.ack(socket, headers, data)
-    assert headers["topic"] == "ping"
-    assert (await dingtalk.acked(ping)).data == ping.data
-
-
 async def test_a_retired_connection_gets_pongs_but_no_messages_and_is_then_cut(dingtalk, wire):
     socket = await wire.connect()
     await dingtalk.disconnect()
