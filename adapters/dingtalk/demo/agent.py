@@ -13,8 +13,7 @@ from typing import Any
 from PIL import Image
 
 from bridge.channel.addresses import MARKER
-
-Json = dict[str, Any]
+from bridge.model import Json
 
 # Each name holds up to that hue, in degrees.
 _HUES = ((15, "red"), (45, "orange"), (70, "yellow"), (170, "green"), (255, "blue"), (300, "purple"), (345, "pink"))

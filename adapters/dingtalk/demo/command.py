@@ -18,8 +18,16 @@ def _installed_agent(context: click.Context, option: click.Parameter, line: str 
     return command
 
 
+def _regular_files(context: click.Context, argument: click.Parameter, paths: tuple[Path, ...]) -> tuple[Path, ...]:
+    """A pipe has no size, and would be sent as an empty file."""
+    for path in paths:
+        if not path.is_file():
+            raise click.BadParameter(f"{click.format_filename(path)} is not a regular file; save it as one first")
+    return paths
+
+
 @click.command()
-@click.argument("files", nargs=-1, type=click.Path(exists=True, dir_okay=False, path_type=Path))
+@click.argument("files", nargs=-1, type=click.Path(exists=True, path_type=Path), callback=_regular_files)
 @click.option("--text", default="", help="The words to send with the files.")
 @click.option("--agent", metavar="COMMAND", callback=_installed_agent, help='Your own ACP agent, such as "qwen --acp".')
 @click.option("--once", is_flag=True, help="Exit after the answer, even on a terminal.")

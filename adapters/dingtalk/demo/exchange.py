@@ -2,14 +2,13 @@
 
 import asyncio
 import json
-import os
 import re
 import signal
-import sys
 import tempfile
 from collections.abc import Sequence
 from pathlib import Path
 
+from adapters.dingtalk.demo.keyboard import Keyboard
 from adapters.dingtalk.demo.process import CHANNEL, BridgeProcess, DemoError
 from adapters.dingtalk.demo.samples import draw_samples
 from adapters.dingtalk.demo.screen import show, show_event, show_message
@@ -54,8 +53,7 @@ class Demo:
         self._simulator = simulator
         self._chat = simulator.dm("you")
         self._seen: dict[str, Json] = {}
-        self._typed: asyncio.Queue[str] = asyncio.Queue()
-        self._has_keyboard = sys.stdin.isatty()
+        self._keyboard = Keyboard()
         self.bridge = BridgeProcess(folder, simulator, self._chat, agent)
         self.answered = False
 
@@ -108,7 +106,7 @@ class Demo:
             message = await self._chat.next_message(timeout=None)
             show_message(message)
             denials = re.findall(r"/deny \d+", message.text) if message.kind == "text" else []
-            if denials and self._has_keyboard:
+            if denials and self._keyboard.is_present:
                 show("demo", "Type your reply and press Enter.")
             elif denials:
                 show("demo", "There is no terminal to ask, so the request is denied.")
@@ -116,16 +114,5 @@ class Demo:
                 await self._chat.text(denials[-1])
 
     async def relay_typing(self) -> None:
-        """Sends each line typed on the terminal to the chat."""
-        if self._has_keyboard:
-            asyncio.get_running_loop().add_reader(sys.stdin, self._read_keyboard)
-        while True:
-            if line := (await self._typed.get()).strip():
-                await self._chat.text(line)
-
-    def _read_keyboard(self) -> None:
-        if line := os.read(sys.stdin.fileno(), 4096):
-            self._typed.put_nowait(line.decode(errors="replace"))
-        else:
-            self._has_keyboard = False
-            asyncio.get_running_loop().remove_reader(sys.stdin)
+        async for line in self._keyboard.lines():
+            await self._chat.text(line)

@@ -7,8 +7,8 @@ from collections.abc import AsyncIterator, Callable, Sequence
 from contextlib import asynccontextmanager, suppress
 from pathlib import Path
 
+from adapters.dingtalk.errors import json_object
 from adapters.dingtalk.simulator import Chat, Simulator
-from adapters.dingtalk.simulator.gateway import json_object
 from bridge.model import Json
 
 CHANNEL = "dingtalk"

@@ -128,7 +128,9 @@ async def test_it_fails_and_says_why_when_no_answer_comes_back(demo, agent, flag
     assert (result.code, explanation in result.stdout, result.stderr) == (1, True, ""), result.stdout
 
 
-@pytest.mark.parametrize("words", [["--agent", "no-such-agent --acp"], ["--agent", "'"], ["missing.png"]], ids=str)
+@pytest.mark.parametrize(
+    "words", [["--agent", "no-such-agent --acp"], ["--agent", "'"], ["missing.png"], ["/dev/stdin"]], ids=str
+)
 async def test_a_mistake_in_the_arguments_is_a_usage_error(demo, words):
     result = await demo(*words)
     assert (result.code, "Error: Invalid value" in result.stderr) == (2, True)
