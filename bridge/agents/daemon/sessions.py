@@ -79,8 +79,15 @@ class Sessions:
         """Whether nothing suggests that it has changed since it was last opened."""
         return slot.opened_in == self._link.outages and not (slot.must_close or slot.lock.locked())
 
-    def turn_ended(self) -> None:
-        """Wakes those who wait for room under the cap."""
+    def claim(self, session_id: str) -> bool:
+        """Notes that the expected prompt has come, and tells whether it was built for a resumed session."""
+        if not (slot := self._slots.get(session_id)):
+            return False
+        was_told, slot.resume_told, slot.expects_prompt = slot.resume_told, False, False
+        return was_told
+
+    def wake_waiting(self) -> None:
+        """Tells those who wait for room under the cap that a session may be idle now."""
         self._next_idle.set()
         self._next_idle = asyncio.Event()
 

@@ -46,6 +46,7 @@ class Turn:
         self._events: asyncio.Queue[AgentEvent | Exception] = asyncio.Queue()
         self._heard = True
         self._stopping = False
+        self._knows_of_resume = False
         self._mode_set_by = ""
         self._mode_set_at = 0.0
 
@@ -97,17 +98,26 @@ class Turn:
 
     def _ended(self, _: object) -> None:
         self._budget.release(self.share)
-        self._sessions.turn_ended()
+        self._sessions.wake_waiting()
 
     async def _run(self, work: Callable[[Slot], Awaitable[Ended]]) -> None:
         try:
+            self._knows_of_resume = self._sessions.claim(self.session_id)
+            await self._wait_for_budget()
             with self._sessions.using(self.session_id, self._waits_for_session) as slot:
-                slot.expects_prompt = False
                 self.finish(await work(slot))
         except DaemonError as error:
             self.finish(as_agent_error(error))
         except Exception as error:
             self.finish(error)
+
+    async def _wait_for_budget(self) -> None:
+        """Meanwhile its session may give way to others, among them the very turns that it waits for."""
+        if not self.share.granted.is_set():
+            log.info("daemon.budget_wait", bytes=self.share.size)
+            self._emit(Waiting())
+            self._sessions.wake_waiting()
+            await self.share.granted.wait()
 
     async def _waits_for_session(self) -> None:
         if not self.committed.is_set():
@@ -117,10 +127,6 @@ class Turn:
         if not slot.joined:
             # It was closed to make room after it was opened, perhaps before its first prompt.
             slot.blank = is_ours(slot.id)
-        if not self.share.granted.is_set():
-            log.info("daemon.budget_wait", bytes=self.share.size)
-            self._emit(Waiting())
-            await self.share.granted.wait()
         uploads = Uploads(self._sessions, slot)
         try:
             references = await self._prepare(slot, uploads, prompt)
@@ -139,8 +145,8 @@ class Turn:
                 await uploads.delete()
             raise
         # After a resume that this prompt was not built for, the next one brings the pictures back.
-        slot.resumed &= not slot.resume_told
-        slot.resume_told = slot.blank = False
+        slot.resumed &= not self._knows_of_resume
+        slot.blank = False
         return await self._follow(slot, forgotten="crashed")
 
     async def _prepare(self, slot: Slot, uploads: Uploads, prompt: Prompt) -> list[Attachment]:
@@ -150,7 +156,7 @@ class Turn:
             return references
         finally:
             # After a failure too, since a session that could not be resumed has to be replaced.
-            if slot.resumed and not slot.resume_told:
+            if slot.resumed and not self._knows_of_resume:
                 self._emit(Reloaded())
 
     async def _set_mode(self, session: DaemonSession) -> None:

@@ -20,6 +20,18 @@ async def test_picture_turns_wait_in_order_and_text_passes_them(agent, daemon, a
     await small.handle()
 
 
+async def test_a_waiting_turn_keeps_no_text_from_a_full_daemon(connect, daemon, ask, chat):
+    agent, daemon.cap = connect(start_timeout=2), 2
+    await (await ask(agent, 600)).handle()
+    waiting = await ask(agent, 600)
+    await waiting.next(Waiting)
+    await chat(agent)
+
+    daemon.turns[0].end()
+    await waiting.handle()
+    assert daemon.turns[2].session.id == waiting.session
+
+
 async def test_turns_that_fit_run_together_and_an_oversized_one_runs_alone(agent, daemon, ask):
     turns = [await ask(agent, 500), await ask(agent, 500)]
     await daemon.turn(2)
