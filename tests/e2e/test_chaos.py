@@ -12,11 +12,14 @@ import pytest
 from adapters.dingtalk.simulator import Simulator, Switches
 from adapters.dingtalk.simulator.journal import PATIENCE
 from tests.support.audit import Audit, Note
-from tests.support.disturbances import Disturbances
+from tests.support.disturbances import DaemonDisturbances, Disturbances
 from tests.support.pictures import noise
+from tests.support.scripted_daemon import ScriptedDaemon
 from tests.support.soak import IS_LONG, SEED, UNPACED, lift_rate_limits, status_at_rest
 
 MESSAGES, CYCLES = (10_000, 20) if IS_LONG else (1000, 2)
+DAEMON_MESSAGES, DAEMON_CYCLES = (3000, 20) if IS_LONG else (105, 1)
+PICTURE_BUDGET = 60_000
 DMS, GROUPS = 40, 10
 REDELIVER_AFTER = 0.4
 CHANNEL = {
@@ -36,13 +39,22 @@ async def dingtalk():
         yield simulator
 
 
-def write_notes(dingtalk, random, rounds):
+@pytest.fixture
+async def daemon(tmp_path):
+    daemon = ScriptedDaemon(tmp_path)
+    daemon.cap = 16
+    await daemon.start()
+    yield daemon
+    await daemon.stop()
+
+
+def write_notes(dingtalk, random, count, rounds):
     """People write in bursts. Some turns last until their round is over, so that a disturbance finds them running."""
     chats = [dingtalk.dm(f"user{number}") for number in range(DMS)]
     chats += [dingtalk.group(f"cid{number}==", user) for number in range(GROUPS) for user in ("ann", "bo")]
     chat, by_round = chats[0], [[] for _ in range(rounds)]
-    for number in range(MESSAGES):
-        round_ = number * rounds // MESSAGES
+    for number in range(count):
+        round_ = number * rounds // count
         chat = chat if random.random() < 0.5 else random.choice(chats)
         (directives,) = random.choices(["", f"<<hold {round_}>>", "<<error>>", "<<crash>>"], [90, 8, 1.6, 0.4])
         pictures = [host_picture(dingtalk, random) for _ in range(random.choice([1, 1, 1, 2, 3]))]
@@ -83,20 +95,19 @@ async def play_round(bridge, notes, disturb, random):
         await disturb()
 
 
-@pytest.mark.timeout(3000 if IS_LONG else 300)
-async def test_every_acked_message_ends_once_and_in_order_through_chaos(start_bridge, dingtalk):
-    bridge = await start_bridge({"shutdown_grace": 0.2, "channels": {"team": CHANNEL}})
-    disturbances, moments = Disturbances(bridge, Random(f"disturbances {SEED}")), Random(f"moments {SEED}")
-    plan = [disturb for _ in range(CYCLES) for disturb in disturbances.one_of_each()]
-    rounds = write_notes(dingtalk, Random(f"messages {SEED}"), len(plan))
+async def play(bridge, agent, disturbances, count, cycles):
+    """Gives the notes that were sent, once the bridge has come to rest and stopped."""
+    plan, moments = [each for _ in range(cycles) for each in disturbances.one_of_each()], Random(f"moments {SEED}")
+    rounds = write_notes(bridge.dingtalk, Random(f"messages {SEED}"), count, len(plan))
     for number, (notes, disturb) in enumerate(zip(rounds, plan, strict=True)):
         await play_round(bridge, notes, disturb, moments)
-        bridge.agent.release(str(number))
+        agent.release(str(number))
     await status_at_rest(bridge)
     assert await bridge.stop() == 0
+    return [note for notes in rounds for note in notes]
 
-    notes = [note for notes in rounds for note in notes]
-    audit = Audit(bridge, notes)
+
+def assert_no_faults(bridge, audit, further):
     faults = {
         "without an ending": audit.without_an_ending(),
         "with two endings": audit.with_two_endings(),
@@ -106,10 +117,20 @@ async def test_every_acked_message_ends_once_and_in_order_through_chaos(start_br
         "ended out of order": audit.ended_out_of_order(),
         "with a picture unaccounted for": audit.with_a_picture_unaccounted_for(),
         "unhandled exceptions": [entry for entry in bridge.logs if "exception" in entry],
+        **further,
     }
     print(f"seed {SEED}: {len(audit.answered)} answered, {len(audit.told)} told; pictures: {dict(audit.pictures)}")
     report = "\n".join(f"{len(found)} {fault}: {found[:10]}" for fault, found in faults.items() if found)
     assert not report, report
+
+
+@pytest.mark.timeout(3000 if IS_LONG else 300)
+async def test_every_acked_message_ends_once_and_in_order_through_chaos(start_bridge):
+    bridge = await start_bridge({"shutdown_grace": 0.2, "channels": {"team": CHANNEL}})
+    notes = await play(bridge, bridge.agent, Disturbances(bridge, Random(f"disturbances {SEED}")), MESSAGES, CYCLES)
+
+    audit = Audit(bridge, notes, bridge.agent.prompts)
+    assert_no_faults(bridge, audit, {})
     assert len({note.chat.id for note in notes}) == DMS + GROUPS
     # A bridge that failed every turn politely would pass the checks above, and so would a run where nothing broke.
     assert len(audit.answered) > MESSAGES / 4
@@ -117,3 +138,28 @@ async def test_every_acked_message_ends_once_and_in_order_through_chaos(start_br
     assert bridge.events("turn.ended", state="interrupted")
     assert bridge.events("turn.ended", outcome="crashed")
     assert bridge.events("message.duplicate")
+
+
+@pytest.mark.timeout(3000 if IS_LONG else 300)
+async def test_every_answer_of_a_daemon_is_delivered_through_chaos(start_bridge, daemon):
+    agent = {"type": "daemon", "url": daemon.url, "token": daemon.token, "picture_budget": PICTURE_BUDGET}
+    agent["max_turns"] = daemon.cap // 2
+    bridge = await start_bridge({"shutdown_grace": 0.2, "agents": {"main": agent}, "channels": {"team": CHANNEL}})
+    disturbances = DaemonDisturbances(bridge, Random(f"disturbances {SEED}"), daemon)
+    notes = await play(bridge, daemon, disturbances, DAEMON_MESSAGES, DAEMON_CYCLES)
+
+    def over_budget(prompt):
+        size = sum(image["size"] for image in prompt["images"])
+        return size and prompt["load"] and prompt["load"] + size > PICTURE_BUDGET
+
+    prompts = daemon.prompts
+    audit = Audit(bridge, notes, prompts)
+    further = {
+        "answered in vain": audit.unanswered_among(each for each in prompts if each["turn"].stop_reason == "end_turn"),
+        "run in another mode": [each["text"] for each in prompts if each["turn"].mode != "default"],
+        "over the picture budget": [each["text"] for each in prompts if over_budget(each)],
+    }
+    assert_no_faults(bridge, audit, further)
+    assert len(audit.answered) > DAEMON_MESSAGES / 2
+    assert bridge.events("daemon.budget_wait")
+    assert bridge.events("daemon.session_resumed")

@@ -43,9 +43,9 @@ def _numbers_in(text):
 class Audit:
     """Each check returns what is wrong. `notes` are in the order sent, and numbered from 0."""
 
-    def __init__(self, bridge, notes):
+    def __init__(self, bridge, notes, prompts):
         self._notes, self._messages = notes, bridge.dingtalk.messages
-        self._prompts = sorted(bridge.agent.prompts, key=lambda prompt: prompt["at"])
+        self._prompts = sorted(prompts, key=lambda prompt: prompt["at"])
         self.answered, self.told, self.pictures = set(), set(), Counter()
         self._endings, self._reported = [], set()
         read_once(bridge.state_dir, self._sort_replies)
@@ -89,6 +89,9 @@ class Audit:
 
     def ended_out_of_order(self):
         return self._overtaken(dict.fromkeys(number for number, _ in self._endings))
+
+    def unanswered_among(self, prompts):
+        return sorted({number for prompt in prompts for number in _numbers_in(prompt["text"])} - self.answered)
 
     def _prompted(self):
         return [number for prompt in self._prompts for number in _numbers_in(prompt["text"])]

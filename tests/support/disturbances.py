@@ -6,6 +6,8 @@ from contextlib import suppress
 
 import psutil
 
+from tests.support.fake_daemon import lose_reply, lose_request, refuse
+
 _QPS_LIMIT = "Forbidden.AccessDenied.QpsLimitForAppkeyAndApi"
 
 
@@ -16,14 +18,17 @@ class Disturbances:
         self._bridge, self._dingtalk, self._random = bridge, bridge.dingtalk, random
 
     def one_of_each(self):
-        """In a random order, with the weightiest twice."""
-        kinds = [
+        kinds = self._kinds()
+        return self._random.sample(kinds, len(kinds))
+
+    def _kinds(self):
+        """The weightiest come twice."""
+        return [
             *(self.kill, self.kill, self.kill_while_recovering, self.terminate),
             *(self.drop_sockets, self.leave_sockets_half_open, self.retire_sockets, self.redeliver, self.redeliver),
             *(self.revoke_tokens, self.throttle, self.fail_calls, self.kill_agent),
             *(self.reload_policy, self.reload_agent, self.reload_connections),
         ]
-        return self._random.sample(kinds, len(kinds))
 
     async def kill(self):
         await self._bridge.restart(kill=True)
@@ -96,3 +101,47 @@ class Disturbances:
         bridge.configure(overrides)
         bridge.send_signal(signal.SIGHUP)
         await bridge.wait_log("reload.applied", earlier + 1)
+
+
+class DaemonDisturbances(Disturbances):
+    """Those that concern a daemon back end, whose turns outlive the bridge."""
+
+    def __init__(self, bridge, random, daemon):
+        super().__init__(bridge, random)
+        self._daemon = daemon
+
+    def _kinds(self):
+        return [
+            *(self.kill, self.kill_while_prompting, self.kill_while_recovering),
+            *(self.break_connections, self.reap_sessions, self._daemon.restart, self.reload_agent),
+        ]
+
+    async def kill_while_prompting(self):
+        """The next prompts get no receipt, and every other one is admitted."""
+
+        async def withhold(request, handler):
+            withheld.append(request)
+            if len(withheld) % 2:
+                await handler(request)
+            await asyncio.Future()
+
+        withheld, faults = [], self._daemon.faults["prompt"]
+        faults += [withhold] * 4
+        with suppress(TimeoutError):  # Every turn may be waiting for the round to end.
+            await asyncio.wait_for(self._daemon.until(lambda: len(withheld) >= 2), 0.3)
+        await self._bridge.kill()
+        faults.clear()
+        await self._bridge.start()
+
+    async def break_connections(self):
+        self._daemon.drop_streams()
+        for route in ("create", "resume", "mode", "upload", "prompt", "events"):
+            self._daemon.faults[route] += [lose_request if route == "events" else lose_reply, refuse(503, "busy")]
+
+    async def reap_sessions(self):
+        for session in self._daemon.sessions.values():
+            if session.live and not session.running:
+                session.unload()
+
+    async def reload_agent(self):
+        await self._reload({"agents": {"main": {"session_idle": self._random.uniform(600, 1800)}}})

@@ -155,6 +155,9 @@ class FakeDaemon:
             session.unload()
         await self.start()
 
+    def admitted(self, turn):
+        """For a subclass that runs turns by itself."""
+
     def drop_streams(self):
         for transport in self.streams:
             transport.abort()
@@ -231,7 +234,8 @@ class FakeDaemon:
         session_id = (await request.json()).get("sessionId", str(uuid.uuid4()))
         if self._stored(session_id):
             return refuse(409, "session_id_conflict")
-        return self._join(FakeSession(self, session_id))
+        # One that never had a prompt cannot be resumed, but its uploads are still there.
+        return self._join(self.sessions.get(session_id) or FakeSession(self, session_id))
 
     async def _resume(self, request):
         session = self._stored(request.match_info["stored"])
@@ -271,12 +275,15 @@ class FakeDaemon:
 
     async def _prompt(self, request):
         session, blocks = self._session(request), (await request.json())["prompt"]
+        if any(block["attachmentId"] not in session.attachments for block in blocks[:-1]):
+            return refuse(410, "session_attachment_gone")
         turn = FakeTurn(session, blocks, self._client(request), session.mode)
         receipt = {"promptId": turn.id, "lastEventId": len(session.events), "eventEpoch": session.epoch}
         session.turns[turn.id] = turn
         self.turns.append(turn)
         for block in blocks:
             turn.publish("session_update", {"update": _chunk("user", block)})
+        self.admitted(turn)
         return web.json_response(receipt, status=202)
 
     async def _turn(self, request):

@@ -1,0 +1,59 @@
+"""A `FakeDaemon` that runs its own turns and records them, as `ScriptedAgent` does.
+
+It knows the directives `say`, `hold`, `error` and `crash`. A crash ends only its own turn.
+"""
+
+import hashlib
+import time
+
+from tests.support.fake_daemon import FakeDaemon
+from tests.support.scripted_process import DIRECTIVE
+
+_ERRORS = {"error": {"code": "-32603"}, "crash": {"message": "agent channel closed mid-request"}}
+
+
+class ScriptedDaemon(FakeDaemon):
+    """Each of `prompts` also has its `turn`, and as `load` the picture bytes that other turns held when it came."""
+
+    def __init__(self, workspace):
+        super().__init__(workspace)
+        self.prompts = []
+        self._open_gates = set()
+        self._directives_left = {}
+
+    @property
+    def running(self):
+        return [turn for session in self.sessions.values() for turn in session.running]
+
+    def release(self, name):
+        self._open_gates.add(name)
+        for turn in self.running:
+            self._go_on(turn)
+
+    def admitted(self, turn):
+        *references, words = turn.blocks
+        pictures = [turn.session.attachments[reference["attachmentId"]] for reference in references]
+        self.prompts.append(
+            {
+                "at": time.time(),
+                "text": words["text"],
+                "images": [{"sha256": hashlib.sha256(data).hexdigest(), "size": len(data)} for data in pictures],
+                "turn": turn,
+                "load": sum(block.get("size", 0) for each in self.running if each is not turn for block in each.blocks),
+            }
+        )
+        self._directives_left[turn.id] = DIRECTIVE.findall(words["text"])
+        self._go_on(turn)
+
+    def _go_on(self, turn):
+        directives = self._directives_left[turn.id]
+        while directives:
+            name, argument = directives[0]
+            if name == "hold" and argument not in self._open_gates:
+                return None
+            if name in _ERRORS:
+                return turn.fail(**_ERRORS[name])
+            if name == "say":
+                turn.say(argument)
+            del directives[0]
+        return turn.end()
