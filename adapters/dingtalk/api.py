@@ -4,6 +4,7 @@ import asyncio
 import json
 import random
 import time
+from collections import defaultdict
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from pathlib import Path
@@ -27,6 +28,8 @@ log = structlog.get_logger()
 MESSAGE_TOPIC = "/v1.0/im/bot/messages/get"
 CARD_TOPIC = "/v1.0/card/instances/callback"
 ATTEMPTS = 3
+# For each API. Every further call would open a connection, whose handshake takes the loop over a millisecond.
+CALLS_AT_ONCE = 16
 TOKEN_MARGIN = 300
 UPLOAD_TIMEOUT = 300
 JSON_HEADERS = {"Content-Type": "application/json", "Accept": "application/json"}
@@ -62,6 +65,7 @@ class Api:
         self.network = Network(HostRules(settings))
         self._meter = meter
         self._pacer = Pacer(1)
+        self._places: dict[str, asyncio.Semaphore] = defaultdict(lambda: asyncio.Semaphore(CALLS_AT_ONCE))
         self._token = ""
         self._renew_at = 0.0
         self._renewal: asyncio.Task[str] | None = None
@@ -135,7 +139,8 @@ class Api:
 
     async def post_webhook(self, url: URL, body: Json) -> None:
         """Tried once: a throttled webhook stays shut for minutes, and the outbox repeats what is uncertain."""
-        await self._send("webhook", "POST", url, "messages", data=_encoded(body), headers=JSON_HEADERS)
+        async with self._places["webhook"]:
+            await self._send("webhook", "POST", url, "messages", data=_encoded(body), headers=JSON_HEADERS)
 
     async def _renew(self) -> str:
         body = {"appKey": self.settings.client_id, "appSecret": self.settings.client_secret.get_secret_value()}
@@ -150,9 +155,10 @@ class Api:
         renewed = False
         while True:
             token, renewal = await self.token(), self._renewal
-            await self._pacer.wait(name, self.settings.calls_per_second)
             try:
-                return await send(token)
+                async with self._places[name]:
+                    await self._pacer.wait(name, self.settings.calls_per_second)
+                    return await send(token)
             except DingTalkError as error:
                 if error.fault is not Fault.TOKEN or renewed:
                     raise

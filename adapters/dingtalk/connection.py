@@ -20,7 +20,7 @@ from adapters.dingtalk.errors import DingTalkError, Fault, describe, json_object
 from adapters.dingtalk.network import USER_AGENT
 from bridge.channel.host import NotRecorded
 from bridge.model import Json
-from bridge.tasks import Tasks
+from bridge.tasks import Tasks, Turnstile
 
 log = structlog.get_logger()
 
@@ -28,6 +28,7 @@ Handler = Callable[[str], Awaitable[Json | None]]
 
 LARGEST_FRAME = 16 << 20
 FRAMES_IN_HAND = 256
+FRAMES_PER_PASS = 4
 CLOCK_JUMP = 30
 DRAIN_TIMEOUT = 5
 # At debug level the library logs tickets and whole frames.
@@ -81,7 +82,7 @@ class Connection:
         self._room = asyncio.Semaphore(FRAMES_IN_HAND)
         self._handling = Tasks()
         self._loops = Tasks()
-        self._loops.spawn(self._read())
+        self._reading = self._loops.spawn(self._read())
         self._loops.spawn(self._watch())
 
     async def ended(self) -> Ending:
@@ -95,6 +96,7 @@ class Connection:
                 async with asyncio.timeout(DRAIN_TIMEOUT):
                     await self._handling.wait()
                     await self._socket.close()
+                    await asyncio.wait([self._reading])
                     await self._handling.wait()
         finally:
             self._socket.transport.abort()
@@ -106,9 +108,11 @@ class Connection:
             self._ending.set_result(ending)
 
     async def _read(self) -> None:
+        turnstile = Turnstile(FRAMES_PER_PASS)
         try:
             with suppress(ConnectionClosed):
                 while True:
+                    await turnstile.wait()
                     frame = json_object(await self._socket.recv(decode=False))
                     await self._room.acquire()
                     self._handling.spawn(self._handle(frame)).add_done_callback(lambda _: self._room.release())

@@ -6,6 +6,7 @@ import gc
 import os
 import secrets
 import signal
+import sys
 from contextlib import AsyncExitStack, suppress
 from pathlib import Path
 
@@ -32,12 +33,15 @@ from bridge.tasks import Tasks
 log = structlog.get_logger()
 
 _LAST_SENDS = 5
+# After each system call, the loop waits this long for a busy thread to hand back the GIL.
+_LONGEST_WAIT_FOR_THREADS = 0.001
 
 
 def run(config: Config) -> None:
     """Raises `StoreError` if the state cannot be used."""
     _claim(config.general.state_dir)
     _keep_buffers_in_the_heap()
+    sys.setswitchinterval(_LONGEST_WAIT_FOR_THREADS)
     uvloop.run(_serve(config))
 
 

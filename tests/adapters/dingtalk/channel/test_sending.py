@@ -3,8 +3,11 @@ import io
 import time
 import zipfile
 
+import psutil
 import pytest
+from yarl import URL
 
+from adapters.dingtalk.api import CALLS_AT_ONCE
 from bridge.model import Chat, OutboundFile, Reply, Sender, SendError
 from tests.support.channel import reply_to
 from tests.support.pictures import picture
@@ -168,3 +171,18 @@ async def test_a_file_that_cannot_be_read_or_uploaded_is_a_permanent_failure(rig
     assert "gone" not in str(missing)
     dingtalk.fail("upload", body={"errcode": 40006})
     assert (await refusal(channel, reply_to(envelope, file=outbound(tmp_path, "a.pdf", b"x")))).permanent
+
+
+@pytest.mark.parametrize("by_webhook", [True, False])
+async def test_a_burst_of_sends_shares_a_few_connections(rig, dingtalk, by_webhook):
+    def connections():
+        return sum(each.raddr[1:] == (port,) for each in psutil.Process().net_connections())
+
+    dingtalk.switches.qps, port = None, URL(dingtalk.url).port
+    channel = await rig.start(calls_per_second=1000)
+    envelopes = [await rig.envelope(dingtalk.dm(f"user{number}").text("hi")) for number in range(60)]
+    replies = [reply_to(each, "done") if by_webhook else proactive(each.chat, each.sender.id) for each in envelopes]
+    before = connections()
+    await asyncio.gather(*map(channel.send, replies))
+    assert len(dingtalk.messages) == len(replies)
+    assert 1 < connections() - before <= CALLS_AT_ONCE
