@@ -27,13 +27,6 @@ def is_public(address: str) -> bool:
     return ip.is_global and not (ip.is_multicast or ip.is_reserved)
 
 
-def is_loopback(host: str) -> bool:
-    try:
-        return ipaddress.ip_address(host).is_loopback
-    except ValueError:
-        return _is_under(host, ["localhost"])
-
-
 def host_of(url: URL) -> str:
     return (url.raw_host or "").lower().rstrip(".")
 

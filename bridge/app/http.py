@@ -2,7 +2,6 @@
 
 import asyncio
 import hmac
-import ipaddress
 from collections.abc import Callable
 from contextlib import suppress
 from urllib.parse import quote, urlsplit
@@ -18,6 +17,7 @@ from bridge.app.sending import BadRequest, send
 from bridge.app.status import Status
 from bridge.channel.assembly import FILE_LINK
 from bridge.channel.hub import Hub
+from bridge.loopback import is_loopback
 
 log = structlog.get_logger()
 
@@ -71,9 +71,7 @@ class HttpServer:
         )
         host, public = _hostname(f"//{request.host}"), _hostname(settings.public_url or "")
         local = request.transport.get_extra_info("sockname")[0] if request.transport else None
-        is_ours = host and (
-            host in ("localhost", public, local, _hostname(f"//{settings.listen}")) or _is_loopback(host)
-        )
+        is_ours = host and (host in (public, local, _hostname(f"//{settings.listen}")) or is_loopback(host))
         if not (is_ours or has_token or request.path == "/healthz"):
             raise web.HTTPForbidden(text="Unknown host name. Set it as [http] public_url.\n")
         request["has_token"] = has_token
@@ -136,10 +134,3 @@ def _hostname(url: str) -> str | None:
         return urlsplit(url).hostname
     except ValueError:
         return None
-
-
-def _is_loopback(host: str) -> bool:
-    try:
-        return ipaddress.ip_address(host).is_loopback
-    except ValueError:
-        return False
