@@ -5,6 +5,7 @@ import json
 import logging
 import sys
 import traceback
+import warnings
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -57,6 +58,18 @@ class _LibraryHandler(logging.Handler):
         log.warning("library.warning", library=record.name, template=template, exc_info=record.exc_info)
 
 
+def _log_warning(
+    message: Warning | str,
+    category: type[Warning],
+    filename: str,
+    lineno: int,
+    file: object = None,
+    line: object = None,
+) -> None:
+    """Without its message, which may quote a request."""
+    log.warning("library.warning", library=f"{Path(filename).name}:{lineno}", template=category.__name__)
+
+
 def log_loop_error(_loop: asyncio.AbstractEventLoop, context: dict[str, Any]) -> None:
     log.error("loop.error", detail=context["message"].partition("(")[0][:120], exc_info=context.get("exception"))
 
@@ -81,4 +94,4 @@ def configure_logging(level: LevelFilter, *observers: Processor) -> None:
         cache_logger_on_first_use=True,
     )
     logging.basicConfig(level=logging.WARNING, handlers=[_LibraryHandler()], force=True)
-    logging.captureWarnings(True)
+    warnings.showwarning = _log_warning

@@ -216,6 +216,11 @@ async def fail_requests(bridge):
         assert (
             await console.post(path, data=f'{{"text": {SAID}', headers={"Content-Type": "application/json"})
         ).status >= 400
+    # A library warns of this header, and quotes it.
+    form = f"--x\r\nContent-Disposition: form-data; name=file; filename*={WORD}\r\n\r\ndata\r\n--x--\r\n"
+    form_type = {"Content-Type": "multipart/form-data; boundary=x"}
+    await console.post(f"/api/conversations/{conversation}/uploads", data=form, headers=form_type)
+    await bridge.wait_log("library.warning", template="BadContentDispositionParam")
     address = urlsplit(bridge.http_url)
     reader, writer = await asyncio.open_connection(address.hostname, address.port)
     writer.write(f"GET /files/{WORD} HTTP/1.1\r\nAuthorization {TOKEN}\r\n\r\n".encode())
