@@ -21,7 +21,7 @@ LARGEST_BATCH = 64
 
 
 class StoreError(Exception):
-    """The database cannot be opened or written, as on a full disk."""
+    """The database cannot be opened, read or written, as on a full disk."""
 
 
 class _Job(NamedTuple):
@@ -116,7 +116,12 @@ class Database:
                 self._reader.execute("BEGIN")
                 return work(self._reader)
 
-        return await self._loop.run_in_executor(self._reading, on_snapshot)
+        try:
+            return await self._loop.run_in_executor(self._reading, on_snapshot)
+        except sqlite3.DatabaseError as error:
+            if getattr(error, "sqlite_errorcode", sqlite3.SQLITE_ERROR) == sqlite3.SQLITE_ERROR:
+                raise  # The statement is at fault.
+            raise StoreError(str(error)) from error
 
     async def close(self) -> None:
         self._jobs.put(None)

@@ -57,3 +57,18 @@ async def test_a_write_that_insists_lands_ahead_of_the_next_that_fits_and_a_faul
     assert await database.write(lambda db: [row[0] for row in db.execute("SELECT key FROM notes")]) == ["owed"]
     assert not database.failure
     await database.close()
+
+
+async def test_a_read_from_a_damaged_file_is_a_store_error_and_a_faulty_query_is_not(tmp_path):
+    await Database(tmp_path).close()
+    database = Database(tmp_path)
+    with pytest.raises(sqlite3.OperationalError, match="no such table"):
+        await database.read(lambda db: db.execute("SELECT * FROM nowhere"))
+    query = "SELECT (rootpage - 1) * page_size FROM sqlite_schema, pragma_page_size WHERE name = 'notes'"
+    (offset,) = await database.read(lambda db: db.execute(query).fetchone())
+    with (tmp_path / FILE_NAME).open("r+b") as file:
+        file.seek(offset)
+        file.write(b"damaged")
+    with pytest.raises(StoreError, match="malformed"):
+        await database.read(lambda db: db.execute("SELECT value FROM notes").fetchall())
+    await database.close()
