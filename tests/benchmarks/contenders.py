@@ -67,7 +67,12 @@ class Contender:
         self.log.write_bytes(b"")
         started = time.time()
         await self._launch()
-        connections = await self.dingtalk.connected(robot=self.robot, timeout=90)
+        connecting = asyncio.ensure_future(self.dingtalk.connected(robot=self.robot, timeout=90))
+        while not (await asyncio.wait([connecting], timeout=1))[0]:
+            if any(process.poll() is not None for process in self._started):
+                connecting.cancel()
+                raise RuntimeError("it ended before it connected")
+        connections = connecting.result()
         await self._settle()
         return connections[0].opened_at - started
 
@@ -93,7 +98,7 @@ class Contender:
         self._spawn(*command, env=self._qwen_env(self._model.url, settings) | {"QWEN_SERVER_TOKEN": TOKEN})
 
     def _family(self):
-        parents = [psutil.Process(each.pid) for each in self._started]
+        parents = [psutil.Process(each.pid) for each in self._started if each.returncode is None]
         return [*parents, *(child for parent in parents for child in parent.children(recursive=True))]
 
     def _own(self):

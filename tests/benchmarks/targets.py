@@ -25,7 +25,7 @@ async def office(bench):
 
 async def fast(bench):
     async with bench.contenders() as both:
-        turns = await interleaved(both, bench.rounds(15), lambda each: picture_round(each, photos()))
+        turns = await interleaved(both, bench.rounds(31), lambda each: picture_round(each, photos()))
     yield Row("The same photos, no delay", field("prompt", turns), ratio=3.5)
     yield Row("Bridge CPU for that turn", field("cpu", turns), ratio=4)
 
