@@ -154,8 +154,9 @@ async def test_every_answer_of_a_daemon_is_delivered_through_chaos(start_bridge,
 
     prompts = daemon.prompts
     audit = Audit(bridge, notes, prompts)
+    finished = [each for each in prompts if each["turn"].stop_reason == "end_turn"]
     further = {
-        "answered in vain": audit.unanswered_among(each for each in prompts if each["turn"].stop_reason == "end_turn"),
+        "answered in vain": audit.unanswered_among(p for p in finished if p["turn"].id not in daemon.untraceable),
         "run in another mode": [each["text"] for each in prompts if each["turn"].mode != "default"],
         "over the picture budget": [each["text"] for each in prompts if over_budget(each)],
     }

@@ -141,7 +141,7 @@ class DaemonDisturbances(Disturbances):
     async def reap_sessions(self):
         for session in self._daemon.sessions.values():
             if session.live and not session.running:
-                session.unload()
+                self._daemon.unload(session)
 
     async def reload_agent(self):
         await self._reload({"agents": {"main": {"session_idle": self._random.uniform(600, 1800)}}})

@@ -152,8 +152,12 @@ class FakeDaemon:
     async def restart(self):
         await self.stop()
         for session in self.sessions.values():
-            session.unload()
+            self.unload(session)
         await self.start()
+
+    def unload(self, session):
+        """Drops a session of its own accord."""
+        session.unload()
 
     def admitted(self, turn):
         """For a subclass that runs turns by itself."""

@@ -5,6 +5,7 @@ It knows the directives `say`, `hold`, `error` and `crash`. A crash ends only it
 
 import hashlib
 import time
+from collections import defaultdict
 
 from tests.support.fake_daemon import FakeDaemon
 from tests.support.scripted_process import DIRECTIVE
@@ -13,11 +14,16 @@ _ERRORS = {"error": {"code": "-32603"}, "crash": {"message": "agent channel clos
 
 
 class ScriptedDaemon(FakeDaemon):
-    """Each of `prompts` also has its `turn`, and as `load` the picture bytes that other turns held when it came."""
+    """Each of `prompts` also has its `turn`, and as `load` the picture bytes that other turns held when it came.
+
+    `untraceable` holds the turns whose events were dropped before anyone had asked for them.
+    """
 
     def __init__(self, workspace):
         super().__init__(workspace)
         self.prompts = []
+        self.untraceable = set()
+        self._unread = defaultdict(set)
         self._open_gates = set()
         self._directives_left = {}
 
@@ -30,7 +36,16 @@ class ScriptedDaemon(FakeDaemon):
         for turn in self.running:
             self._go_on(turn)
 
+    def unload(self, session):
+        self.untraceable |= self._unread.pop(session.id, set())
+        super().unload(session)
+
+    async def _events(self, request):
+        self._unread.pop(request.match_info["session"], None)
+        return await super()._events(request)
+
     def admitted(self, turn):
+        self._unread[turn.session.id].add(turn.id)
         *references, words = turn.blocks
         pictures = [turn.session.attachments[reference["attachmentId"]] for reference in references]
         self.prompts.append(

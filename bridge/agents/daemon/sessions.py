@@ -6,7 +6,8 @@ import uuid
 from collections.abc import Awaitable, Callable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
-from typing import TypeVar
+from typing import ClassVar, TypeVar
+from weakref import WeakSet
 
 import structlog
 
@@ -49,12 +50,30 @@ class Slot:
     on_wait: OnWait | None = None
     lock: asyncio.Lock = field(default_factory=asyncio.Lock)
 
+    @property
+    def is_spare(self) -> bool:
+        return not self.users and not (self.expects_prompt and time.monotonic() - self.last_used < _PROMPT_GRACE)
+
+
+class _Snatched(DaemonError):
+    """Unlike `SessionNotFound`, this does not mean that its history is gone."""
+
+    transient = True
+    retry_after = 0
+
+    def __init__(self) -> None:
+        super().__init__("the session was closed again as soon as it was live")
+
 
 class Sessions:
+    # Several agents can use one daemon, as do an agent's old and new bridge during a reload.
+    _all: ClassVar[WeakSet["Sessions"]] = WeakSet()
+
     def __init__(self, link: Link) -> None:
         self._link = link
         self._slots: dict[str, Slot] = {}
         self._next_idle = asyncio.Event()
+        self._all.add(self)
 
     def __len__(self) -> int:
         return len(self._slots)
@@ -100,7 +119,10 @@ class Sessions:
             session = await self._join(slot)
             with suppress(*NOT_LIVE):
                 return await request(session)
-            return await request(await self._join(slot, stale=session))
+            session = await self._join(slot, stale=session)
+            with suppress(*NOT_LIVE):
+                return await request(session)
+            raise _Snatched
 
         return await self._link.persist(attempt, attempts)
 
@@ -154,7 +176,12 @@ class Sessions:
         if slot.blank:
             with suppress(SessionExists):
                 return await client.create_session(session_id=slot.id, cwd=folder)
-        session = await client.resume_session(slot.id, cwd=folder)
+        try:
+            session = await client.resume_session(slot.id, cwd=folder)
+        except SessionNotFound:
+            if slot.blank:
+                raise _Snatched from None
+            raise
         if not session.was_live:
             slot.resumed = True
             log.info("daemon.session_resumed", session=slot.id)
@@ -187,6 +214,4 @@ class Sessions:
         return False
 
     def _is_spare(self, session_id: str) -> bool:
-        if not (slot := self._slots.get(session_id)):
-            return True
-        return not slot.users and not (slot.expects_prompt and time.monotonic() - slot.last_used < _PROMPT_GRACE)
+        return all(each._slots[session_id].is_spare for each in self._all if session_id in each._slots)

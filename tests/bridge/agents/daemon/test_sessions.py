@@ -86,6 +86,23 @@ async def test_a_session_gone_for_good_is_replaced_but_not_one_that_fails_to_loa
     assert raised.value.failure == "rejected"
 
 
+async def test_a_session_that_is_closed_again_and_again_keeps_its_history(agent, daemon, chat):
+    async def close_at_once(request, handler):
+        reply = await handler(request)
+        daemon.sessions[session].unload()
+        return reply
+
+    session = await chat(agent)
+    await agent.release(session)
+    daemon.faults["resume"] += [close_at_once] * 2
+    assert (await agent.open_session(session)).id == session
+
+
+async def test_a_new_session_that_closes_before_it_is_joined_is_made_again(agent, daemon):
+    daemon.faults["create"].append(refuse(409, "session_id_conflict"))
+    assert (await agent.open_session(None)).id in daemon.live
+
+
 async def test_a_lost_reply_does_not_make_two_sessions(agent, daemon):
     daemon.faults["create"].append(lose_reply)
     session = await agent.open_session(None)
@@ -132,6 +149,15 @@ async def test_room_is_made_from_an_earlier_process_s_sessions_and_never_from_st
     await die(agent)
     session = await chat(connect())
     assert daemon.live == {stranger.id, session}
+
+
+async def test_room_is_not_made_from_a_session_that_another_agent_is_about_to_use(agent, connect, daemon, chat):
+    daemon.cap = 2
+    opened = await agent.open_session(None)
+    other = connect()
+    await chat(other)
+    newest = await chat(other)
+    assert daemon.live == {opened.id, newest}
 
 
 async def test_a_full_daemon_is_not_asked_again_until_room_has_been_made(agent, daemon, ask):
