@@ -7,7 +7,7 @@ from datetime import datetime, timedelta, timezone
 
 import structlog
 
-from adapters.dingtalk.api import AllowanceName
+from adapters.dingtalk.api.client import AllowanceName
 from adapters.dingtalk.journal import Journal
 from adapters.dingtalk.settings import DingTalkSettings
 from adapters.dingtalk.texts import say

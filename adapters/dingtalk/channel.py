@@ -8,19 +8,19 @@ import structlog
 
 from adapters.dingtalk import markdown as dialect
 from adapters.dingtalk.allowances import Allowances
-from adapters.dingtalk.api import CARD_TOPIC, MESSAGE_TOPIC, Api
-from adapters.dingtalk.connection import Handler
+from adapters.dingtalk.api.client import CARD_TOPIC, MESSAGE_TOPIC, Api
+from adapters.dingtalk.api.errors import DingTalkError, Fault
+from adapters.dingtalk.api.pacing import Pacer
 from adapters.dingtalk.diagnosis import diagnose
 from adapters.dingtalk.downloads import download
-from adapters.dingtalk.errors import DingTalkError, Fault
-from adapters.dingtalk.outages import Outages
-from adapters.dingtalk.pacing import Pacer
 from adapters.dingtalk.parsing import Malformed, QuotaExhausted, parse_callback
 from adapters.dingtalk.progress.board import Board
 from adapters.dingtalk.progress.stage import Stage
 from adapters.dingtalk.replies import Delivery
 from adapters.dingtalk.settings import DingTalkSettings
-from adapters.dingtalk.stream import Stream
+from adapters.dingtalk.stream.connection import Handler
+from adapters.dingtalk.stream.keeper import Stream
+from adapters.dingtalk.stream.outages import Outages
 from adapters.dingtalk.texts import say
 from bridge.channel.base import ChannelBase, ReconfigureError
 from bridge.channel.host import Host, LiveTurn, Progress

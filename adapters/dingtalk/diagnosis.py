@@ -5,10 +5,10 @@ import asyncio
 import aiohttp
 from yarl import URL
 
-from adapters.dingtalk.api import Api, Call
+from adapters.dingtalk.api.client import Api, Call
+from adapters.dingtalk.api.errors import DingTalkError, Fault, network_failure, next_action
+from adapters.dingtalk.api.hosts import UntrustedHost
 from adapters.dingtalk.downloads import resolve_call
-from adapters.dingtalk.errors import DingTalkError, Fault, network_failure, next_action
-from adapters.dingtalk.hosts import UntrustedHost
 from adapters.dingtalk.progress import wire
 from adapters.dingtalk.settings import API_URL, OAPI_URL, DingTalkSettings
 from bridge.channel.reports import Check

@@ -6,9 +6,9 @@ from contextlib import AsyncExitStack
 
 import aiohttp
 
-from adapters.dingtalk.api import ATTEMPTS, Api, Call
-from adapters.dingtalk.errors import DingTalkError, Fault, describe
-from adapters.dingtalk.hosts import UntrustedHost, host_of
+from adapters.dingtalk.api.client import ATTEMPTS, Api, Call
+from adapters.dingtalk.api.errors import DingTalkError, Fault, describe
+from adapters.dingtalk.api.hosts import UntrustedHost, host_of
 from bridge.model import AttachmentError, Problem
 from bridge.settings import Limits
 

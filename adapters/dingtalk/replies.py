@@ -12,10 +12,10 @@ from typing import Literal
 import structlog
 
 from adapters.dingtalk import markdown
-from adapters.dingtalk.api import Api, Call, to_json
-from adapters.dingtalk.errors import DingTalkError, Fault
-from adapters.dingtalk.hosts import UntrustedHost
-from adapters.dingtalk.pacing import Pacer
+from adapters.dingtalk.api.client import Api, Call, to_json
+from adapters.dingtalk.api.errors import DingTalkError, Fault
+from adapters.dingtalk.api.hosts import UntrustedHost
+from adapters.dingtalk.api.pacing import Pacer
 from bridge.model import Json, OutboundFile, Reply, Sender
 
 log = structlog.get_logger()

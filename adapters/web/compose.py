@@ -19,8 +19,8 @@ from adapters.web.texts import texts
 from adapters.web.uploads import NamedFile
 from adapters.web.views import heading_view
 from adapters.web.visit import Visit
-from bridge.channel.addresses import without_address_lines
 from bridge.channel.host import Verdict
+from bridge.channel.prompts.addresses import without_address_lines
 from bridge.model import Chat, Envelope, Json, Sender, conversation_key, turn_reference
 from bridge.settings import MB
 from bridge.store.history import Heading

@@ -9,8 +9,8 @@ from adapters.web.references import reference_to
 from adapters.web.refusal import Refusal
 from adapters.web.visit import Visit
 from adapters.web.worker import off_loop
-from bridge.channel.addresses import without_address_lines
 from bridge.channel.host import LiveTurn
+from bridge.channel.prompts.addresses import without_address_lines
 from bridge.model import Attachment, Json, Part, StoredFile, conversation_key, turn_reference
 from bridge.store.history import Entry, Heading, Listed, PastTurn, Said
 from bridge.store.records import AttachmentRecord, Message

@@ -15,8 +15,8 @@ from bridge.app.config import HttpSettings
 from bridge.app.metrics import Metrics
 from bridge.app.sending import BadRequest, send
 from bridge.app.status import Status
-from bridge.channel.assembly import FILE_LINK
 from bridge.channel.hub import Hub
+from bridge.channel.prompts.assembly import FILE_LINK
 from bridge.loopback import is_loopback
 
 log = structlog.get_logger()

@@ -8,9 +8,9 @@ from typing import Annotated, Self
 import pybase64
 from pydantic import BeforeValidator, PositiveFloat, ValidationError, model_validator
 
-from bridge.channel.answers import FILES_PER_ANSWER, save_outgoing
 from bridge.channel.hub import Hub
-from bridge.channel.replies import Addressee
+from bridge.channel.outbox.answers import FILES_PER_ANSWER, save_outgoing
+from bridge.channel.outbox.replies import Addressee
 from bridge.model import Chat, Json, Reply
 from bridge.settings import Id, Limits, Settings
 from bridge.store.database import StoreError

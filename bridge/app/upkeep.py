@@ -12,8 +12,8 @@ import structlog
 from bridge.app.config import General
 from bridge.app.metrics import Metrics
 from bridge.app.status import Status
+from bridge.channel.fetching.spool import SPOOL
 from bridge.channel.hub import CONVERSATION_FOLDERS, Hub
-from bridge.channel.spool import SPOOL
 from bridge.settings import MB
 from bridge.store.database import StoreError
 

@@ -9,8 +9,8 @@ from typing import NamedTuple
 
 import structlog
 
-from bridge.channel.delivery import Delivery
-from bridge.channel.replies import Addressee
+from bridge.channel.outbox.delivery import Delivery
+from bridge.channel.outbox.replies import Addressee
 from bridge.channel.shared import Shared
 from bridge.model import Envelope
 from bridge.settings import ChannelSettings

@@ -7,8 +7,8 @@ from typing import Literal
 
 from bridge.agents.events import ImageOutput, Text, ToolCall
 from bridge.channel.host import Progress
-from bridge.channel.markers import take_markers
-from bridge.channel.replies import Addressee
+from bridge.channel.outbox.markers import take_markers
+from bridge.channel.outbox.replies import Addressee
 from bridge.channel.shared import Agent, Channel
 from bridge.model import Ask, Envelope, TurnState
 from bridge.store.records import Step, Turn

@@ -9,19 +9,19 @@ from pathlib import Path
 import structlog
 
 from bridge.channel.access import Access
-from bridge.channel.alerts import Alerts
-from bridge.channel.approvals import Approvals
+from bridge.channel.approvals.decisions import Decisions
+from bridge.channel.approvals.pending import Approvals
 from bridge.channel.command_line import Command, parse_command
-from bridge.channel.commands import Commands
-from bridge.channel.decisions import Decisions
-from bridge.channel.delivery import Delivery
-from bridge.channel.downloads import Downloads
+from bridge.channel.fetching.downloads import Downloads
 from bridge.channel.host import Intake, LiveTurn, Verdict
-from bridge.channel.intake import Reception
-from bridge.channel.lanes import Lanes
-from bridge.channel.runner import Runner
+from bridge.channel.intake.commands import Commands
+from bridge.channel.intake.reception import Reception
+from bridge.channel.outbox.alerts import Alerts
+from bridge.channel.outbox.delivery import Delivery
 from bridge.channel.shared import Shared, owner_of
 from bridge.channel.signing import Signer
+from bridge.channel.turns.lanes import Lanes
+from bridge.channel.turns.runner import Runner
 from bridge.media.workspace import remove_copies
 from bridge.model import Chat, Envelope, Json, Language, Sender, conversation_key
 from bridge.settings import ChannelSettings, Limits

@@ -15,6 +15,7 @@ from bridge.channel.texts import explain, say
 from bridge.model import Envelope, Language, Problem, conversation_key, turn_reference
 from bridge.settings import AgentSettings, ChannelSettings, Limits
 from bridge.store.store import Store
+from bridge.store.turns import Caps
 
 Channel = ChannelBase[Any]
 
@@ -81,6 +82,9 @@ class Shared:
     def settings(self, channel: str) -> ChannelSettings:
         settings: ChannelSettings = self.channels[channel].settings
         return settings
+
+    def caps(self, channel: str) -> Caps:
+        return Caps(self.limits.waiting_messages, self.settings(channel).daily_limit)
 
     def say(self, key: str, /, **values: object) -> str:
         return say(self.language, key, **values)

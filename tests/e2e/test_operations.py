@@ -7,7 +7,7 @@ from contextlib import closing
 
 import aiohttp
 
-from bridge.channel.delivery import FILE_STEPS_ASIDE_AFTER
+from bridge.channel.outbox.delivery import FILE_STEPS_ASIDE_AFTER
 from tests.support.bridge import channel_on
 from tests.support.pictures import picture
 

@@ -7,7 +7,7 @@ from collections.abc import AsyncIterator, Callable, Sequence
 from contextlib import asynccontextmanager, suppress
 from pathlib import Path
 
-from adapters.dingtalk.errors import json_object
+from adapters.dingtalk.api.errors import json_object
 from adapters.dingtalk.simulator import Chat, Simulator
 from bridge.model import Json
 

@@ -4,8 +4,8 @@ import asyncio
 import re
 
 from adapters.dingtalk import markdown
-from adapters.dingtalk.api import Api, Call
-from adapters.dingtalk.errors import DingTalkError, Fault
+from adapters.dingtalk.api.client import Api, Call
+from adapters.dingtalk.api.errors import DingTalkError, Fault
 from adapters.dingtalk.progress import wire
 from adapters.dingtalk.progress.stage import Stage
 from bridge.channel.host import LiveTurn

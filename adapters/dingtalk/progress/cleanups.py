@@ -9,8 +9,8 @@ from typing import ClassVar
 
 import structlog
 
-from adapters.dingtalk.api import Api, Call
-from adapters.dingtalk.errors import DingTalkError, Fault
+from adapters.dingtalk.api.client import Api, Call
+from adapters.dingtalk.api.errors import DingTalkError, Fault
 from bridge.channel.host import Host
 from bridge.model import Json
 from bridge.store.database import StoreError

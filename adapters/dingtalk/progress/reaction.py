@@ -4,8 +4,8 @@ import asyncio
 
 import structlog
 
-from adapters.dingtalk.api import Call
-from adapters.dingtalk.errors import DingTalkError
+from adapters.dingtalk.api.client import Call
+from adapters.dingtalk.api.errors import DingTalkError
 from adapters.dingtalk.progress.stage import Stage
 from adapters.dingtalk.progress.wire import new_id
 from bridge.model import Envelope

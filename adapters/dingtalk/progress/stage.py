@@ -8,8 +8,8 @@ from contextlib import suppress
 import structlog
 
 from adapters.dingtalk.allowances import Allowances
-from adapters.dingtalk.api import Api, Call
-from adapters.dingtalk.errors import DingTalkError, Fault, next_action
+from adapters.dingtalk.api.client import Api, Call
+from adapters.dingtalk.api.errors import DingTalkError, Fault, next_action
 from adapters.dingtalk.progress import wire
 from adapters.dingtalk.progress.cleanups import Cleanups
 from adapters.dingtalk.texts import say

@@ -3,8 +3,8 @@
 import uuid
 from dataclasses import dataclass
 
-from adapters.dingtalk.api import Call, to_json
-from adapters.dingtalk.errors import DingTalkError, Fault, json_object
+from adapters.dingtalk.api.client import Call, to_json
+from adapters.dingtalk.api.errors import DingTalkError, Fault, json_object
 from bridge.model import Ask, Chat, Json, Sender
 
 PERMISSIONS = "Card.Instance.Write, Card.Streaming.Write"

@@ -7,9 +7,9 @@ from collections.abc import Callable
 import aiohttp
 from yarl import URL
 
-from adapters.dingtalk.errors import DingTalkError, Fault
-from adapters.dingtalk.hosts import HostRules
-from adapters.dingtalk.network import Network
+from adapters.dingtalk.api.errors import DingTalkError, Fault
+from adapters.dingtalk.api.hosts import HostRules
+from adapters.dingtalk.api.network import Network
 from adapters.dingtalk.settings import DingTalkSettings
 from bridge.model import Json
 

@@ -5,9 +5,10 @@ import json
 from aiohttp import web
 
 from adapters.dingtalk.simulator.gateway import Gateway, refusal
-from adapters.dingtalk.simulator.records import CORP_ID, Ack, Card, Json, Robot, opaque_id
+from adapters.dingtalk.simulator.records import CORP_ID, Ack, Card, Robot, opaque_id
 from adapters.dingtalk.simulator.stream import CARD_TOPIC, Stream
 from adapters.dingtalk.simulator.world import World, dm_id
+from bridge.model import Json
 
 _PUBLIC_TEMPLATES = (
     "382e4302-551d-4880-bf29-a30acfab2e71.schema",

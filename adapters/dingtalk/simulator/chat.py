@@ -7,10 +7,11 @@ from typing import Any
 
 from adapters.dingtalk.simulator.journal import PATIENCE
 from adapters.dingtalk.simulator.messaging import Messaging
-from adapters.dingtalk.simulator.records import CORP_ID, Card, File, Json, Message, Push, Robot, opaque_id
+from adapters.dingtalk.simulator.records import CORP_ID, Card, File, Message, Push, Robot, opaque_id
 from adapters.dingtalk.simulator.storage import Storage
 from adapters.dingtalk.simulator.stream import MESSAGE_TOPIC, Stream
 from adapters.dingtalk.simulator.world import World
+from bridge.model import Json
 
 Content = File | bytes | Path
 _WEBHOOK_LIFE = 90 * 60

@@ -10,8 +10,9 @@ from typing import Any, NoReturn, get_args
 
 from aiohttp import web
 
-from adapters.dingtalk.simulator.records import Api, Call, Json, Robot
+from adapters.dingtalk.simulator.records import Api, Call, Robot
 from adapters.dingtalk.simulator.world import World
+from bridge.model import Json
 
 Handler = Callable[[web.Request, Call], Awaitable[Json | web.StreamResponse]]
 RobotHandler = Callable[[web.Request, Robot, Json], Awaitable[Json]]

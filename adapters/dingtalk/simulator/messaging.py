@@ -9,8 +9,9 @@ from functools import partial
 from aiohttp import web
 
 from adapters.dingtalk.simulator.gateway import OK, Gateway, Window, errcode, json_object, refusal
-from adapters.dingtalk.simulator.records import Call, Json, Message, Reaction, Robot, Upload, opaque_id
+from adapters.dingtalk.simulator.records import Call, Message, Reaction, Robot, Upload, opaque_id
 from adapters.dingtalk.simulator.world import World, dm_id
+from bridge.model import Json
 
 _WEBHOOK_BYTES = 20_000
 _WEBHOOK_BLOCK = 600

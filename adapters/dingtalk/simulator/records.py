@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Literal
 
-Json = dict[str, Any]
+from bridge.model import Json
 
 Api = Literal[
     "open",

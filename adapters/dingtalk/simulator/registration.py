@@ -6,8 +6,9 @@ from dataclasses import dataclass, field
 from aiohttp import web
 
 from adapters.dingtalk.simulator.gateway import OK, Gateway, errcode
-from adapters.dingtalk.simulator.records import Call, Json, Robot
+from adapters.dingtalk.simulator.records import Call, Robot
 from adapters.dingtalk.simulator.world import World
+from bridge.model import Json
 
 _NONCE_LIFE = 300
 _CODE_LIFE = 7200

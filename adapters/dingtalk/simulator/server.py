@@ -12,12 +12,13 @@ from adapters.dingtalk.simulator.chat import Chat
 from adapters.dingtalk.simulator.gateway import Fault, Gateway, Refusal, refusal
 from adapters.dingtalk.simulator.journal import PATIENCE, Journal
 from adapters.dingtalk.simulator.messaging import Messaging
-from adapters.dingtalk.simulator.records import Ack, Api, Card, File, Json, Push, Robot
+from adapters.dingtalk.simulator.records import Ack, Api, Card, File, Push, Robot
 from adapters.dingtalk.simulator.registration import Registration, Registry
 from adapters.dingtalk.simulator.storage import Storage
 from adapters.dingtalk.simulator.stream import MESSAGE_TOPIC, Connection, Stream
 from adapters.dingtalk.simulator.switches import Hosts, Switches
 from adapters.dingtalk.simulator.world import World, dm_id
+from bridge.model import Json
 
 
 class Simulator(Journal):

@@ -12,8 +12,9 @@ from urllib.parse import quote
 from aiohttp import web
 
 from adapters.dingtalk.simulator.gateway import Gateway, hang, refusal
-from adapters.dingtalk.simulator.records import Download, File, FileFault, Json, Robot
+from adapters.dingtalk.simulator.records import Download, File, FileFault, Robot
 from adapters.dingtalk.simulator.world import World
+from bridge.model import Json
 
 _CHUNK = 256 << 10
 _PACED_CHUNK = 64 << 10

@@ -11,8 +11,9 @@ from dataclasses import dataclass, field
 from aiohttp import WSMsgType, web
 
 from adapters.dingtalk.simulator.gateway import Gateway, hang, json_object, refusal
-from adapters.dingtalk.simulator.records import Ack, Call, Json, Push, Robot
+from adapters.dingtalk.simulator.records import Ack, Call, Push, Robot
 from adapters.dingtalk.simulator.world import World
+from bridge.model import Json
 from bridge.tasks import Tasks
 
 MESSAGE_TOPIC = "/v1.0/im/bot/messages/get"

@@ -6,7 +6,7 @@ from types import SimpleNamespace
 import pytest
 from structlog.testing import capture_logs
 
-from adapters.dingtalk import connection
+from adapters.dingtalk.stream import connection
 from bridge.channel.base import ReconfigureError
 from bridge.channel.host import NotRecorded
 from tests.support.channel import eventually, reply_to

@@ -8,10 +8,10 @@ import pytest
 from pydantic import ValidationError
 from yarl import URL
 
-from adapters.dingtalk.errors import DingTalkError, Fault, read_response
-from adapters.dingtalk.hosts import HostRules, UntrustedHost, is_public
-from adapters.dingtalk.network import Network, Proxies
-from adapters.dingtalk.pacing import MARGIN, Pacer
+from adapters.dingtalk.api.errors import DingTalkError, Fault, read_response
+from adapters.dingtalk.api.hosts import HostRules, UntrustedHost, is_public
+from adapters.dingtalk.api.network import Network, Proxies
+from adapters.dingtalk.api.pacing import MARGIN, Pacer
 from adapters.dingtalk.progress.wire import parse_press
 from adapters.dingtalk.settings import DingTalkSettings
 

@@ -7,7 +7,7 @@ import psutil
 import pytest
 from yarl import URL
 
-from adapters.dingtalk.api import CALLS_AT_ONCE
+from adapters.dingtalk.api.client import CALLS_AT_ONCE
 from bridge.model import Chat, OutboundFile, Reply, Sender, SendError
 from tests.support.channel import reply_to
 from tests.support.pictures import picture

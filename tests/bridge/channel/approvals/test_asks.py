@@ -1,6 +1,6 @@
 from adapters.dingtalk.markdown import split
 from bridge.agents.events import PermissionRequest
-from bridge.channel.asks import permission_ask, wording
+from bridge.channel.approvals.asks import permission_ask, wording
 from bridge.settings import ChannelSettings
 
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from bridge.channel.assembly import is_agent_command
+from bridge.channel.prompts.assembly import is_agent_command
 from bridge.settings import ChannelSettings
 from bridge.store.records import Turn
 

@@ -9,10 +9,10 @@ from contextlib import suppress
 import structlog
 from yarl import URL
 
-from adapters.dingtalk.api import Api
-from adapters.dingtalk.connection import RETIRED, Connection, Handler, open_socket
-from adapters.dingtalk.errors import DingTalkError, Fault, next_action
-from adapters.dingtalk.outages import Outages
+from adapters.dingtalk.api.client import Api
+from adapters.dingtalk.api.errors import DingTalkError, Fault, next_action
+from adapters.dingtalk.stream.connection import RETIRED, Connection, Handler, open_socket
+from adapters.dingtalk.stream.outages import Outages
 from bridge.tasks import Tasks
 
 log = structlog.get_logger()

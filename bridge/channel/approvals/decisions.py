@@ -5,8 +5,8 @@ import re
 import unicodedata
 from contextlib import suppress
 
-from bridge.channel.approvals import Approvals, OpenAsk
-from bridge.channel.asks import literal, offers, option_for, typed_answer
+from bridge.channel.approvals.asks import literal, offers, option_for, typed_answer
+from bridge.channel.approvals.pending import Approvals, OpenAsk
 from bridge.channel.command_line import Command
 from bridge.channel.shared import Shared
 from bridge.model import Envelope, only_words

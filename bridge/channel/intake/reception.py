@@ -8,19 +8,18 @@ from functools import partial
 import structlog
 
 from bridge.channel.access import Access
-from bridge.channel.addresses import without_address_lines
 from bridge.channel.command_line import Command
-from bridge.channel.commands import Commands
-from bridge.channel.delivery import Delivery
+from bridge.channel.fetching.spool import spool_shorthand
 from bridge.channel.host import Intake, NotRecorded
-from bridge.channel.lanes import Lanes
-from bridge.channel.replies import Addressee
+from bridge.channel.intake.commands import Commands
+from bridge.channel.outbox.delivery import Delivery
+from bridge.channel.outbox.replies import Addressee
+from bridge.channel.prompts.addresses import without_address_lines
 from bridge.channel.shared import Shared, owner_of
-from bridge.channel.spool import spool_shorthand
+from bridge.channel.turns.lanes import Lanes
 from bridge.model import Envelope, conversation_key, only_words, turn_reference
 from bridge.store.database import StoreError
 from bridge.store.inbox import Arrival, Recorded
-from bridge.store.turns import Caps
 from bridge.tasks import Tasks
 
 log = structlog.get_logger()
@@ -80,7 +79,7 @@ class Reception:
             owner_of(channel.settings, envelope),
             envelope,
             title=" ".join(without_address_lines(envelope.text[:4000]).split())[:_TITLE_CHARACTERS],
-            caps=Caps(shared.limits.waiting_messages, channel.settings.daily_limit),
+            caps=shared.caps(name),
             notice=lambda reason: Addressee.of(channel, envelope).notice(shared.say(f"declined.{reason}")),
             is_command=command is not None,
             ends_conversation=command == Command("new"),

@@ -12,9 +12,9 @@ from pathlib import Path
 import structlog
 from tenacity import retry_if_exception, stop_after_attempt, wait_random_exponential
 
-from bridge.channel.filing import Filing
+from bridge.channel.fetching.filing import Filing
+from bridge.channel.fetching.spool import read_spooled, spooled_path
 from bridge.channel.shared import Channel, Shared
-from bridge.channel.spool import read_spooled, spooled_path
 from bridge.media.names import file_type, stored_name
 from bridge.media.pictures import check_picture
 from bridge.model import Attachment, AttachmentError, Problem, StoredFile

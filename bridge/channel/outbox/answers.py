@@ -10,8 +10,8 @@ import pybase64
 import structlog
 
 from bridge.agents.events import ImageOutput
-from bridge.channel.markers import opening_of
-from bridge.channel.replies import Addressee
+from bridge.channel.outbox.markers import opening_of
+from bridge.channel.outbox.replies import Addressee
 from bridge.channel.shared import Shared
 from bridge.media.disk import sync_to_disk
 from bridge.media.pictures import check_picture

@@ -4,17 +4,16 @@ import time
 
 import structlog
 
+from bridge.channel.approvals.decisions import Decisions
 from bridge.channel.command_line import DECISIONS, Command, parse_command
-from bridge.channel.decisions import Decisions
-from bridge.channel.delivery import Delivery
-from bridge.channel.lanes import Lanes
-from bridge.channel.replies import Addressee
+from bridge.channel.outbox.delivery import Delivery
+from bridge.channel.outbox.replies import Addressee
 from bridge.channel.shared import Shared
+from bridge.channel.turns.lanes import Lanes
 from bridge.model import Envelope, conversation_key, turn_reference
 from bridge.store.database import StoreError
 from bridge.store.inbox import Recorded
 from bridge.store.records import Turn
-from bridge.store.turns import Caps
 
 log = structlog.get_logger()
 
@@ -91,7 +90,7 @@ class Commands:
 
     async def _retry(self, command: Command, recorded: Recorded) -> str:
         shared, conversation = self._shared, recorded.conversation
-        caps = Caps(shared.limits.waiting_messages, shared.settings(conversation.channel).daily_limit)
+        caps = shared.caps(conversation.channel)
         try:
             result = await shared.store.turns.retry(conversation, recorded.message, caps, command.turn_id)
         except StoreError:

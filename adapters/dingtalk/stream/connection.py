@@ -15,9 +15,9 @@ from websockets.asyncio.client import ClientConnection, connect
 from websockets.exceptions import ConnectionClosed
 from yarl import URL
 
-from adapters.dingtalk.api import Api
-from adapters.dingtalk.errors import DingTalkError, Fault, describe, json_object
-from adapters.dingtalk.network import USER_AGENT
+from adapters.dingtalk.api.client import Api
+from adapters.dingtalk.api.errors import DingTalkError, Fault, describe, json_object
+from adapters.dingtalk.api.network import USER_AGENT
 from bridge.channel.host import NotRecorded
 from bridge.model import Json
 from bridge.tasks import Tasks, Turnstile

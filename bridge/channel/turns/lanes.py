@@ -10,10 +10,10 @@ import structlog
 
 from bridge.channel.access import Access
 from bridge.channel.active import ActiveTurn, StopReason
-from bridge.channel.batching import can_merge, has_words, merge, next_batch
-from bridge.channel.downloads import Downloads
-from bridge.channel.runner import Runner
+from bridge.channel.fetching.downloads import Downloads
 from bridge.channel.shared import Shared
+from bridge.channel.turns.batching import can_merge, has_words, merge, next_batch
+from bridge.channel.turns.runner import Runner
 from bridge.model import Sender, TurnState, conversation_key, turn_reference
 from bridge.store.database import StoreError
 from bridge.store.records import Turn

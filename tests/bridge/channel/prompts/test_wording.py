@@ -4,7 +4,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from bridge.channel.prompt import Draft, Item, prompt_text
+from bridge.channel.prompts.wording import Draft, Item, prompt_text
 from bridge.model import Attachment, Chat, Envelope, Excerpt, Problem, Sender
 
 PICTURE = Attachment("image", {})

@@ -1,6 +1,6 @@
 from itertools import accumulate, count, takewhile
 
-from bridge.channel.delivery import pause_after
+from bridge.channel.outbox.delivery import pause_after
 
 
 def attempts_within(seconds):

@@ -12,10 +12,10 @@ import structlog
 from bridge.agents.events import AgentError, PermissionRequest
 from bridge.channel.access import Access
 from bridge.channel.active import ActiveTurn
-from bridge.channel.asks import literal, option_for, permission_ask, question_ask, wording
-from bridge.channel.delivery import Delivery, Parcel
+from bridge.channel.approvals.asks import literal, option_for, permission_ask, question_ask, wording
 from bridge.channel.host import AskOutcome, Verdict
-from bridge.channel.replies import Addressee
+from bridge.channel.outbox.delivery import Delivery, Parcel
+from bridge.channel.outbox.replies import Addressee
 from bridge.channel.shared import Shared
 from bridge.model import Ask, Envelope, Sender
 from bridge.store.database import StoreError

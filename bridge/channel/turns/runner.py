@@ -12,13 +12,13 @@ from bridge.agents import events
 from bridge.agents.events import AgentError, AgentEvent
 from bridge.agents.protocol import Session
 from bridge.channel.active import ActiveTurn
-from bridge.channel.answers import FILES_PER_ANSWER, Answer
-from bridge.channel.approvals import Approvals
-from bridge.channel.assembly import Assembled, Assembly
-from bridge.channel.delivery import Delivery, Parcel
-from bridge.channel.downloads import Downloads
-from bridge.channel.markers import take_markers
-from bridge.channel.replies import Addressee
+from bridge.channel.approvals.pending import Approvals
+from bridge.channel.fetching.downloads import Downloads
+from bridge.channel.outbox.answers import FILES_PER_ANSWER, Answer
+from bridge.channel.outbox.delivery import Delivery, Parcel
+from bridge.channel.outbox.markers import take_markers
+from bridge.channel.outbox.replies import Addressee
+from bridge.channel.prompts.assembly import Assembled, Assembly
 from bridge.channel.shared import Shared
 from bridge.model import Prompt, Reply, TurnState
 from bridge.store.database import StoreError

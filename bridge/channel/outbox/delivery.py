@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 
 import structlog
 
-from bridge.channel.replies import Addressee
+from bridge.channel.outbox.replies import Addressee
 from bridge.channel.shared import Shared
 from bridge.model import Reply, SendError, conversation_key, turn_reference
 from bridge.store.database import StoreError

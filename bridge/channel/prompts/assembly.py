@@ -10,8 +10,8 @@ from urllib.parse import quote
 import structlog
 
 from bridge.agents.protocol import Session
-from bridge.channel.downloads import Downloads
-from bridge.channel.prompt import Draft, Item, prompt_text
+from bridge.channel.fetching.downloads import Downloads
+from bridge.channel.prompts.wording import Draft, Item, prompt_text
 from bridge.channel.shared import Agent, Shared, owner_of
 from bridge.media.fitting import fit_pictures
 from bridge.media.workspace import copy_to_workspace

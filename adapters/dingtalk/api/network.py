@@ -10,8 +10,8 @@ import aiohttp
 from aiohttp.abc import AbstractResolver, ResolveResult
 from yarl import URL
 
-from adapters.dingtalk.errors import network_failure, read_response
-from adapters.dingtalk.hosts import HostRules, UntrustedHost, host_of, is_public
+from adapters.dingtalk.api.errors import network_failure, read_response
+from adapters.dingtalk.api.hosts import HostRules, UntrustedHost, host_of, is_public
 from bridge.loopback import is_loopback
 from bridge.model import Json
 

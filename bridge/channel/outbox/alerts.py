@@ -5,8 +5,8 @@ from contextlib import suppress
 
 import structlog
 
-from bridge.channel.delivery import Delivery
-from bridge.channel.replies import Addressee
+from bridge.channel.outbox.delivery import Delivery
+from bridge.channel.outbox.replies import Addressee
 from bridge.channel.shared import Shared
 from bridge.store.database import StoreError
 from bridge.tasks import Tasks

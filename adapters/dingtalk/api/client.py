@@ -15,10 +15,10 @@ import structlog
 from tenacity import RetryCallState, retry_if_exception
 from yarl import URL
 
-from adapters.dingtalk.errors import DingTalkError, Fault
-from adapters.dingtalk.hosts import HostRules
-from adapters.dingtalk.network import USER_AGENT, Network
-from adapters.dingtalk.pacing import Pacer
+from adapters.dingtalk.api.errors import DingTalkError, Fault
+from adapters.dingtalk.api.hosts import HostRules
+from adapters.dingtalk.api.network import USER_AGENT, Network
+from adapters.dingtalk.api.pacing import Pacer
 from adapters.dingtalk.settings import DingTalkSettings
 from bridge.model import Json
 from bridge.retrying import retried

@@ -1,6 +1,6 @@
 import pytest
 
-from bridge.channel.batching import merge, next_batch
+from bridge.channel.turns.batching import merge, next_batch
 from bridge.model import Attachment, Chat, Envelope, Sender
 from bridge.settings import ChannelSettings
 from bridge.store.records import AttachmentRecord, Conversation, Message, Turn

@@ -1,6 +1,6 @@
 import pytest
 
-from bridge.channel.markers import opening_of, take_markers
+from bridge.channel.outbox.markers import opening_of, take_markers
 
 
 @pytest.mark.parametrize(

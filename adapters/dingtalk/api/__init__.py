@@ -1,0 +1,1 @@
+"""Calling DingTalk over HTTP."""

@@ -1,0 +1,1 @@
+"""Attachments, from the network to durable files."""

@@ -1,0 +1,1 @@
+"""Admitting and recording a message, and the commands that skip the queue."""
