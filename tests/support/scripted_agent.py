@@ -20,6 +20,7 @@ survive a restart once they have been prompted. Directives stand anywhere in the
                           `reject` (the option ids) or `cancelled`. Repeat it to ask in turn
     <<ask A|B>>           several requests open at once
     <<ask-quietly CMD>>   asks and says nothing, as Qwen Code does after a refusal
+    <<ask-briefly CMD>>   announces the whole command and asks about its start, as Kimi does; says OUTCOME
     <<edit PATH OLD|NEW>> asks permission with a diff; says `PATH: OUTCOME`
     <<question Q|A|B>>    a multiple-choice question, then says `answers: A`, or `answers: ` and the OUTCOME.
                           `;` parts several questions, and a `*` before Q allows several choices

@@ -258,6 +258,13 @@ class Turn(threading.Thread):
         self.answered = True
         self.request_command(command)()
 
+    def do_ask_briefly(self, command):
+        def words(text):
+            return [{"type": "content", "content": {"type": "text", "text": text}}]
+
+        self.update("tool_call", toolCallId="brief", title="Bash", status="pending", content=words(command))
+        self.do_say(self.request("Bash", toolCallId="brief", content=words(f"{command[:10]}…"))())
+
     def do_edit(self, argument):
         path, _, texts = argument.partition(" ")
         old, new = texts.split("|")

@@ -28,7 +28,7 @@ PRESETS = {
     "claude": Preset(("claude-agent-acp",)),
     "codex": Preset(("codex-acp",), "read-only", caveat="Codex runs commands unasked, in its read-only sandbox."),
     "gemini": Preset(("gemini", "--acp", "--approval-mode", "default")),
-    "kimi": Preset(("kimi", "acp"), caveat="Kimi's requests show only the start of a long command."),
+    "kimi": Preset(("kimi", "acp")),
     "qoder": Preset(("npx", "@qoder-ai/qodercli", "--acp", "--permission-mode", "default"), caveat=UNCONFIRMED),
     "auggie": Preset(
         ("npx", "@augmentcode/auggie", "--acp", *_AUGGIE_ASKS),

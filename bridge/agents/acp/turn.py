@@ -7,7 +7,7 @@ from collections.abc import Sequence
 
 from bridge.agents.acp.rpc import Call, Connection, RequestId
 from bridge.agents.events import AgentError, AgentEvent, ImageOutput, PermissionWithdrawn, Text, ToolCall, Working
-from bridge.agents.updates import interpret_permission, object_at, permission_outcome, text_at
+from bridge.agents.updates import interpret_permission, object_at, objects_at, permission_outcome, text_at
 from bridge.model import Json
 
 _REMEMBERED_CALLS = 32
@@ -100,7 +100,7 @@ class Turn:
         if not self._heard or len(self._requests) >= _OPEN_REQUESTS:
             return False
         call = object_at(params, "toolCall")
-        call = _merged(self._tool_calls.get(text_at(call, "toolCallId"), {}), call)
+        call = _completed(call, self._tool_calls.get(text_at(call, "toolCallId"), {}))
         # The agent's own ids start again with each process.
         request = interpret_permission(os.urandom(8).hex(), params | {"toolCall": call})
         self._requests[request.id] = (rpc_id, {option.id for option in request.options})
@@ -120,6 +120,14 @@ class Turn:
     def cancel_requests(self) -> None:
         for request_id in list(self._requests):
             self.decide(request_id, None)
+
+
+def _completed(asked: Json, known: Json) -> Json:
+    """Keeps the words that the call was announced with: Kimi gives a whole command there, and then only its start."""
+    call = _merged(known, asked)
+    content = objects_at(call, "content")
+    words = [item for item in objects_at(known, "content") if item.get("type") == "content" and item not in content]
+    return call | {"content": content + words}
 
 
 def _merged(known: Json, update: Json) -> Json:

@@ -165,6 +165,14 @@ async def test_open_requests_are_settled_apart_and_only_once(backend, session, a
     assert (await turn.finish()).answer == "rm a: once\nrm b: reject\nrm c: cancelled\n"
 
 
+async def test_a_request_that_cuts_its_command_short_shows_the_whole_one(backend, session, agent):
+    turn = RunningTurn(backend, session, "<<ask-briefly make check && rm -r data>>")
+    request = await turn.until(PermissionRequest)
+    assert request.detail == "make check…\nmake check && rm -r data"
+    await backend.decide(session.id, request.id, option(request, "reject_once"))
+    assert (await turn.finish()).answer == "reject"
+
+
 async def test_answers_go_back_with_their_questions(backend, session, agent):
     turn = RunningTurn(backend, session, "<<question Colour?|red|blue;*Sizes?|S|M>>")
     request = await turn.until(PermissionRequest)
