@@ -40,8 +40,11 @@ class AgentBridge(Protocol):
     def start(self) -> None:
         """Starts or contacts the agent in the background, and keeps it up."""
 
-    async def open_session(self, known_id: str | None) -> Session:
-        """The known session, resumed if need be. A different id means that it is gone for good."""
+    async def open_session(self, known_id: str | None, on_wait: OnWait | None = None) -> Session:
+        """The known session, resumed if need be. A different id means that it is gone for good.
+
+        `on_wait` is called if the back end is full, and the session has to wait for other turns to end.
+        """
 
     def prompt(self, session_id: str, prompt: Prompt) -> AsyncGenerator[AgentEvent, None]:
         """Yields `Sending` exactly once before the prompt leaves, and `Ended` last.

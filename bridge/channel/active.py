@@ -14,7 +14,7 @@ from bridge.model import Ask, Envelope, TurnState
 from bridge.store.records import Step, Turn
 from bridge.tasks import Tasks
 
-# "restart" builds the prompt again, with one more message, before anything was sent. "shutdown" leaves the turn queued.
+# "restart" builds the prompt again, before anything was sent. "shutdown" leaves the turn queued.
 StopReason = Literal["stopped", "steered", "reset", "revoked", "deleted", "restart", "shutdown"]
 
 _TOOL_CALLS_KEPT = 500
@@ -38,6 +38,8 @@ class ActiveTurn:
     activity: str = ""
     asks: list[Ask] = field(default_factory=list)
     was_denied: bool = False
+    was_told_to_wait: bool = False
+    was_reopened: bool = False
     approved_by: str = ""
     images: list[ImageOutput] = field(default_factory=list)
     announced: list[str] = field(default_factory=list)

@@ -88,8 +88,8 @@ _TEXTS: dict[str, tuple[str, str]] = {
         "The quoted or forwarded content is unavailable; paste it instead.",
     ),
     "waiting": (
-        "智能体正在处理其他图片，你的消息已排队。",
-        "The agent is busy with other pictures. Your message is in the queue.",
+        "智能体正忙，你的消息已排队。",
+        "The agent is busy. Your message is in the queue.",
     ),
     "session.lost": (
         "之前的会话无法恢复，智能体不记得先前的内容了。",

@@ -10,7 +10,7 @@ from bridge.agents.acp.sessions import LiveSession, Sessions
 from bridge.agents.acp.supervisor import Supervisor
 from bridge.agents.acp.turn import Turn
 from bridge.agents.events import AgentError, AgentEvent, Ended, Sending
-from bridge.agents.protocol import AgentStatus, Session
+from bridge.agents.protocol import AgentStatus, OnWait, Session
 from bridge.agents.updates import object_at, text_at
 from bridge.model import Prompt
 from bridge.settings import AcpSettings
@@ -31,7 +31,7 @@ class AcpBridge:
     async def close(self) -> None:
         await self._supervisor.close()
 
-    async def open_session(self, known_id: str | None) -> Session:
+    async def open_session(self, known_id: str | None, on_wait: OnWait | None = None) -> Session:
         await self._supervisor.refresh_login()
         sessions = await self._supervisor.running()
         had_sessions = bool(sessions)

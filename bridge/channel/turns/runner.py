@@ -136,7 +136,7 @@ class Runner:
         await active.take_slot()
         active.note_wait("other turns", since)
         since = time.time()
-        session = await bridge.open_session(known_id)
+        session = await bridge.open_session(known_id, lambda: self._wait_aside(active))
         active.session_id = session.id
         active.note_wait("session", since)
         since = time.time()
@@ -154,16 +154,26 @@ class Runner:
         active.note_wait("other turns", since)
         async with aclosing(bridge.prompt(session.id, assembled.prompt)) as stream:
             since = time.time()
-            while not isinstance(await anext(stream), events.Sending):
-                active.give_slot()
-                log.info("turn.waiting")
-                await self._delivery.post(
-                    conversation.channel, conversation.id, active.asker.notice(self._shared.say("waiting"))
-                )
+            while not isinstance(event := await anext(stream), events.Sending):
+                if isinstance(event, events.Waiting):
+                    await self._wait_aside(active)
+                elif isinstance(event, events.Reloaded) and not active.was_reopened:
+                    active.was_reopened = True
+                    active.stop("restart")
+                    await asyncio.Future()  # The stop is on its way to this task.
             await active.take_slot()
             active.note_wait("back end", since)
             await self._mark_running(active, session, assembled, assembled.prompt)
             return await self._follow(active, stream)
+
+    async def _wait_aside(self, active: ActiveTurn) -> None:
+        """The turns that it waits for may need its slot to finish."""
+        active.give_slot()
+        if not active.was_told_to_wait:
+            active.was_told_to_wait = True
+            log.info("turn.waiting")
+            conversation, notice = active.turn.conversation, active.asker.notice(self._shared.say("waiting"))
+            await self._delivery.post(conversation.channel, conversation.id, notice)
 
     async def _mark_running(self, active: ActiveTurn, session: Session, assembled: Assembled, prompt: Prompt) -> None:
         if active.stop_reason:
