@@ -171,8 +171,11 @@ class PromptImage:
 
 @dataclass(frozen=True, slots=True)
 class Prompt:
+    """One of the agent's own commands goes as typed, so a resumed session still lacks its pictures after it."""
+
     images: tuple[PromptImage, ...]
     text: str
+    is_command: bool = False
 
 
 class TurnState(StrEnum):

@@ -60,7 +60,7 @@ class AcpBridge:
             if not turn.cancelled:
                 agent.redactor.note_prompt(prompt.text)
                 call = agent.connection.stream(partial(prompt_line, session_id, prompt))
-                call.outcome.add_done_callback(lambda _: _retire(sessions, session, turn))
+                call.outcome.add_done_callback(lambda _: _retire(sessions, session, turn, prompt))
                 turn.begin(call)
                 while event := await turn.next_event():
                     yield event
@@ -68,7 +68,7 @@ class AcpBridge:
         finally:
             turn.abandon()
             if not turn.in_flight:
-                _retire(sessions, session, turn)
+                _retire(sessions, session, turn, prompt)
 
     def _ending(self, sessions: Sessions, session_id: str, turn: Turn) -> Ended:
         if turn.failure:
@@ -106,9 +106,9 @@ class AcpBridge:
             await sessions.release(session_id)
 
 
-def _retire(sessions: Sessions, session: LiveSession, turn: Turn) -> None:
+def _retire(sessions: Sessions, session: LiveSession, turn: Turn, prompt: Prompt) -> None:
     if sessions.agent.turns.get(session.id) is turn:
         del sessions.agent.turns[session.id]
         sessions.touch(session.id)
-        if turn.was_taken:
+        if turn.was_taken and not prompt.is_command:
             session.resumed = False

@@ -145,7 +145,7 @@ class Turn:
                 await uploads.delete()
             raise
         # After a resume that this prompt was not built for, the next one brings the pictures back.
-        slot.resumed &= not self._knows_of_resume
+        slot.resumed &= prompt.is_command or not self._knows_of_resume
         slot.blank = False
         return await self._follow(slot, forgotten="crashed")
 

@@ -74,7 +74,8 @@ class Assembly:
         shared, conversation, messages = self._shared, self._turn.conversation, list(self._turn.messages)
         settings = shared.settings(conversation.channel)
         if len(messages) == 1 and is_agent_command(messages[0].envelope, settings):
-            return Assembled(Prompt((), messages[0].envelope.text), held_before=conversation.picture_bytes)
+            command = Prompt((), messages[0].envelope.text, is_command=True)
+            return Assembled(command, held_before=conversation.picture_bytes)
 
         records = self._turn.attachments
         items = await self._items(records)

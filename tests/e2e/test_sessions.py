@@ -1,10 +1,12 @@
-"""What senders see when a daemon is full, or drops their session."""
+"""What senders see when a daemon is full, or a back end drops their session."""
 
 import pytest
 
 from tests.support.people import digests
 from tests.support.pictures import picture
 from tests.support.scripted_daemon import ScriptedDaemon
+
+CHANNEL = {"merge_window": 0, "agent_commands": ["stats"]}
 
 
 @pytest.fixture
@@ -18,7 +20,7 @@ async def daemon(tmp_path):
 @pytest.fixture
 async def bridge(start_bridge, daemon):
     agent = {"type": "daemon", "url": daemon.url, "token": daemon.token}
-    return await start_bridge({"agents": {"main": agent}, "channels": {"team": {"merge_window": 0}}})
+    return await start_bridge({"agents": {"main": agent}, "channels": {"team": CHANNEL}})
 
 
 async def test_a_sender_is_told_of_a_wait_for_a_session(bridge, daemon, dingtalk):
@@ -46,3 +48,21 @@ async def test_a_session_that_was_dropped_unnoticed_gets_its_pictures_again(brid
     await chat.next_message()  # That its history is gone.
     assert (await chat.next_message()).text == "three"
     assert daemon.turns[2].session.id != daemon.turns[0].session.id
+
+
+@pytest.mark.parametrize("on_daemon", [False, True])
+async def test_pictures_come_again_even_if_an_agent_command_is_first(start_bridge, daemon, dingtalk, on_daemon):
+    agent = {"type": "daemon", "url": daemon.url, "token": daemon.token}
+    bridge = await start_bridge({"agents": {"main": agent} if on_daemon else {}, "channels": {"team": CHANNEL}})
+    chat, shown = dingtalk.dm(), picture()
+    await chat.rich_text("<<say one>>", shown)
+    await chat.next_message()
+    if on_daemon:
+        daemon.turns[0].session.unload()
+    else:
+        await bridge.restart()
+    for text in ("/stats <<say two>>", "<<say three>>"):
+        await chat.text(text)
+        await chat.next_message()
+    prompts = daemon.prompts if on_daemon else bridge.agent.records("prompt")
+    assert [[image["sha256"] for image in prompt["images"]] for prompt in prompts[1:]] == [[], digests(shown)]
