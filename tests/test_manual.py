@@ -47,6 +47,20 @@ def test_every_dingtalk_key_is_documented():
     assert documented - set(ChannelSettings.model_fields) == set(own_fields(DingTalkSettings, ChannelSettings))
 
 
+def test_every_log_event_above_debug_is_documented():
+    documented = set()
+    for row in re.findall(r"^\|.*", "".join(page.read_text("utf-8") for page in PAGES), re.MULTILINE):
+        family = ""
+        for prefix, name in re.findall(r"`([a-z]*)\.([a-z_]+)`", row):
+            documented.add(f"{(family := prefix or family)}.{name}")
+    source = "".join(
+        path.read_text("utf-8") for folder in ("bridge", "adapters") for path in ROOT.glob(f"{folder}/**/*.py")
+    )
+    logged = set(re.findall(r'log\.(?:info|warning|error|exception)\(\s*"([\w.]+)"', source))
+    assert "turn.started" in logged
+    assert logged - documented == set()
+
+
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_links_lead_somewhere(page):
     for path, anchor in re.findall(r"\]\((?!https?:)([\w./-]*)(?:#([\w-]+))?\)", page.read_text("utf-8")):
