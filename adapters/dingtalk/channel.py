@@ -142,7 +142,7 @@ class DingTalkChannel(ChannelBase[DingTalkSettings]):
         return Stream(api, handlers, self._outages, alert)
 
     async def _on_message(self, client_id: str, data: str) -> None:
-        message = parse_callback(data)
+        message = parse_callback(data, self.settings.agent_commands)
         if isinstance(message, QuotaExhausted):
             self._allowances.exhausted("messages")
             if message.envelope:

@@ -2,6 +2,7 @@
 
 import re
 import unicodedata
+from collections.abc import Sequence
 from typing import NamedTuple
 
 from bridge.model import Envelope, only_words
@@ -32,3 +33,11 @@ def parse_command(envelope: Envelope) -> Command | None:
     command = Command(name, "".join(rest).strip())
     is_known = name in (*DECISIONS, "stop") or (name in _BARE and not rest) or (name == "retry" and command.turn_id)
     return command if is_known else None
+
+
+def is_agent_command(envelope: Envelope, listed: Sequence[str]) -> bool:
+    """Whether it is one of the agent's own commands that the operator lets through."""
+    if not listed or not only_words(envelope.content):
+        return False
+    first = envelope.text.split(maxsplit=1)[:1]
+    return any([f"/{name.removeprefix('/')}"] == first for name in listed)

@@ -46,6 +46,13 @@ async def test_a_listed_agent_command_goes_through_untouched(shared_bridge):
     assert (await person.answered()).text == "/compress hard"
 
 
+@pytest.mark.parametrize("mention", ["@研发效能小助手 ", "@DingBot.v2 ", "@小钉"])
+async def test_a_listed_agent_command_works_after_any_name(shared_bridge, mention):
+    person = Person(shared_bridge, in_group=True)
+    await person.chat.send({"msgtype": "text", "text": {"content": f"{mention}/compress"}})
+    assert (await person.answered()).text == "/compress"
+
+
 async def test_new_starts_another_session(shared_bridge):
     person = Person(shared_bridge)
     sessions = []

@@ -1,6 +1,7 @@
 """Who sent a callback, where, and how to answer it."""
 
 import re
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from adapters.dingtalk.parsing.bodies import body_of, read_body, rich_items, tidy
@@ -26,7 +27,7 @@ class Malformed:
     reason: str
 
 
-def parse_callback(data: str) -> Envelope | QuotaExhausted | Malformed:
+def parse_callback(data: str, agent_commands: Sequence[str] = ()) -> Envelope | QuotaExhausted | Malformed:
     """Never raises, and every string in the result can be encoded as UTF-8."""
     message = as_fields(data)
     if not message:
@@ -34,7 +35,9 @@ def parse_callback(data: str) -> Envelope | QuotaExhausted | Malformed:
     envelope = _address(message)
     if _reports_spent_quota(message):
         return QuotaExhausted(envelope if isinstance(envelope, Envelope) else None)
-    return _with_content(envelope, message) if isinstance(envelope, Envelope) else envelope
+    if isinstance(envelope, Malformed):
+        return envelope
+    return command_without_mention(_with_content(envelope, message), message, agent_commands)
 
 
 def _reports_spent_quota(message: Fields) -> bool:
@@ -78,4 +81,4 @@ def _with_content(envelope: Envelope, message: Fields) -> Envelope:
         return replace(envelope, unsupported=re.sub(r"[^\w.-]", "", kind[:40]) or "unknown")
     if kind in ("text", "reply") and parts and isinstance(parts[0], str):
         parts[0] = text_without_mention(parts[0], message, in_group=envelope.chat.is_group)
-    return command_without_mention(replace(envelope, parts=tidy(parts), quote=read_quote(message, body)), message)
+    return replace(envelope, parts=tidy(parts), quote=read_quote(message, body))

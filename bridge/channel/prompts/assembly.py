@@ -10,6 +10,7 @@ from urllib.parse import quote
 import structlog
 
 from bridge.agents.protocol import Session
+from bridge.channel.command_line import is_agent_command
 from bridge.channel.fetching.downloads import Downloads
 from bridge.channel.prompts.wording import Draft, Item, prompt_text
 from bridge.channel.shared import Agent, Shared, owner_of
@@ -24,9 +25,7 @@ from bridge.model import (
     Prompt,
     PromptImage,
     conversation_key,
-    only_words,
 )
-from bridge.settings import ChannelSettings
 from bridge.store.records import AttachmentRecord, Message, Turn
 
 log = structlog.get_logger()
@@ -50,14 +49,6 @@ class Assembled:
     held_before: int = 0
 
 
-def is_agent_command(envelope: Envelope, settings: ChannelSettings) -> bool:
-    """Whether the operator lets this message through to the agent as one of the agent's own commands."""
-    if not settings.agent_commands or not only_words(envelope.content):
-        return False
-    first = envelope.text.split(maxsplit=1)[:1]
-    return any([f"/{name.removeprefix('/')}"] == first for name in settings.agent_commands)
-
-
 class Assembly:
     """Builds one prompt. Pictures are numbered through the turn, and one that fails keeps its number."""
 
@@ -73,7 +64,7 @@ class Assembly:
     async def build(self, *, is_new_session: bool) -> Assembled:
         shared, conversation, messages = self._shared, self._turn.conversation, list(self._turn.messages)
         settings = shared.settings(conversation.channel)
-        if len(messages) == 1 and is_agent_command(messages[0].envelope, settings):
+        if len(messages) == 1 and is_agent_command(messages[0].envelope, settings.agent_commands):
             command = Prompt((), messages[0].envelope.text, is_command=True)
             return Assembled(command, held_before=conversation.picture_bytes)
 

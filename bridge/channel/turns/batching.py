@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from bridge.channel.prompts.assembly import is_agent_command
+from bridge.channel.command_line import is_agent_command
 from bridge.settings import ChannelSettings
 from bridge.store.records import Turn
 
@@ -42,7 +42,8 @@ def can_merge(turns: Sequence[Turn], settings: ChannelSettings, most_pictures: i
     return (
         pictures <= most_pictures
         and len({turn.conversation.id for turn in turns}) == 1
-        and not any(turn.alone or is_agent_command(turn.messages[0].envelope, settings) for turn in turns)
+        and not any(turn.alone for turn in turns)
+        and not any(is_agent_command(turn.messages[0].envelope, settings.agent_commands) for turn in turns)
     )
 
 
