@@ -61,7 +61,8 @@ def _check(response: aiohttp.ClientResponse, host: str, limits: Limits) -> None:
 async def _next_piece(response: aiohttp.ClientResponse, stall: float) -> bytes:
     """As it came, since joining what has piled up would copy it. Empty at the end."""
     async with asyncio.timeout(stall):
-        async for piece, _ in response.content.iter_chunks():
+        while not response.content.at_eof():
+            piece, _ = await response.content.readchunk()
             if piece:
                 return piece
     return b""

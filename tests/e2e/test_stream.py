@@ -2,6 +2,8 @@ import hashlib
 import signal
 import time
 
+import pytest
+
 from tests.support.bridge import channel_on
 from tests.support.pictures import picture
 
@@ -87,3 +89,13 @@ async def test_a_picture_goes_back_through_the_robot_that_was_asked(start_bridge
     dingtalk.fail("upload", None, body={"errcode": 40006})
     await chat.text("<<say [IMAGE: chart.png]>>")
     assert "chart.png" in (await chat.next_message()).text
+
+
+@pytest.mark.parametrize("pure_python", ["", "1"])
+async def test_empty_files_arrive_with_either_http_parser(start_bridge, dingtalk, pure_python):
+    bridge = await start_bridge({"channels": {"team": {"merge_window": 0}}}, env={"AIOHTTP_NO_EXTENSIONS": pure_python})
+    chat = dingtalk.dm()
+    for name in ("first.txt", "second.txt"):
+        await chat.file(name, b"")
+        assert name in (await chat.next_message()).text
+    assert [event["bytes"] for event in bridge.events("media.downloaded")] == [0, 0]
