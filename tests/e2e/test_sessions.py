@@ -50,6 +50,17 @@ async def test_a_session_that_was_dropped_unnoticed_gets_its_pictures_again(brid
     assert daemon.turns[2].session.id != daemon.turns[0].session.id
 
 
+async def test_a_session_that_is_lost_after_an_agent_command_is_replaced(bridge, daemon, dingtalk):
+    chat = dingtalk.dm()
+    for text, mishap in (("<<say one>>", lambda: daemon.turns[0].session.unload()), ("/stats", daemon.sessions.clear)):
+        await chat.text(text)
+        await chat.next_message()
+        mishap()
+    await chat.text("<<say three>>")
+    await chat.next_message()  # That its history is gone.
+    assert (await chat.next_message()).text == "three"
+
+
 @pytest.mark.parametrize("on_daemon", [False, True])
 async def test_pictures_come_again_even_if_an_agent_command_is_first(start_bridge, daemon, dingtalk, on_daemon):
     agent = {"type": "daemon", "url": daemon.url, "token": daemon.token}

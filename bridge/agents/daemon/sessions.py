@@ -96,7 +96,7 @@ class Sessions:
 
     def is_warm(self, slot: Slot) -> bool:
         """Whether nothing suggests that it has changed since it was last opened."""
-        return slot.opened_in == self._link.outages and not (slot.must_close or slot.lock.locked())
+        return slot.opened_in == self._link.outages and not (slot.resumed or slot.must_close or slot.lock.locked())
 
     def claim(self, session_id: str) -> bool:
         """Notes that the expected prompt has come, and tells whether it was built for a resumed session."""
