@@ -1,6 +1,7 @@
 """The workloads that have a target against the peer. All run with default settings."""
 
 import asyncio
+from statistics import mean
 
 from tests.benchmarks.bench import ask, field, interleaved, picture_round, warm_chat
 from tests.benchmarks.network import NO_DELAY, OFFICE_LINK
@@ -28,6 +29,8 @@ async def fast(bench):
         turns = await interleaved(both, bench.rounds(31), lambda each: picture_round(each, photos()))
     yield Row("The same photos, no delay", field("prompt", turns), ratio=3.5)
     yield Row("Bridge CPU for that turn", field("cpu", turns), ratio=4)
+    # The peer collects garbage in some rounds only, so its median jumps between runs.
+    yield Row("... as a mean of all rounds", [[mean(each)] for each in field("cpu", turns)])
 
 
 async def memory(bench):
