@@ -29,7 +29,7 @@ async def fast(bench):
         turns = await interleaved(both, bench.rounds(31), lambda each: picture_round(each, photos()))
     yield Row("The same photos, no delay", field("prompt", turns), ratio=3.5)
     yield Row("Bridge CPU for that turn", field("cpu", turns), ratio=4)
-    # The peer collects garbage in some rounds only, so its median jumps between runs.
+    # The peer's rounds vary twofold, so its median jumps between runs.
     yield Row("... as a mean of all rounds", [[mean(each)] for each in field("cpu", turns)])
 
 
