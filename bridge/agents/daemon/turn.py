@@ -47,6 +47,7 @@ class Turn:
         self._heard = True
         self._stopping = False
         self._knows_of_resume = False
+        self._goes_on_after_reload = asyncio.Event()
         self._mode_set_by = ""
         self._mode_set_at = 0.0
 
@@ -69,6 +70,8 @@ class Turn:
                     return
                 if isinstance(event, Sending):
                     self.committed.set()
+                elif isinstance(event, Reloaded):
+                    self._goes_on_after_reload.set()
         finally:
             self.mute()
             if not self.committed.is_set():
@@ -151,13 +154,22 @@ class Turn:
 
     async def _prepare(self, slot: Slot, uploads: Uploads, prompt: Prompt) -> list[Attachment]:
         try:
+            if prompt.images and not slot.joined:
+                # Resumed first, so that nothing is uploaded for a prompt that is then built again.
+                await self._sessions.call(slot, self._set_mode)
+                if self._report_reload(slot):
+                    await self._goes_on_after_reload.wait()
             references = await uploads.send(prompt.images)
             await self._sessions.call(slot, self._set_mode)
             return references
         finally:
-            # After a failure too, since a session that could not be resumed has to be replaced.
-            if slot.resumed and not self._knows_of_resume:
-                self._emit(Reloaded())
+            self._report_reload(slot)  # After a failure too, since a session that is gone has to be replaced.
+
+    def _report_reload(self, slot: Slot) -> bool:
+        is_news = slot.resumed and not self._knows_of_resume and not self._goes_on_after_reload.is_set()
+        if is_news:
+            self._emit(Reloaded())
+        return is_news
 
     async def _set_mode(self, session: DaemonSession) -> None:
         """No prompt runs under a mode that a resume or another client changed. `find_admission` relies on it too."""

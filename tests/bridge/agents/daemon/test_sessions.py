@@ -48,6 +48,20 @@ async def test_a_reload_after_the_opening_is_reported_in_time_to_build_another_p
     assert not (await agent.open_session(session)).resumed
 
 
+async def test_a_session_closed_to_make_room_is_reported_once_and_before_any_upload(agent, daemon, chat, prompt):
+    session = await chat(agent)
+    await agent.open_session(session)
+    await agent.release(session)
+    daemon.calls.clear()
+    turn = agent.prompt(session, prompt(10, 10))
+    assert await anext(turn) == Reloaded()
+    assert "resume" in daemon.calls
+    assert "upload" not in daemon.calls
+    assert await anext(turn) == Sending()
+    assert daemon.calls.count("upload") == 2
+    await turn.aclose()
+
+
 async def test_a_warm_session_that_is_gone_for_good_is_reported_and_then_replaced(agent, daemon, ask, chat):
     session = await chat(agent)
     del daemon.sessions[session]
