@@ -14,7 +14,6 @@ from adapters.dingtalk.simulator.journal import PATIENCE
 from tests.support.audit import Audit, Note
 from tests.support.disturbances import DaemonDisturbances, Disturbances
 from tests.support.pictures import noise
-from tests.support.scripted_daemon import ScriptedDaemon
 from tests.support.soak import IS_LONG, SEED, UNPACED, lift_rate_limits, status_at_rest
 
 MESSAGES, CYCLES = (10_000, 20) if IS_LONG else (1000, 2)
@@ -37,15 +36,6 @@ async def dingtalk():
     async with Simulator(Switches(redeliver_after=None), seed=SEED) as simulator:
         lift_rate_limits(simulator)
         yield simulator
-
-
-@pytest.fixture
-async def daemon(tmp_path):
-    daemon = ScriptedDaemon(tmp_path)
-    daemon.cap = 16
-    await daemon.start()
-    yield daemon
-    await daemon.stop()
 
 
 def write_notes(dingtalk, random, count, rounds):
@@ -143,7 +133,7 @@ async def test_every_acked_message_ends_once_and_in_order_through_chaos(start_br
 @pytest.mark.timeout(3000 if IS_LONG else 300)
 async def test_every_answer_of_a_daemon_is_delivered_through_chaos(start_bridge, daemon):
     agent = {"type": "daemon", "url": daemon.url, "token": daemon.token, "picture_budget": PICTURE_BUDGET}
-    agent["max_turns"] = daemon.cap // 2
+    daemon.cap, agent["max_turns"] = 16, 8
     bridge = await start_bridge({"shutdown_grace": 0.2, "agents": {"main": agent}, "channels": {"team": CHANNEL}})
     disturbances = DaemonDisturbances(bridge, Random(f"disturbances {SEED}"), daemon)
     notes = await play(bridge, daemon, disturbances, DAEMON_MESSAGES, DAEMON_CYCLES)

@@ -4,17 +4,8 @@ import pytest
 
 from tests.support.people import digests
 from tests.support.pictures import picture
-from tests.support.scripted_daemon import ScriptedDaemon
 
 CHANNEL = {"merge_window": 0, "agent_commands": ["stats"]}
-
-
-@pytest.fixture
-async def daemon(tmp_path):
-    daemon = ScriptedDaemon(tmp_path)
-    await daemon.start()
-    yield daemon
-    await daemon.stop()
 
 
 @pytest.fixture

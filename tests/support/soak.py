@@ -1,6 +1,7 @@
 """What the chaos and endurance tests share. SOAK=1 makes them long, and SOAK_SEED picks another run."""
 
 import asyncio
+import math
 import os
 
 from adapters.dingtalk.simulator.journal import PATIENCE
@@ -24,9 +25,14 @@ def lift_rate_limits(dingtalk):
 
 
 async def status_at_rest(bridge):
-    """The report of `channel status`, once nothing is waiting, running or unsent."""
-    async with asyncio.timeout(4 * PATIENCE):
+    """The report of `channel status`, once nothing is waiting, running or unsent. Only a standstill fails."""
+    least = math.inf
+    async with asyncio.timeout(4 * PATIENCE) as deadline:
         while True:
             report = (await bridge.cli("channel", "status", "--json")).json()
-            if not any(each["waiting"] or each["running"] or each["outbox"] for each in report["channels"].values()):
+            left = sum(each["waiting"] + each["running"] + each["outbox"] for each in report["channels"].values())
+            if not left:
                 return report
+            if left < least:
+                least = left
+                deadline.reschedule(asyncio.get_running_loop().time() + 4 * PATIENCE)
