@@ -109,7 +109,8 @@ def assert_no_faults(bridge, audit, further):
         "unhandled exceptions": [entry for entry in bridge.logs if "exception" in entry],
         **further,
     }
-    print(f"seed {SEED}: {len(audit.answered)} answered, {len(audit.told)} told; pictures: {dict(audit.pictures)}")
+    endings = f"{len(audit.answered)} answered, {len(audit.told)} told, {len(audit.declined)} declined"
+    print(f"seed {SEED}: {endings}; pictures: {dict(audit.pictures)}")
     report = "\n".join(f"{len(found)} {fault}: {found[:10]}" for fault, found in faults.items() if found)
     assert not report, report
 

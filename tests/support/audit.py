@@ -46,12 +46,15 @@ class Audit:
     def __init__(self, bridge, notes, prompts):
         self._notes, self._messages = notes, bridge.dingtalk.messages
         self._prompts = sorted(prompts, key=lambda prompt: prompt["at"])
-        self.answered, self.told, self.pictures = set(), set(), Counter()
+        self.answered, self.told, self.declined, self.pictures = set(), set(), set(), Counter()
         self._endings, self._reported = [], set()
         read_once(bridge.state_dir, self._sort_replies)
 
     def _sort_replies(self, db):
-        """An answer names its messages. A notice has a reference, which is looked up as an operator would."""
+        """An answer names its messages. A notice has a reference, which is looked up as an operator would.
+
+        The notice of a full queue has neither, since there is no turn, so the message's trace must show it sent.
+        """
         by_id = {note.push.message_id: note.number for note in self._notes}
         for message in self._messages:
             if message.kind == "markdown":
@@ -66,9 +69,13 @@ class Audit:
             else:
                 continue
             self._endings += [(number, message) for number in numbers]
+        for number in self.without_an_ending():
+            found = trace(db, self._notes[number].push.message_id)
+            if found and found["state"] == "declined" and found["timeline"][-1]["event"] == "reply.sent":
+                self.declined.add(number)
 
     def without_an_ending(self):
-        return sorted(set(range(len(self._notes))) - self.answered - self.told)
+        return sorted(set(range(len(self._notes))) - self.answered - self.told - self.declined)
 
     def with_two_endings(self):
         """The same one may be delivered again, with or without a mention before it."""
