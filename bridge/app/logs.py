@@ -44,6 +44,8 @@ def _exception_without_message(_logger: WrappedLogger, _method: str, event: Even
     """An exception's message can quote a signed URL or what a user wrote; its type and stack cannot."""
     info = event.pop("exc_info", None)
     error = sys.exception() if info is True else info[1] if isinstance(info, tuple) else info
+    while isinstance(error, BaseExceptionGroup):
+        error = error.exceptions[0]
     if isinstance(error, BaseException):
         frames = traceback.walk_tb(error.__traceback__)
         event["exception"] = type(error).__name__
