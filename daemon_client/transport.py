@@ -50,6 +50,11 @@ def _translated() -> Iterator[None]:
         raise MalformedReply("the daemon's reply is not an event stream") from None
     except (httpx.RequestError, ssl.SSLError) as error:
         raise Unreachable(error) from None
+    except AttributeError as error:
+        # On uvloop, a connection that was just reset has no socket left, and anyio asks it for its peer.
+        if error.name != "getpeername":
+            raise
+        raise Unreachable(ConnectionResetError()) from None
 
 
 class Transport:

@@ -1,11 +1,14 @@
 import asyncio
 import os
+import socket
 import ssl
+import struct
 import tracemalloc
 from contextlib import asynccontextmanager
 
 import pytest
 import trustme
+import uvloop
 from aiohttp import web
 from aiohttp.test_utils import RawTestServer
 
@@ -99,3 +102,23 @@ async def test_a_tls_failure_after_the_handshake_is_one_of_our_errors(monkeypatc
         with authority.cert_pem.tempfile() as bundle, pytest.raises(Unreachable):
             monkeypatch.setenv("SSL_CERT_FILE", bundle)
             await answered_by(f"https://127.0.0.1:{listening.sockets[0].getsockname()[1]}")
+
+
+def test_a_connection_that_is_reset_as_it_opens_is_unreachable_on_uvloop():
+    async def reset_after(passes, listener):
+        connection, _ = await asyncio.get_running_loop().sock_accept(listener)
+        for _ in range(passes):
+            await asyncio.sleep(0)
+        with connection:
+            connection.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("ii", 1, 0))
+
+    async def at_every_moment():
+        with socket.create_server(("127.0.0.1", 0)) as listener:
+            listener.setblocking(False)
+            for passes in range(12):
+                resetting = asyncio.create_task(reset_after(passes, listener))
+                with pytest.raises(Unreachable):
+                    await answered_by(f"http://127.0.0.1:{listener.getsockname()[1]}")
+                await resetting
+
+    uvloop.run(at_every_moment())
