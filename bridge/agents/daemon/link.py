@@ -6,9 +6,10 @@ from collections.abc import Awaitable, Callable
 from typing import Literal, TypeVar
 
 import structlog
-from tenacity import AsyncRetrying, RetryCallState, retry_if_exception, wait_exponential, wait_random
+from tenacity import RetryCallState, retry_if_exception, wait_exponential, wait_random
 
 from bridge.agents.events import AgentError, Failure
+from bridge.retrying import retried
 from bridge.settings import DaemonSettings
 from daemon_client import (
     Capabilities,
@@ -93,12 +94,12 @@ class Link:
         That time counts from the start of an outage, so a long one fails turns at once. `attempts` limits the
         failures that came with no `Retry-After` and outside an outage.
         """
-        failures = 0
+        failures, started = 0, time.monotonic()
 
         def spent(state: RetryCallState) -> bool:
             nonlocal failures
             failures += _retry_after(state) is None and self.state == "ready"
-            since = state.start_time if self.state == "ready" else min(state.start_time, self._down_since)
+            since = started if self.state == "ready" else min(started, self._down_since)
             return failures == attempts or time.monotonic() - since >= self.settings.start_timeout
 
         def pause(state: RetryCallState) -> float:
@@ -114,7 +115,7 @@ class Link:
                 raise
 
         transient = retry_if_exception(lambda error: isinstance(error, DaemonError) and error.transient)
-        return await AsyncRetrying(retry=transient, stop=spent, wait=pause, reraise=True)(attempt)
+        return await retried(attempt, retry=transient, stop=spent, wait=pause)
 
     async def _suitable(self) -> Capabilities:
         capabilities = await self.client.capabilities()
