@@ -30,9 +30,13 @@ class _Job(NamedTuple):
     insists: bool
 
 
+def _blames_statement(error: sqlite3.Error) -> bool:
+    """SQLite gives its plain code for that, and Python's own checks give none."""
+    return getattr(error, "sqlite_errorcode", sqlite3.SQLITE_ERROR) == sqlite3.SQLITE_ERROR
+
+
 def _is_disk_trouble(error: Exception) -> bool:
-    """Any but the plain error, which means that the statement is at fault."""
-    return isinstance(error, sqlite3.OperationalError) and error.sqlite_errorcode != sqlite3.SQLITE_ERROR
+    return isinstance(error, sqlite3.OperationalError) and not _blames_statement(error)
 
 
 def _connect(path: Path, mode: str = "rwc") -> sqlite3.Connection:
@@ -119,8 +123,8 @@ class Database:
         try:
             return await self._loop.run_in_executor(self._reading, on_snapshot)
         except sqlite3.DatabaseError as error:
-            if getattr(error, "sqlite_errorcode", sqlite3.SQLITE_ERROR) == sqlite3.SQLITE_ERROR:
-                raise  # The statement is at fault.
+            if _blames_statement(error):
+                raise
             raise StoreError(str(error)) from error
 
     async def close(self) -> None:
