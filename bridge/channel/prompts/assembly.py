@@ -124,7 +124,7 @@ class Assembly:
         return items
 
     async def _copies(self, files: list[Path]) -> dict[Path, Path]:
-        """All on one thread: several, or one beside the downloads, would spend longer passing the GIL about."""
+        """All on one thread. More, or one beside the downloads, would lose their gain in passing the GIL about."""
         workspace, key = self._session.workspace, conversation_key(self._turn.conversation.id)
         if not (files and workspace and self._agent.settings.file_access == "path"):
             return {}
