@@ -11,7 +11,5 @@ def console(shared_bridge):
 
 @pytest.fixture
 async def daemon(tmp_path):
-    daemon = ScriptedDaemon(tmp_path)
-    await daemon.start()
-    yield daemon
-    await daemon.stop()
+    async with ScriptedDaemon(tmp_path) as daemon:
+        yield daemon

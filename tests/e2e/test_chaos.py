@@ -133,8 +133,8 @@ async def test_every_acked_message_ends_once_and_in_order_through_chaos(start_br
 
 @pytest.mark.timeout(3000 if IS_LONG else 300)
 async def test_every_answer_of_a_daemon_is_delivered_through_chaos(start_bridge, daemon):
-    agent = {"type": "daemon", "url": daemon.url, "token": daemon.token, "picture_budget": PICTURE_BUDGET}
-    daemon.cap, agent["max_turns"] = 16, 8
+    agent = daemon.agent_config | {"picture_budget": PICTURE_BUDGET, "max_turns": 8}
+    daemon.cap = 16
     bridge = await start_bridge({"shutdown_grace": 0.2, "agents": {"main": agent}, "channels": {"team": CHANNEL}})
     disturbances = DaemonDisturbances(bridge, Random(f"disturbances {SEED}"), daemon)
     notes = await play(bridge, daemon, disturbances, DAEMON_MESSAGES, DAEMON_CYCLES)

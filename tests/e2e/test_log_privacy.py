@@ -54,10 +54,8 @@ async def dingtalk(issued):
 
 @pytest.fixture
 async def daemon(tmp_path):
-    daemon = FakeDaemon(tmp_path)
-    await daemon.start()
-    yield daemon
-    await daemon.stop()
+    async with FakeDaemon(tmp_path) as daemon:
+        yield daemon
 
 
 @pytest.fixture
@@ -260,7 +258,7 @@ async def test_no_failure_puts_anything_private_in_the_log(start_bridge, dingtal
     dingtalk.dm("boss")
     agents = {
         "main": {"env": {"MODEL_KEY": MODEL_KEY}, "line_bytes": 200_000, "cancel_timeout": 0.2},
-        "remote": {"type": "daemon", "url": daemon.url, "token": daemon.token},
+        "remote": daemon.agent_config,
     }
     cards = channel_on(dingtalk, robot, agent="remote", reply="card", **UNPACED)
     bridge = await start_bridge(

@@ -10,8 +10,7 @@ CHANNEL = {"merge_window": 0, "agent_commands": ["stats"]}
 
 @pytest.fixture
 async def bridge(start_bridge, daemon):
-    agent = {"type": "daemon", "url": daemon.url, "token": daemon.token}
-    return await start_bridge({"agents": {"main": agent}, "channels": {"team": CHANNEL}})
+    return await start_bridge({"agents": {"main": daemon.agent_config}, "channels": {"team": CHANNEL}})
 
 
 async def test_a_sender_is_told_of_a_wait_for_a_session(bridge, daemon, dingtalk):
@@ -54,8 +53,8 @@ async def test_a_session_that_is_lost_after_an_agent_command_is_replaced(bridge,
 
 @pytest.mark.parametrize("on_daemon", [False, True])
 async def test_pictures_come_again_even_if_an_agent_command_is_first(start_bridge, daemon, dingtalk, on_daemon):
-    agent = {"type": "daemon", "url": daemon.url, "token": daemon.token}
-    bridge = await start_bridge({"agents": {"main": agent} if on_daemon else {}, "channels": {"team": CHANNEL}})
+    agents = {"main": daemon.agent_config} if on_daemon else {}
+    bridge = await start_bridge({"agents": agents, "channels": {"team": CHANNEL}})
     chat, shown = dingtalk.dm(), picture()
     await chat.rich_text("<<say one>>", shown)
     await chat.next_message()

@@ -116,6 +116,17 @@ class FakeDaemon:
         self.port = 0
         self._change = asyncio.Event()
 
+    async def __aenter__(self):
+        await self.start()
+        return self
+
+    async def __aexit__(self, *_):
+        await self.stop()
+
+    @property
+    def agent_config(self):
+        return {"type": "daemon", "url": self.url, "token": self.token}
+
     async def start(self):
         app = web.Application(middlewares=[self._gate], client_max_size=8 << 20)
         session = "/session/{session}"

@@ -13,10 +13,8 @@ from tests.support.listening import Listener
 @pytest.fixture
 async def daemon(tmp_path):
     (workspace := tmp_path / "workspace").mkdir()
-    daemon = FakeDaemon(workspace)
-    await daemon.start()
-    yield daemon
-    await daemon.stop()
+    async with FakeDaemon(workspace) as daemon:
+        yield daemon
 
 
 @pytest.fixture
