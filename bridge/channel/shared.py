@@ -11,11 +11,11 @@ from bridge.agents.protocol import AgentBridge
 from bridge.channel.base import ChannelBase
 from bridge.channel.host import Console
 from bridge.channel.signing import Signer
-from bridge.channel.texts import explain, say
 from bridge.model import Envelope, Language, Problem, conversation_key, turn_reference
 from bridge.settings import AgentSettings, ChannelSettings, Limits
 from bridge.store.store import Store
 from bridge.store.turns import Caps
+from bridge.texts import explain, say
 
 Channel = ChannelBase[Any]
 

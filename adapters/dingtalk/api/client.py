@@ -20,8 +20,8 @@ from adapters.dingtalk.api.hosts import HostRules
 from adapters.dingtalk.api.network import USER_AGENT, Network
 from adapters.dingtalk.api.pacing import Pacer
 from adapters.dingtalk.settings import DingTalkSettings
+from bridge.kit.retrying import retried
 from bridge.model import Json
-from bridge.retrying import retried
 
 log = structlog.get_logger()
 

@@ -4,8 +4,8 @@ import tomllib
 from functools import cache
 from pathlib import Path
 
-from bridge.channel.texts import explain
 from bridge.model import Language, Problem
+from bridge.texts import explain
 
 
 @cache

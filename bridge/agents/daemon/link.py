@@ -9,7 +9,7 @@ import structlog
 from tenacity import RetryCallState, retry_if_exception, wait_exponential, wait_random
 
 from bridge.agents.events import AgentError, Failure
-from bridge.retrying import retried
+from bridge.kit.retrying import retried
 from bridge.settings import DaemonSettings
 from daemon_client import (
     Capabilities,

@@ -8,9 +8,9 @@ from collections.abc import Iterable
 
 from bridge.agents.events import PermissionOption, PermissionRequest, Question
 from bridge.channel.active import well_formed
-from bridge.channel.texts import say
 from bridge.model import Ask, Choice, Language
 from bridge.settings import ChannelSettings
+from bridge.texts import say
 
 # These keep a request within one message, so that it cannot be approved with part of it unseen.
 _LONGEST_DETAIL = 3000

@@ -15,10 +15,10 @@ from tenacity import retry_if_exception, stop_after_attempt, wait_random_exponen
 from bridge.channel.fetching.filing import Filing
 from bridge.channel.fetching.spool import read_spooled, spooled_path
 from bridge.channel.shared import Channel, Shared
+from bridge.kit.retrying import retried
 from bridge.media.names import file_type, stored_name
 from bridge.media.pictures import check_picture
 from bridge.model import Attachment, AttachmentError, Problem, StoredFile
-from bridge.retrying import retried
 from bridge.store.records import AttachmentRecord, Message
 from bridge.tasks import Tasks, Turnstile
 

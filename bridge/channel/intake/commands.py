@@ -104,7 +104,7 @@ class Commands:
         shared, envelope = self._shared, recorded.message.envelope
         if not shared.public_url or not shared.console:
             return shared.say("link.unset")
-        text = shared.say("link", url=shared.public_url + shared.console.share_path(recorded.conversation.id))
+        text = shared.say("link.url", url=shared.public_url + shared.console.share_path(recorded.conversation.id))
         if not envelope.chat.is_group:
             return text
         channel = shared.channels[recorded.conversation.channel]
@@ -120,11 +120,11 @@ class Commands:
         agent = self._shared.agents[self._shared.settings(recorded.conversation.channel).agent]
         state = say(f"agent.{agent.bridge.status().state}")
         conversation = conversation_key(recorded.conversation.id)
-        return say("status", conversation=conversation, doing=doing, waiting=len(lane.waiting), agent=state)
+        return say("status.report", conversation=conversation, doing=doing, waiting=len(lane.waiting), agent=state)
 
     def _whoami(self, recorded: Recorded) -> str:
         say, envelope = self._shared.say, recorded.message.envelope
-        lines = [say("whoami", id=envelope.sender.id)]
+        lines = [say("whoami.id", id=envelope.sender.id)]
         if envelope.sender.id in self._shared.settings(recorded.conversation.channel).admins:
             lines.append(say("whoami.admin"))
         if envelope.chat.is_group:

@@ -34,7 +34,7 @@ class Alerts:
 
     async def _send(self, key: str, text: str) -> None:
         log.warning("alert.raised", alert=key)
-        text = self._shared.say("alert", text=text)
+        text = self._shared.say("alert.frame", text=text)
         for name, channel in list(self._shared.channels.items()):
             admins = [Addressee.privately(channel, admin) for admin in channel.settings.admins]
             await self._delivery.post(name, None, [reply for admin in admins for reply in admin.notice(text)])

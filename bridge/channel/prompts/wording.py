@@ -7,8 +7,8 @@ from dataclasses import dataclass
 from itertools import groupby
 
 from bridge.channel.prompts.addresses import MARKER, without_address_lines
-from bridge.channel.texts import explain, say
 from bridge.model import Attachment, Envelope, Excerpt, Language, Part, Problem
+from bridge.texts import explain, say
 
 _LONGEST_LABEL = 80
 _HEADINGS = "引用|转发的|来自|管理员的说明|说明结束|Quoted |Forwarded |From |Operator's|End of instructions"

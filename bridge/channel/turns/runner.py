@@ -183,7 +183,7 @@ class Runner:
         held = assembled.held_before + sum(image.size for image in prompt.images)
         notices = [say("session.lost")] if is_new and conversation.session_id else []
         if assembled.missing:
-            notices.append(self._shared.cite(say("missing", items="\n".join(assembled.missing)), turn.id))
+            notices.append(self._shared.cite(say("missing.items", items="\n".join(assembled.missing)), turn.id))
         if assembled.held_before <= self._shared.limits.session_picture_bytes < held:
             notices.append(say("session.heavy"))
         self._note_pictures(active, assembled)

@@ -1,7 +1,7 @@
 import pytest
 from tenacity import retry_if_exception_type, stop_after_attempt
 
-from bridge.retrying import retried
+from bridge.kit.retrying import retried
 
 
 @pytest.mark.parametrize(

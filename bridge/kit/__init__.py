@@ -1,0 +1,1 @@
+"""What adapters, back ends and the core share: small tools that know no platform."""
