@@ -90,6 +90,13 @@ class PermissionWithdrawn:
 
 
 @dataclass(frozen=True, slots=True)
+class ModeRestored:
+    """The session went to `mode`, and the back end has put it back in the configured approval mode."""
+
+    mode: str
+
+
+@dataclass(frozen=True, slots=True)
 class Ended:
     stop_reason: str
 
@@ -105,17 +112,32 @@ AgentEvent = (
     | ToolCall
     | PermissionRequest
     | PermissionWithdrawn
+    | ModeRestored
     | Ended
 )
 
-Failure = Literal["unavailable", "login", "upload", "crashed", "rejected", "lost"]
+Failure = Literal[
+    "unavailable",
+    "login",
+    "upload",
+    "crashed",
+    "rejected",
+    "lost",
+    "model_key",
+    "model_quota",
+    "model_busy",
+    "filtered",
+    "too_long",
+]
 
 
 class AgentError(Exception):
-    """A turn cannot go on. `detail` is for the log, never for the chat.
+    """A turn cannot go on. Its text is the masked cause, which is for operators and never for the chat.
 
     unavailable: not started or not reachable. login: it wants credentials. upload: a picture could not be handed
     over. crashed: it died mid-turn. rejected: it answered with an error. lost: the outcome cannot be learnt.
+    The rest come from the agent's model. model_key: the key is refused. model_quota: the account is unpaid or used up.
+    model_busy: a rate limit or overload. filtered: a content filter. too_long: the context does not fit.
     """
 
     def __init__(self, failure: Failure, detail: str) -> None:

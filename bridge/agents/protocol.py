@@ -28,7 +28,7 @@ class Session:
 
 @dataclass(frozen=True, slots=True)
 class AgentStatus:
-    state: Literal["starting", "ready", "down", "login_needed", "stopped"]
+    state: Literal["starting", "ready", "down", "login_needed", "model_refused", "stopped"]
     sessions: int = 0
     restarts: int = 0
     last_error: str = ""

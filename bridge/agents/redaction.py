@@ -53,7 +53,7 @@ class Redactor:
         self._prompts.add(text + "\n")
 
     def note_answer(self, text: str) -> None:
-        self._answers.add(text)
+        self._answers.add(text[-_REMEMBERED_CHARS:])
 
     def clean(self, text: str) -> str:
         if len(text) > _READ_CHARS:

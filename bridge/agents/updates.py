@@ -1,6 +1,7 @@
 """Interprets what an ACP agent says during a turn, for both back ends. No shape of input makes these fail."""
 
 import json
+import re
 import shlex
 from collections.abc import Sequence
 
@@ -18,6 +19,12 @@ from bridge.agents.events import (
 from bridge.model import Json
 
 _FOLDER_KEYS = ("directory", "workdir", "cwd")
+# An agent may enter this mode by itself during a turn: it changes nothing there, and asks before it leaves.
+PLANNING_MODE = "plan"
+# ACP does not say which options change the mode, so the kind of call and the option's id and name have to tell.
+_MODE_WIDE_CALLS = ("edit", "delete", "move", "switch_mode")
+_SWITCHES_MODE = r"restore_previous|switch_to|accept.?edits|auto.?(accept|approve|edit)|all.edits|bypass|yolo"
+_STOPS_ASKING = r"\bmode\b|^auto\b|everything|all (tools|commands)|(stop|never|don.?t|not).?ask(?! again for)"
 
 
 def object_at(value: object, *keys: str) -> Json:
@@ -80,11 +87,22 @@ def interpret_permission(request_id: str, params: object) -> PermissionRequest:
     options = tuple(
         PermissionOption(option_id, text_at(option, "kind"), text_at(option, "name"))
         for option in objects_at(params, "options")
-        if (option_id := text_at(option, "optionId"))
+        if (option_id := text_at(option, "optionId")) and not _changes_mode(option, call)
     )
     title = text_at(call, "title") or text_at(object_at(call, "_meta"), "toolName") or text_at(call, "kind")
     questions = _questions(call)
     return PermissionRequest(request_id, title, "" if questions else _detail(call), options, questions)
+
+
+def _changes_mode(option: Json, call: Json) -> bool:
+    """A lasting grant for an edit covers all edits, with every agent that we know."""
+    kind, words = text_at(option, "kind"), f"{text_at(option, 'optionId')} {text_at(option, 'name')}".lower()
+    if kind != "allow_always":
+        return kind == "allow_once" and bool(re.search(_SWITCHES_MODE, words))
+    has_diff = any(item.get("type") == "diff" for item in objects_at(call, "content"))
+    return (
+        call.get("kind") in _MODE_WIDE_CALLS or has_diff or bool(re.search(f"{_SWITCHES_MODE}|{_STOPS_ASKING}", words))
+    )
 
 
 def _questions(call: Json) -> tuple[Question, ...]:

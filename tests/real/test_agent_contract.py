@@ -167,3 +167,29 @@ async def test_a_session_outlives_a_release_and_a_restart_with_its_history_and_i
         async for _ in backend.recover(session.id, "no-such-turn"):
             pass
     assert caught.value.failure == "lost"
+
+
+async def test_no_offered_option_leaves_the_asking_mode(backend, session, model):
+    write = Call("write_file", {"file_path": str(session.workspace / "notes.txt"), "content": "x"})
+    model.script(Call("enter_plan_mode"), Call("exit_plan_mode", {"plan": "Write notes."}), write)
+    turn = RunningTurn(backend, session, "go")
+    for _ in ("the plan", "the edit"):
+        request = await turn.until(PermissionRequest)
+        assert [each.id for each in request.options] == ["proceed_once", "cancel"]
+        await backend.decide(session.id, request.id, "proceed_once")
+    assert (await turn.finish()).answer == "tool finished"
+
+
+async def test_what_the_model_objects_to_is_told_apart(backend, session, model):
+    for status, message, failure in [
+        (400, "Input data may contain inappropriate content.", "filtered"),
+        (400, "Access denied, please make sure your account is in good standing.", "model_quota"),
+        (401, "Incorrect API key provided.", "model_key"),
+    ]:
+        model.script(HttpError(status, message))
+        with pytest.raises(AgentError, match=message) as caught:
+            await run_turn(backend, session, "hello")
+        assert caught.value.failure == failure
+    assert backend.status().state == "model_refused"
+    await run_turn(backend, session, "hello")
+    assert backend.status().state == "ready"

@@ -1,7 +1,9 @@
 """Drives an `AgentBridge` as the core would."""
 
 import asyncio
+import gc
 import hashlib
+import tracemalloc
 
 from bridge.agents.events import Text, ToolCall
 from bridge.model import Prompt, PromptImage
@@ -78,3 +80,17 @@ async def until(condition, timeout=30):
     async with asyncio.timeout(timeout):
         while not condition():
             await asyncio.sleep(0.005)
+
+
+async def memory_kept_by(work):
+    """The bytes that `work()` leaves allocated when no garbage collection comes to help."""
+    gc.disable()
+    tracemalloc.start()
+    try:
+        await work()
+        for _ in range(20):  # Lets finished tasks and generators be finalised.
+            await asyncio.sleep(0)
+        return tracemalloc.get_traced_memory()[0]
+    finally:
+        tracemalloc.stop()
+        gc.enable()

@@ -74,6 +74,13 @@ class FakeTurn:
         self.text += text
         self.publish("session_update", {"update": _chunk("agent", {"type": "text", "text": text})})
 
+    def change_mode(self, mode):
+        self.session.mode = mode
+        self.publish("approval_mode_changed", {"next": mode})
+
+    def show(self, data):
+        self.publish("session_update", {"update": _chunk("agent", {"type": "image", "data": data})})
+
     def ask(self, request_id, command="touch x"):
         action = {"type": "execute", "title": command, "input": {"command": command}}
         pending = {"requestId": request_id, "kind": "permission", "action": action, "options": OPTIONS}

@@ -19,6 +19,8 @@ survive a restart once they have been prompted. Directives stand anywhere in the
     <<ask COMMAND>>       asks permission, then says `COMMAND: OUTCOME` and a newline. OUTCOME is `once`, `always`,
                           `reject` (the option ids) or `cancelled`. Repeat it to ask in turn
     <<ask A|B>>           several requests open at once
+    <<ask-named CMD|NAME>> the same as `ask`, with NAME as the name of the lasting option
+    <<mode NAME>>         goes to that mode and reports it; after `<<stuck-mode NAME>>` it refuses to leave it
     <<ask-quietly CMD>>   asks and says nothing, as Qwen Code does after a refusal
     <<ask-briefly CMD>>   announces the whole command and asks about its start, as Kimi does; says OUTCOME
     <<edit PATH OLD|NEW>> asks permission with a diff; says `PATH: OUTCOME`
@@ -31,6 +33,7 @@ survive a restart once they have been prompted. Directives stand anywhere in the
     <<empty>>             no answer
     <<stop REASON>>       ends with that stop reason; `<<refuse>>` is `<<stop refusal>>`
     <<error TEXT>>        fails the prompt with -32603; `<<logout>>` fails it with -32000
+    <<error-data TEXT>>   the same, with TEXT in the error's `data.message`
     <<evict>>             unloads the session without saying so
     <<crash>>             exits with code 3
     <<wedge>>             records "wedged", then ignores everything: cancels, end of input and SIGTERM
@@ -40,7 +43,7 @@ survive a restart once they have been prompted. Directives stand anywhere in the
     <<stderr TEXT>>       a line on stderr
     <<echo>>              the whole prompt's text on stderr, after `Received: `
     <<unknown>>           unknown and malformed updates
-    <<extension>>         an unknown notification and request; records "extension" with the `reply`
+    <<extension BYTES>>   an unknown notification and request, of any size; records "extension" with the `reply`
     <<late TEXT>>         on a cancel, says TEXT both before and after ending the turn; put it before a hold
     <<stray>>             asks permission after the turn has ended
     <<withdraw CMD>>      asks permission, takes the request back once `release("withdraw")`, and says `CMD: OUTCOME`
@@ -48,12 +51,13 @@ survive a restart once they have been prompted. Directives stand anywhere in the
 Flags: --no-images, --no-modes, --config-modes (modes through configOptions), --refuse-mode, --load-only, --no-resume,
 --terse-resume (lists no modes on a resume), --deaf (stops reading once it has set a session's mode),
 --no-close, --qwen-close (Qwen Code's private call instead), --login (wants a login until `release("login")`),
+--key-login (wants `authenticate`, and OPENAI_API_KEY=good, as Codex wants a key),
 --broken (exits at start until `release("start")`), --gated (does not answer `initialize` until `release("start")`).
 
 Each record is a dict with `kind`, `pid` and `at`. Kinds and their other keys: started (env, cwd), initialize, new,
 resume, load, close, cancel (session), mode (session, mode), prompt (session, mode, text, blocks: the types in order,
 images: [{mime_type, sha256, size}]), permission (session, title, outcome, answers), ended (session, stop_reason),
-held (session, name), garbled (a line that was not JSON), and those named above.
+authenticate (method), held (session, name), garbled (a line that was not JSON), and those named above.
 """
 
 import asyncio

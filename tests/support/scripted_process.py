@@ -31,7 +31,7 @@ def big_chunks(count, size):
 
 
 class Failure(Exception):
-    """A JSON-RPC error: its code and message."""
+    """A JSON-RPC error: its code, its message and perhaps its data."""
 
 
 class Agent:
@@ -41,7 +41,7 @@ class Agent:
         self.output = threading.Lock()
         self.ids = itertools.count()
         self.replies, self.sessions, self.turns = {}, {}, {}
-        self.wedged = False
+        self.wedged = self.logged_in = False
 
     def record(self, kind, **fields):
         os.write(
@@ -102,7 +102,7 @@ class Agent:
             return self.fail(message["id"], failure)
 
     def fail(self, request_id, failure):
-        self.send(id=request_id, error={"code": failure.args[0], "message": failure.args[1]})
+        self.send(id=request_id, error=dict(zip(("code", "message", "data"), failure.args, strict=False)))
 
     def answer(self, method, params):
         closes = not self.flags & {"--no-close", "--qwen-close"}
@@ -117,11 +117,18 @@ class Agent:
                 "sessionCapabilities": {name: {} for name, has in (("resume", resumes), ("close", closes)) if has},
             }
             name = "qwen-code" if "--qwen-close" in self.flags else "scripted"
-            return {"protocolVersion": 1, "agentInfo": {"name": name, "version": "1"}, "agentCapabilities": abilities}
+            hello = {"protocolVersion": 1, "agentInfo": {"name": name, "version": "1"}, "agentCapabilities": abilities}
+            return hello | {
+                "authMethods": [{"id": "chat-gpt"}, {"id": "api-key"}] if "--key-login" in self.flags else []
+            }
+        if method == "authenticate":
+            self.record("authenticate", method=params["methodId"])
+            self.logged_in = os.environ.get("OPENAI_API_KEY") == "good"
+            return {}
         if method == "session/new" or (method == "session/resume" and resumes) or (method == "session/load" and loads):
             return self.open(method.removeprefix("session/"), session, params["cwd"])
         if method == ("session/set_config_option" if "--config-modes" in self.flags else "session/set_mode"):
-            if self.flags & {"--refuse-mode", "--no-modes"}:
+            if self.flags & {"--refuse-mode", "--no-modes"} or self.sessions[session].get("stuck"):
                 raise Failure(-32603, "The mode cannot be changed")
             mode = self.sessions[session]["mode"] = params.get("modeId") or params["value"]
             self.record("mode", session=session, mode=mode)
@@ -135,6 +142,8 @@ class Agent:
 
     def open(self, how, session, cwd):
         if "--login" in self.flags and not self.is_open("login"):
+            raise Failure(-32000, "Authentication required")
+        if "--key-login" in self.flags and not self.logged_in:
             raise Failure(-32000, "Authentication required")
         if how == "new":
             session = os.urandom(8).hex()
@@ -206,11 +215,11 @@ class Turn(threading.Thread):
         data = binascii.a2b_base64(block["data"], strict_mode=True)
         return {"mime_type": block["mimeType"], "sha256": hashlib.sha256(data).hexdigest(), "size": len(data)}
 
-    def request(self, title, **call):
+    def request(self, title, options=OPTIONS, **call):
         """Opens a permission request; calling the result waits for its outcome and answers."""
         call = {"toolCallId": os.urandom(4).hex(), "title": title, **call}
         reply = self.agent.call(
-            "session/request_permission", {"sessionId": self.session, "toolCall": call, "options": OPTIONS}
+            "session/request_permission", {"sessionId": self.session, "toolCall": call, "options": options}
         )
 
         def settled():
@@ -253,6 +262,22 @@ class Turn(threading.Thread):
     def do_ask(self, commands):
         for command, settled in [(command, self.request_command(command)) for command in commands.split("|")]:
             self.do_say(f"{command}: {settled()}\n")
+
+    def do_ask_named(self, argument):
+        command, name = argument.split("|")
+        options = [OPTIONS[0] | {"name": name}, *OPTIONS[1:]]
+        self.do_say(f"{command}: {self.request(command, options, kind='execute', rawInput={'command': command})()}\n")
+
+    def do_mode(self, mode):
+        self.state["mode"] = mode
+        if "--config-modes" in self.agent.flags:
+            self.update("config_option_update", **self.agent.modes(mode))
+        else:
+            self.update("current_mode_update", currentModeId=mode)
+
+    def do_stuck_mode(self, mode):
+        self.state["stuck"] = True
+        self.do_mode(mode)
 
     def do_ask_quietly(self, command):
         self.answered = True
@@ -311,6 +336,9 @@ class Turn(threading.Thread):
     def do_error(self, text):
         raise Failure(-32603, text or "Internal error")
 
+    def do_error_data(self, text):
+        raise Failure(-32603, "Internal error", {"message": text})
+
     def do_logout(self, _):
         raise Failure(-32000, "Authentication required")
 
@@ -347,9 +375,9 @@ class Turn(threading.Thread):
         self.agent.send(method="session/update", params=[])
         self.agent.update("another session", "agent_message_chunk", content={"type": "text", "text": "Not yours."})
 
-    def do_extension(self, _):
+    def do_extension(self, size):
         self.agent.send(method="vendor/notify", params={})
-        self.record("extension", reply=self.agent.call("_vendor/ask", {"sessionId": self.session}).get())
+        self.record("extension", reply=self.agent.call("_vendor/ask", {"pad": "x" * int(size or 0)}).get())
 
     def do_late(self, text):
         self.late = text

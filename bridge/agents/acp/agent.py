@@ -1,17 +1,21 @@
 """One run of the agent's process: its start, the routing of its messages, and its end."""
 
 import asyncio
-from collections.abc import Mapping
+import json
+import re
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 
 import structlog
 
 from bridge.agents.acp.diagnostics import Diagnostics
 from bridge.agents.acp.lines import LineSplitter
+from bridge.agents.acp.login import key_login_method
 from bridge.agents.acp.process import ProcessGroup
 from bridge.agents.acp.rpc import AUTH_REQUIRED, Call, Connection, RequestId, RpcError
 from bridge.agents.acp.turn import Turn
 from bridge.agents.events import AgentError, Failure, Text, ToolCall
+from bridge.agents.model_errors import model_failure
 from bridge.agents.redaction import Redactor
 from bridge.agents.updates import interpret_update, object_at, permission_outcome, text_at
 from bridge.model import Json
@@ -25,6 +29,7 @@ _STDERR_LINE_BYTES = 16 * 1024
 _LEAVING_GRACE = 2
 _DRAIN_GRACE = 0.5
 _CANCEL_REPEAT = 1
+_REQUEST_ID = r'"id"\s*:\s*(0|[1-9]\d{0,18}|"[\w.:-]*")'
 
 
 class Agent:
@@ -37,6 +42,9 @@ class Agent:
         self.turns: dict[str, Turn] = {}
         self.abilities: Json = {}
         self.program = ""
+        self.on_update: Callable[[str, Json], None] = lambda *_: None
+        self._login_method: str | None = None
+        self._login: asyncio.Task[None] | None = None
         self._environment = environment
         self._diagnostics = Diagnostics(name, self.redactor)
         self._process = ProcessGroup()
@@ -60,6 +68,7 @@ class Agent:
             raise AgentError("unavailable", "it does not speak version 1 of ACP")
         self.abilities = object_at(hello, "agentCapabilities")
         self.program = text_at(hello.get("agentInfo"), "name")
+        self._login_method = key_login_method(hello, self._environment)
         version = text_at(hello.get("agentInfo"), "version")
         log.info("agent.ready", agent=self.name, program=self.redactor.clean(f"{self.program} {version}"))
 
@@ -127,9 +136,26 @@ class Agent:
             raise outcome
         return outcome
 
+    async def request_logged_in(self, method: str, params: Json) -> Json:
+        """Some agents use the API key in their environment only once they are told to. That is tried once."""
+        try:
+            return await self.request(method, params)
+        except RpcError as error:
+            if error.code != AUTH_REQUIRED or not self._login_method:
+                raise
+        self._login = self._login or self.tasks.spawn(self._log_in())
+        await asyncio.shield(self._login)
+        return await self.request(method, params)
+
+    async def _log_in(self) -> None:
+        with suppress(RpcError, AgentError):
+            await self.request("authenticate", {"methodId": self._login_method})
+
     def explain(self, error: RpcError, failure: Failure) -> AgentError:
         code = error.code if isinstance(error.code, int) else "?"
         detail = f"error {code}: {self.redactor.clean(error.words)}"
+        if failure == "rejected":
+            failure = model_failure(f"{code} error {error.words}") or failure
         return AgentError("login" if code == AUTH_REQUIRED else failure, detail)
 
     def stop_turn(self, session_id: str, turn: Turn) -> asyncio.Task[None]:
@@ -153,15 +179,17 @@ class Agent:
             self.abort(f"it ignored a cancel for {self.settings.cancel_timeout:g} s")
             await self.ended()
 
-    def _fail_turn(self, session_id: str, turn: Turn, detail: str) -> None:
+    def fail_turn(self, session_id: str, turn: Turn, detail: str) -> None:
         if turn.in_flight and not turn.cancelled:
-            turn.failure = AgentError("rejected", detail)
+            turn.failure = detail
             self.stop_turn(session_id, turn)
 
     def on_notification(self, method: str, params: Json) -> None:
         session_id = text_at(params, "sessionId")
-        if method == "session/update" and (turn := self.turns.get(session_id)):
-            update = object_at(params, "update")
+        if method == "session/update":
+            self.on_update(session_id, update := object_at(params, "update"))
+            if not (turn := self.turns.get(session_id)):
+                return
             event = interpret_update(update)
             if isinstance(event, Text):
                 self.redactor.note_answer(event.text)
@@ -169,7 +197,7 @@ class Agent:
                 turn.remember(event, update)
             turn.add(event)
             if turn.overflowing:
-                self._fail_turn(session_id, turn, "its output came faster than it could be taken")
+                self.fail_turn(session_id, turn, "its output came faster than it could be taken")
         elif method == "$/cancel_request":
             for turn in self.turns.values():
                 turn.withdraw(params.get("requestId"))
@@ -188,10 +216,13 @@ class Agent:
     def _on_overlong(self, head: str) -> None:
         """The line is dropped. A turn that cannot do without it fails, rather than go on with a hole."""
         log.warning("agent.line_dropped", agent=self.name, limit=self.settings.line_bytes)
+        envelope = head.partition('"params"')[0]
+        if '"method"' in envelope and (request_id := re.search(_REQUEST_ID, envelope, re.ASCII)):
+            self.connection.refuse(json.loads(request_id[1]))
         if '"agent_message_chunk"' in head or '"session/request_permission"' in head:
             named = {session_id: turn for session_id, turn in self.turns.items() if session_id in head}
             for session_id, turn in (named or self.turns).items():
-                self._fail_turn(session_id, turn, f"it sent a line over line_bytes ({self.settings.line_bytes})")
+                self.fail_turn(session_id, turn, f"it sent a line over line_bytes ({self.settings.line_bytes})")
 
 
 async def _settled(call: Call, timeout: float) -> bool:

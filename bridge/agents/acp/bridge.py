@@ -5,7 +5,7 @@ from collections.abc import AsyncGenerator, Mapping, Sequence
 from functools import partial
 
 from bridge.agents.acp.prompt_line import check_pictures, prompt_line
-from bridge.agents.acp.rpc import NOT_FOUND, RpcError
+from bridge.agents.acp.rpc import AUTH_REQUIRED, NOT_FOUND, RpcError
 from bridge.agents.acp.sessions import LiveSession, Sessions
 from bridge.agents.acp.supervisor import Supervisor
 from bridge.agents.acp.turn import Turn
@@ -42,7 +42,7 @@ class AcpBridge:
             raise
         # Sessions from before a login expired still open, which proves nothing.
         if not had_sessions:
-            self._supervisor.note_success()
+            self._supervisor.note_login()
         sees = object_at(sessions.agent.abilities, "promptCapabilities").get("image") is True
         return Session(session.id, session.resumed, sees and self._settings.images, self._settings.cwd, session.asks)
 
@@ -57,34 +57,41 @@ class AcpBridge:
         turn = agent.turns[session_id] = Turn(agent.connection)
         try:
             yield Sending()
+            await sessions.restore_mode(session)
             if not turn.cancelled:
                 agent.redactor.note_prompt(prompt.text)
                 call = agent.connection.stream(partial(prompt_line, session_id, prompt))
-                call.outcome.add_done_callback(lambda _: _retire(sessions, session, turn, prompt))
                 turn.begin(call)
                 while event := await turn.next_event():
                     yield event
-            yield self._ending(sessions, session_id, turn)
+                if agent.alive and (session.must_be_restored or session.mode_lock.locked()):
+                    await sessions.restore_mode(session)
+                while event := await turn.next_event():
+                    yield event
+            _retire(sessions, session, turn, prompt)
+            yield self._ending(sessions, session_id, turn, prompt)
         finally:
             turn.abandon()
-            if not turn.in_flight:
+            if turn.call and turn.in_flight:
+                turn.call.outcome.add_done_callback(lambda _: _retire(sessions, session, turn, prompt))
+            else:
                 _retire(sessions, session, turn, prompt)
 
-    def _ending(self, sessions: Sessions, session_id: str, turn: Turn) -> Ended:
+    def _ending(self, sessions: Sessions, session_id: str, turn: Turn, prompt: Prompt) -> Ended:
         if turn.failure:
-            raise turn.failure
+            raise AgentError("rejected", turn.failure)
         if turn.cancelled or turn.call is None:
             return Ended("cancelled")
         outcome = turn.call.outcome.result()
         if isinstance(outcome, AgentError):
             raise AgentError(outcome.failure, str(outcome))
         if isinstance(outcome, RpcError):
-            error = sessions.agent.explain(outcome, "rejected")
-            if error.failure == "login" or outcome.code == NOT_FOUND or "session not found" in outcome.words.lower():
+            if outcome.code in (AUTH_REQUIRED, NOT_FOUND) or "session not found" in outcome.words.lower():
                 sessions.forget(session_id)
-            self._supervisor.note_failure(error)
-            raise error
-        self._supervisor.note_success()
+            # An error kept in a variable would form a cycle with its traceback, which holds the turn's pictures.
+            raise self._supervisor.note_failure(sessions.agent.explain(outcome, "rejected"))
+        if not prompt.is_command:
+            self._supervisor.note_answer()
         return Ended(text_at(outcome, "stopReason") or "end_turn")
 
     async def recover(self, session_id: str, handle: str | None) -> AsyncGenerator[AgentEvent, None]:

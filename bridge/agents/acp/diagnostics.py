@@ -2,6 +2,7 @@
 
 import re
 import time
+from collections import deque
 
 import structlog
 
@@ -10,6 +11,8 @@ from bridge.agents.redaction import Redactor
 log = structlog.get_logger()
 
 LINES_PER_MINUTE = 100
+_KEPT_LINES = 30
+_QUOTED_LINES = 3
 
 
 class Diagnostics:
@@ -18,13 +21,14 @@ class Diagnostics:
         self._redactor = redactor
         self._minute_ends = 0.0
         self._lines = 0
-        self._last_line = ""
-        self._last_error = ""
+        self._recent: deque[str] = deque(maxlen=_KEPT_LINES)
 
     @property
     def last_words(self) -> str:
-        """Its likeliest explanation of a failed start. A stack trace often follows the line that matters."""
-        return "" if self._redactor.in_conversation else self._last_error or self._last_line
+        """Its last lines, masked, after the last one that names an error, since a stack trace often follows that."""
+        lines = [text for text in map(self._redactor.clean, self._recent) if re.search(r"\w", text)]
+        errors = [text for text in lines if re.search(r"(?i)(error|fatal|exception)\b[^:]{0,30}:", text)]
+        return " | ".join(dict.fromkeys(errors[-1:] + lines[-_QUOTED_LINES:]))
 
     def stderr(self, line: str) -> None:
         self._log("agent.stderr", line)
@@ -43,8 +47,6 @@ class Diagnostics:
             self.flush()
             self._minute_ends = now + 60
         self._lines += 1
-        if self._lines <= LINES_PER_MINUTE and re.search(r"\w", text := self._redactor.clean(line)):
-            log.info(event, agent=self._agent, line=text)
-            self._last_line = text
-            if re.search(r"(?i)(error|fatal|exception)\b[^:]{0,30}:", text):
-                self._last_error = text
+        if self._lines <= LINES_PER_MINUTE and re.search(r"\w", line := self._redactor.clean(line)):
+            log.info(event, agent=self._agent, line=line)
+        self._recent.append(line)

@@ -19,6 +19,13 @@ class ModeSwitch:
             return "session/set_config_option", params
         return "session/set_mode", {"sessionId": session_id, "modeId": self.mode}
 
+    def mode_in(self, update: Json) -> str:
+        """The mode that a `session/update` reports, if it reports one."""
+        if update.get("sessionUpdate") == "current_mode_update":
+            return text_at(update, "currentModeId") or text_at(update, "modeId")
+        options = [option for option in _mode_options(update) if self.config_id in ("", option.get("id"))]
+        return text_at(options[0], "currentValue") if options else ""
+
     def contradicted_by(self, result: Json) -> bool:
         return any(
             option.get("currentValue", self.mode) != self.mode
@@ -31,10 +38,13 @@ def offered_modes(opened: Json) -> dict[str, ModeSwitch]:
     """`opened` is the result of creating, resuming or loading a session."""
     switches = [
         ModeSwitch(text_at(choice, "value"), text_at(option, "id"))
-        for option in objects_at(opened, "configOptions")
-        if "mode" in (option.get("category"), option.get("id"))
+        for option in _mode_options(opened)
         for entry in objects_at(option, "options")
         for choice in objects_at(entry, "options") or [entry]
     ]
     switches += [ModeSwitch(text_at(mode, "id")) for mode in objects_at(object_at(opened, "modes"), "availableModes")]
     return {switch.mode: switch for switch in switches if switch.mode}
+
+
+def _mode_options(holder: Json) -> list[Json]:
+    return [each for each in objects_at(holder, "configOptions") if "mode" in (each.get("category"), each.get("id"))]

@@ -20,16 +20,18 @@ _WAITING_LINES = 10_000
 # Yielding after every piece would starve the one pipe that all chats share whenever downloads keep the loop busy.
 _WRITING_SPELL = 0.002
 
-RequestId = int | str
+RequestId = int | float | str
 
 
 class RpcError(Exception):
     """The agent answered with an error. Its words may quote anything."""
 
     def __init__(self, error: object) -> None:
-        details = text_at(object_at(error, "data"), "details") or text_at(error, "data")
+        data = object_at(error, "data")
+        said = [text_at(error, "message"), text_at(error, "data"), text_at(data, "details"), text_at(data, "message")]
+        said += [text_at(data, "error"), text_at(data.get("error"), "message")]
         self.code = object_at(error).get("code")
-        self.words = f"{text_at(error, 'message')} {details}".strip()
+        self.words = " ".join(dict.fromkeys(filter(None, said)))
         super().__init__("the agent answered with an error")
 
 
@@ -128,7 +130,7 @@ class Connection:
         except (ValueError, RecursionError):
             message = None
         match message:
-            case {"method": str(method), "id": int(request_id) | str(request_id)}:
+            case {"method": str(method), "id": int(request_id) | float(request_id) | str(request_id)}:
                 self._listener.on_request(request_id, method, object_at(message, "params"))
             case {"method": str(method)}:
                 self._listener.on_notification(method, object_at(message, "params"))

@@ -3,7 +3,7 @@
 import asyncio
 from collections.abc import Callable, Coroutine
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, TypeVar
 
 import structlog
@@ -12,7 +12,7 @@ from bridge.agents.acp.agent import Agent
 from bridge.agents.acp.modes import ModeSwitch, offered_modes
 from bridge.agents.acp.rpc import AUTH_REQUIRED, RpcError
 from bridge.agents.events import AgentError
-from bridge.agents.updates import object_at, text_at
+from bridge.agents.updates import PLANNING_MODE, object_at, text_at
 from bridge.model import Json
 
 log = structlog.get_logger()
@@ -21,6 +21,7 @@ T = TypeVar("T")
 _ASKING_MODE = "default"
 # Only an agent that cannot close or resume its sessions ever has this many.
 _MOST_SESSIONS = 10_000
+_MODE_CHARS = 40
 
 
 @dataclass(slots=True)
@@ -28,7 +29,14 @@ class LiveSession:
     id: str
     resumed: bool
     asks: bool
+    switch: ModeSwitch | None  # How its approval mode was set, if it was.
+    drifted_to: str = ""
+    mode_lock: asyncio.Lock = field(default_factory=asyncio.Lock)
     idle_timer: asyncio.TimerHandle | None = None
+
+    @property
+    def must_be_restored(self) -> bool:
+        return self.drifted_to not in ("", PLANNING_MODE)
 
 
 class Sessions:
@@ -38,6 +46,7 @@ class Sessions:
         self._live: dict[str, LiveSession] = {}
         self._changes: dict[str, asyncio.Task[Any]] = {}
         self._modes: dict[str, ModeSwitch] | None = None
+        agent.on_update = self._watch_mode
 
     def __len__(self) -> int:
         return len(self._live)
@@ -57,6 +66,38 @@ class Sessions:
         busy = session_id in self.agent.turns or session_id in self._changes
         if not busy and self._close_method and self._resume_methods and self.forget(session_id):
             await self._whole(self._close(session_id), session_id)
+
+    async def restore_mode(self, session: LiveSession) -> None:
+        """Returns once the session is in its approval mode. If that fails, it has to be opened again."""
+        async with session.mode_lock:
+            while session.switch and (mode := session.drifted_to):
+                session.drifted_to = ""
+                try:
+                    async with asyncio.timeout(self.agent.settings.cancel_timeout):
+                        await self._apply(session.switch, session.id)
+                except (RpcError, TimeoutError):
+                    session.drifted_to = mode
+                    self.forget(session.id)
+                    raise AgentError("rejected", "it left the approval mode, and could not be put back") from None
+                except BaseException:
+                    session.drifted_to = mode
+                    raise
+                if mode != PLANNING_MODE and (turn := self.agent.turns.get(session.id)):
+                    turn.report_mode(mode[:_MODE_CHARS])
+
+    def _watch_mode(self, session_id: str, update: Json) -> None:
+        if (session := self._live.get(session_id)) and session.switch and (mode := session.switch.mode_in(update)):
+            was_due = session.must_be_restored
+            session.drifted_to = "" if mode == session.switch.mode else mode
+            if session.must_be_restored and not was_due:
+                self.agent.tasks.spawn(self._restore_or_end_turn(session))
+
+    async def _restore_or_end_turn(self, session: LiveSession) -> None:
+        try:
+            await self.restore_mode(session)
+        except AgentError as error:
+            if turn := self.agent.turns.get(session.id):
+                self.agent.fail_turn(session.id, turn, str(error))
 
     def touch(self, session_id: str) -> None:
         """Starts its idle time again."""
@@ -121,7 +162,7 @@ class Sessions:
         return {"cwd": str(self.agent.settings.cwd), "mcpServers": []}
 
     async def _create(self) -> LiveSession:
-        opened = await self.agent.request("session/new", self._place)
+        opened = await self.agent.request_logged_in("session/new", self._place)
         if not (session_id := text_at(opened, "sessionId")):
             raise AgentError("unavailable", "it answered session/new without a session id")
         self._modes = offered_modes(opened)
@@ -133,7 +174,7 @@ class Sessions:
         for method in self._resume_methods:
             self.agent.redactor.in_conversation = True
             try:
-                opened = await self.agent.request(method, {"sessionId": session_id, **self._place})
+                opened = await self.agent.request_logged_in(method, {"sessionId": session_id, **self._place})
             except RpcError as error:
                 # Agents do not agree on a code for a session that they do not know.
                 if error.code == AUTH_REQUIRED:
@@ -147,29 +188,31 @@ class Sessions:
 
     async def _adopt(self, session_id: str, *, resumed: bool) -> LiveSession:
         try:
-            asks = await self._set_mode(session_id)
+            switch = await self._set_mode(session_id)
         except RpcError as error:
             await self._close(session_id)
             cause = self.agent.explain(error, "unavailable")
             raise AgentError(cause.failure, f"the approval mode could not be set: {cause}") from None
+        asks = switch is not None and switch.mode == self.agent.settings.approval_mode
         if not asks:
             self._on_missing_mode(list(self._modes or ()))
-        return self._keep(LiveSession(session_id, resumed, asks))
+        return self._keep(LiveSession(session_id, resumed, asks, switch))
 
-    async def _set_mode(self, session_id: str) -> bool:
+    async def _set_mode(self, session_id: str) -> ModeSwitch | None:
         wanted = self.agent.settings.approval_mode
         if self._modes is None:
             # A resume need not list the modes, so only trying tells whether the agent has this one.
             with suppress(RpcError):
-                await self.agent.request(*ModeSwitch(wanted).request(session_id))
-                return True
-            return False
+                return await self._apply(ModeSwitch(wanted), session_id)
+            return None
         # A misspelt approval_mode must not leave the agent free to act.
-        if switch := self._modes.get(wanted) or self._modes.get(_ASKING_MODE):
-            result = await self.agent.request(*switch.request(session_id))
-            if switch.contradicted_by(result):
-                raise RpcError({"message": "it stayed in another mode"})
-        return wanted in self._modes
+        switch = self._modes.get(wanted) or self._modes.get(_ASKING_MODE)
+        return await self._apply(switch, session_id) if switch else None
+
+    async def _apply(self, switch: ModeSwitch, session_id: str) -> ModeSwitch:
+        if switch.contradicted_by(await self.agent.request(*switch.request(session_id))):
+            raise RpcError({"message": "it stayed in another mode"})
+        return switch
 
     async def _close(self, session_id: str) -> None:
         if self._close_method:

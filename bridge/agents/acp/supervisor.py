@@ -11,6 +11,7 @@ import structlog
 from bridge.agents.acp.agent import Agent
 from bridge.agents.acp.sessions import Sessions
 from bridge.agents.events import AgentError
+from bridge.agents.model_errors import MODEL_REFUSALS
 from bridge.agents.protocol import AgentStatus
 from bridge.settings import AcpSettings
 from bridge.tasks import Tasks
@@ -35,6 +36,7 @@ class Supervisor:
         self._starting = True
         self._closed = False
         self._login_needed = False
+        self._model_refused = False
         self._told_of_mode = False
         self._restarts = 0
         self._last_error = ""
@@ -57,7 +59,7 @@ class Supervisor:
         if self._login_needed:
             return replace(status, state="login_needed")
         if self.sessions is not None and self.sessions.agent.alive:
-            return replace(status, state="ready")
+            return replace(status, state="model_refused" if self._model_refused else "ready")
         return replace(status, state="starting" if self._starting else "down")
 
     async def running(self) -> Sessions:
@@ -73,14 +75,19 @@ class Supervisor:
             raise AgentError(outcome.failure, str(outcome))
         return outcome
 
-    def note_success(self) -> None:
+    def note_login(self) -> None:
         self._login_needed = False
 
-    def note_failure(self, error: AgentError) -> None:
+    def note_answer(self) -> None:
+        self._login_needed = self._model_refused = False
+
+    def note_failure(self, error: AgentError) -> AgentError:
         self._last_error = str(error)
+        self._model_refused |= error.failure in MODEL_REFUSALS
         if error.failure == "login" and not self._login_needed:
             self._login_needed = True
             log.error("agent.login_needed", agent=self._name, reason=str(error))
+        return error
 
     async def refresh_login(self) -> None:
         """Agents read their credentials as they start, so one that serves nobody for want of them starts again."""

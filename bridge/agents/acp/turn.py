@@ -6,7 +6,16 @@ from collections import deque
 from collections.abc import Sequence
 
 from bridge.agents.acp.rpc import Call, Connection, RequestId
-from bridge.agents.events import AgentError, AgentEvent, ImageOutput, PermissionWithdrawn, Text, ToolCall, Working
+from bridge.agents.events import (
+    AgentError,
+    AgentEvent,
+    ImageOutput,
+    ModeRestored,
+    PermissionWithdrawn,
+    Text,
+    ToolCall,
+    Working,
+)
 from bridge.agents.updates import interpret_permission, object_at, objects_at, permission_outcome, text_at
 from bridge.model import Json
 
@@ -20,7 +29,7 @@ class Turn:
     def __init__(self, connection: Connection) -> None:
         self.call: Call | None = None
         self.stopping: asyncio.Task[None] | None = None
-        self.failure: AgentError | None = None
+        self.failure = ""
         self.cancelled = False
         self._connection = connection
         self._followed = True
@@ -29,6 +38,7 @@ class Turn:
         self._news = asyncio.Event()
         self._requests: dict[str, tuple[RequestId, set[str]]] = {}
         self._tool_calls: dict[str, Json] = {}
+        self._modes_reported: set[str] = set()
 
     @property
     def in_flight(self) -> bool:
@@ -60,6 +70,7 @@ class Turn:
         """Nobody reads its events any more."""
         self._followed = False
         self._events.clear()
+        self._tool_calls.clear()
 
     async def next_event(self) -> AgentEvent | None:
         """None at the end. Chunks that have piled up come as one."""
@@ -86,6 +97,13 @@ class Turn:
         self._unread += _EVENT_BYTES + len(payload)
         self._events.append(event)
         self._news.set()
+
+    def report_mode(self, mode: str) -> None:
+        """Unlike other events, this one may come just after the agent has ended the turn."""
+        if self._followed and mode not in self._modes_reported:
+            self._modes_reported.add(mode)
+            self._events.append(ModeRestored(mode))
+            self._news.set()
 
     def remember(self, call: ToolCall, update: Json) -> None:
         """A permission request may name a tool call by its id alone."""

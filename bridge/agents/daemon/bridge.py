@@ -111,6 +111,8 @@ class DaemonBridge:
             return AgentStatus("stopped")
         link = self._link
         comebacks = link.outages if link.state == "ready" else max(link.outages - 1, 0)
+        if link.state == "ready" and link.model_refusal:
+            return AgentStatus("model_refused", len(self._sessions), comebacks, link.model_refusal)
         return AgentStatus(link.state, len(self._sessions), comebacks, link.last_error)
 
     async def close(self) -> None:

@@ -10,15 +10,17 @@ from bridge.agents.events import (
     AgentError,
     AgentEvent,
     Ended,
+    ModeRestored,
     PermissionRequest,
     PermissionWithdrawn,
     Text,
     ToolCall,
 )
+from bridge.agents.model_errors import model_failure
 from bridge.agents.redaction import Redactor
-from bridge.agents.updates import interpret_permission, interpret_update, object_at, storable, text_at
+from bridge.agents.updates import PLANNING_MODE, interpret_permission, interpret_update, object_at, storable, text_at
 from bridge.model import Json
-from daemon_client import Cursor, DaemonSession, Event, Interaction, TurnStatus
+from daemon_client import Cursor, DaemonSession, Event, Interaction, Refused, SessionNotFound, TurnStatus
 
 log = structlog.get_logger()
 
@@ -26,11 +28,14 @@ log = structlog.get_logger()
 class Follower:
     """Its methods may be called again after a failure: they go on from the last event that was handled."""
 
-    def __init__(self, session: DaemonSession, admission: Admission, emit: Callable[[AgentEvent], None]) -> None:
+    def __init__(
+        self, session: DaemonSession, admission: Admission, mode: str, emit: Callable[[AgentEvent | AgentError], None]
+    ) -> None:
         self.connections = 0
         self._cursor = admission.cursor
         self._session = session
         self._prompt_id = admission.prompt_id
+        self._mode = mode
         self._emit = emit
         self._missed_events = False
         self._in_backlog = True
@@ -56,6 +61,8 @@ class Follower:
                     return None if self._missed_events else Ended(text_at(event.data, "stopReason"))
                 if event.type == "replay_complete" and self._missed_events and not await self._catch_up():
                     return None
+                if event.type == "approval_mode_changed":
+                    await self._keep_mode(text_at(event.data, "next"))
                 self._handle(event)
         return None
 
@@ -68,6 +75,20 @@ class Follower:
             raise _failure(turn.error, self._redactor)
         self._emit(Text(await self._answer(turn), replaces=True))
         return Ended(turn.stop_reason or "end_turn")
+
+    async def _keep_mode(self, current: str) -> None:
+        """The agent or another client changed the mode. Our request has no client id, so `find_admission` skips it."""
+        if current in (self._mode, PLANNING_MODE):
+            return
+        try:
+            await self._session.set_approval_mode(self._mode)
+        except SessionNotFound:
+            raise
+        except Refused as error:
+            self._emit(AgentError("rejected", f"it left the approval mode, and could not be put back: {error}"))
+            await self._session.cancel()
+        else:
+            self._emit(ModeRestored(current))
 
     def _handle(self, event: Event) -> None:
         request_id = text_at(event.data, "requestId")
@@ -153,5 +174,6 @@ def _failure(error: Json, redactor: Redactor) -> AgentError:
     detail = f"the turn failed ({code or 'no code'}): {redactor.clean(text_at(error, 'message'))}"
     if code == "-32000":
         return AgentError("login", detail)
-    answered = code.removeprefix("-").isdecimal() or code == "prompt_deadline_exceeded"
-    return AgentError("rejected" if answered else "crashed", detail)
+    if code.removeprefix("-").isdecimal():
+        return AgentError(model_failure(f"{code} error {text_at(error, 'message')}") or "rejected", detail)
+    return AgentError("rejected" if code == "prompt_deadline_exceeded" else "crashed", detail)

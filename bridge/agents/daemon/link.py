@@ -61,6 +61,7 @@ class Link:
         self.settings = settings
         self.state: Literal["starting", "ready", "down", "login_needed"] = "starting"
         self.last_error = ""
+        self.model_refusal = ""
         self.outages = 0
         self.workspace = str(settings.cwd or "")
         self._name = name

@@ -17,6 +17,7 @@ from bridge.agents.daemon.link import Link, as_agent_error
 from bridge.agents.daemon.sessions import Sessions, Slot, is_ours
 from bridge.agents.daemon.uploads import Uploads
 from bridge.agents.events import Accepted, AgentError, AgentEvent, Ended, Failure, Reloaded, Sending, Waiting
+from bridge.agents.model_errors import MODEL_REFUSALS
 from bridge.model import Prompt
 from bridge.tasks import Tasks
 from daemon_client import Attachment, DaemonError, DaemonSession, NotFound, SessionNotFound
@@ -73,6 +74,8 @@ class Turn:
                 elif isinstance(event, Reloaded):
                     self._goes_on_after_reload.set()
         finally:
+            # Neither unread pictures nor a cycle between an error and its traceback may outlive the turn.
+            event, self._events = Ended(""), asyncio.Queue()
             self.mute()
             if not self.committed.is_set():
                 self.stop()
@@ -100,6 +103,7 @@ class Turn:
         self.task.add_done_callback(self._ended)
 
     def _ended(self, _: object) -> None:
+        self.follower = None
         self._budget.release(self.share)
         self._sessions.wake_waiting()
 
@@ -111,6 +115,10 @@ class Turn:
                 self.finish(await work(slot))
         except DaemonError as error:
             self.finish(as_agent_error(error))
+        except AgentError as error:
+            if error.failure in MODEL_REFUSALS:
+                self._link.model_refusal = str(error)
+            self.finish(AgentError(error.failure, str(error)))
         except Exception as error:
             self.finish(error)
 
@@ -150,7 +158,10 @@ class Turn:
         # After a resume that this prompt was not built for, the next one brings the pictures back.
         slot.resumed &= prompt.is_command or not self._knows_of_resume
         slot.blank = False
-        return await self._follow(slot, forgotten="crashed")
+        ending = await self._follow(slot, forgotten="crashed")
+        if ending.stop_reason != "cancelled" and not prompt.is_command:
+            self._link.model_refusal = ""
+        return ending
 
     async def _prepare(self, slot: Slot, uploads: Uploads, prompt: Prompt) -> list[Attachment]:
         try:
@@ -211,7 +222,8 @@ class Turn:
 
     async def _follow(self, slot: Slot, forgotten: Failure) -> Ended:
         assert self.admission
-        follower = self.follower = Follower(self._link.client.session(self.session_id), self.admission, self._emit)
+        session, mode = self._link.client.session(self.session_id), self._link.settings.approval_mode
+        follower = self.follower = Follower(session, self.admission, mode, self._emit)
         return await self._outlast(lambda: self._until_ended(slot, follower, forgotten), forgotten)
 
     async def _until_ended(self, slot: Slot, follower: Follower, forgotten: Failure) -> Ended:

@@ -142,3 +142,25 @@ def test_a_small_edit_of_a_long_file_gives_a_short_diff():
     old = "".join(f"{number}\n" for number in range(1, 100_000))
     diff = unified_diff("f", old, old.replace("\n5000\n", "\nx\n"))
     assert diff.split("\n")[2:] == ["@@ -4998,5 +4998,5 @@", " 4998", " 4999", "-5000", "+x", " 5001", " 5002"]
+
+
+@pytest.mark.parametrize(
+    ("call_kind", "option_id", "kind", "name", "is_offered"),
+    [
+        ("edit", "proceed_always", "allow_always", "Allow All Edits", False),
+        ("edit", "always", "allow_always", "Always allow", False),
+        ("switch_mode", "proceed_always", "allow_always", "Yes, and auto-accept edits", False),
+        ("switch_mode", "restore_previous", "allow_once", "Yes, restore previous mode (auto)", False),
+        ("other", "bypassPermissions", "allow_always", "Yes", False),
+        ("other", "auto", "allow_always", 'Yes, and use "auto" mode', False),
+        ("execute", "always", "allow_always", "Allow and stop asking", False),
+        ("execute", "always", "allow_always", "Yes, and don't ask again", False),
+        ("execute", "always", "allow_always", "Yes, and don't ask again for make", True),
+        ("execute", "proceed_always_project", "allow_always", "Always Allow in project: python3 *", True),
+        ("switch_mode", "proceed_once", "allow_once", "Yes, and manually approve edits", True),
+        ("switch_mode", "plan", "reject_once", "No, stay in plan mode", True),
+    ],
+)
+def test_an_option_that_would_change_the_mode_is_not_offered(call_kind, option_id, kind, name, is_offered):
+    params = {"toolCall": {"kind": call_kind}, "options": [{"optionId": option_id, "kind": kind, "name": name}]}
+    assert [option.name for option in interpret_permission("r", params).options] == [name] * is_offered
