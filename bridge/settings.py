@@ -2,8 +2,9 @@
 
 import re
 import shlex
+from collections.abc import Iterable, Iterator
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import Annotated, Literal, get_args, get_origin
 from urllib.parse import urlsplit
 
 from pydantic import (
@@ -17,6 +18,7 @@ from pydantic import (
     PositiveInt,
     SecretStr,
     ValidationInfo,
+    field_validator,
 )
 
 MB = 1_000_000
@@ -68,10 +70,35 @@ def _web_address(url: str) -> str:
     return url.rstrip("/")
 
 
+def _secret_address(url: SecretStr) -> SecretStr:
+    try:
+        _web_address(url.get_secret_value())
+    except ValueError:  # Its message may quote a part of the address.
+        raise ValueError("must be an absolute URL that starts with http:// or https://") from None
+    return url
+
+
+def as_choice(value: object, choices: Iterable[str]) -> object:
+    """The one choice that `value` spells, in any letter case; else `value` itself."""
+    if isinstance(value, list):
+        return [as_choice(item, choices) for item in value]
+    matches = {choice for choice in choices if isinstance(value, str) and choice.lower() == value.strip().lower()}
+    return matches.pop() if len(matches) == 1 else value
+
+
+def _choices_in(annotation: object) -> Iterator[str]:
+    for argument in get_args(annotation):
+        if get_origin(annotation) is Literal and isinstance(argument, str):
+            yield argument
+        else:
+            yield from _choices_in(argument)
+
+
 ConfigPath = Annotated[Path, AfterValidator(_beside_config)]
 Id = Annotated[str, Field(min_length=1), BeforeValidator(_as_text)]
 Ids = Annotated[tuple[Annotated[Id, AfterValidator(_one_id)], ...], BeforeValidator(_as_list)]
 Secret = Annotated[SecretStr, Field(min_length=1), BeforeValidator(_as_text)]
+SecretUrl = Annotated[Secret, AfterValidator(_secret_address)]
 BaseUrl = Annotated[str, AfterValidator(_web_address)]
 
 
@@ -85,6 +112,11 @@ class Settings(BaseModel):
         allow_inf_nan=False,
         defer_build=True,
     )
+
+    @field_validator("*", mode="before")
+    @classmethod
+    def _accept_any_letter_case(cls, value: object, info: ValidationInfo) -> object:
+        return as_choice(value, list(_choices_in(cls.model_fields[str(info.field_name)].annotation)))
 
 
 class Limits(Settings):

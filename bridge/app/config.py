@@ -23,7 +23,9 @@ from bridge.settings import (
     DaemonSettings,
     Limits,
     Secret,
+    SecretUrl,
     Settings,
+    as_choice,
 )
 
 M = TypeVar("M", bound=Settings)
@@ -59,6 +61,7 @@ class General(Settings):
     log_level: Literal["debug", "info", "warning", "error"] = "info"
     shutdown_grace: NonNegativeFloat = 20
     retention_days: PositiveFloat | None = None
+    alert_webhook: SecretUrl | None = None
     http: HttpSettings = Field(default_factory=HttpSettings)
     limits: Limits = Field(default_factory=Limits)
 
@@ -73,10 +76,13 @@ class Config:
     channels: dict[str, ChannelSettings]
     secret_names: frozenset[str]
 
+    def secret_values(self) -> set[str]:
+        models = (self.general, self.general.http, *self.agents.values(), *self.channels.values())
+        return {value.get_secret_value() for model in models for _, value in _secrets_of(model)}
+
     def secret_variables(self, environment: Mapping[str, str]) -> set[str]:
         """The variables that an agent must not inherit, whatever they are called."""
-        models = (self.general.http, *self.agents.values(), *self.channels.values())
-        secrets = [value.get_secret_value() for model in models for _, value in _secrets_of(model)]
+        secrets = self.secret_values()
         return {
             name
             for name, value in environment.items()
@@ -89,20 +95,20 @@ def load_config(path: Path) -> Config:
     table = file.table()
     agent_tables, channel_tables = _sections(file, table, "agents"), _sections(file, table, "channels")
     general = _validate(file, General, table, "")
-    agents = {
-        name: _validate(file, AGENT_TYPES[_type_of(file, raw, f"agents.{name}", AGENT_TYPES)], raw, f"agents.{name}")
-        for name, raw in agent_tables.items()
-    }
+    agents: dict[str, AgentSettings] = {}
+    for name, raw in agent_tables.items():
+        raw["type"] = _type_of(file, raw, f"agents.{name}", AGENT_TYPES)
+        agents[name] = _validate(file, AGENT_TYPES[raw["type"]], raw, f"agents.{name}")
     adapters = plugins("channels")
     channels: dict[str, ChannelSettings] = {}
     disabled = {name: raw for name, raw in channel_tables.items() if not _is_enabled(file, name, raw)}
     for name, raw in channel_tables.items():
         if name not in disabled:
-            model = adapters[_type_of(file, raw, f"channels.{name}", adapters)].load().settings_model
-            channels[name] = _validate(file, model, raw, f"channels.{name}")
+            raw["type"] = _type_of(file, raw, f"channels.{name}", adapters)
+            channels[name] = _validate(file, adapters[raw["type"]].load().settings_model, raw, f"channels.{name}")
     secret_names = frozenset(found[2] for found in VARIABLE.finditer(str(disabled)))
     config = Config(file, general, agents, channels, secret_names)
-    raw_tables: list[tuple[Any, dict[str, Any]]] = [(general.http, table.get("http", {}))]
+    raw_tables: list[tuple[Any, dict[str, Any]]] = [(general, table), (general.http, table.get("http", {}))]
     raw_tables += [(agents[name], agent_tables[name]) for name in agents]
     raw_tables += [(channels[name], channel_tables[name]) for name in channels]
     for key, problem in _conflicts(config, raw_tables):
@@ -130,7 +136,7 @@ def _sections(file: ConfigFile, table: dict[str, Any], kind: str) -> dict[str, d
 
 
 def _type_of(file: ConfigFile, raw: dict[str, Any], key: str, known: Mapping[str, object]) -> str:
-    kind = raw.get("type")
+    kind = as_choice(raw.get("type"), known)
     if isinstance(kind, str) and kind in known:
         return kind
     if kind is None and (near := difflib.get_close_matches("type", raw, 1, 0.7)):

@@ -63,8 +63,8 @@ def _show(report: Any, as_json: bool, as_text: Callable[[Any], str]) -> None:
     click.echo(json.dumps(report, ensure_ascii=False, indent=2) if as_json else as_text(report))
 
 
-def _ask(config: Path, command: str, patience: float = 60, /, **arguments: Any) -> Any:
-    return call(ConfigFile(config).state_dir(), command, arguments, patience)
+def _ask(config: Path, command: str, timeout: float = 60, /, **arguments: Any) -> Any:
+    return call(ConfigFile(config).state_dir(), command, arguments, timeout)
 
 
 @click.group(cls=_Main, context_settings={"help_option_names": ["-h", "--help"]})

@@ -1,13 +1,17 @@
 import re
 from pathlib import Path
+from typing import Literal
 
 import pytest
+from pydantic import ValidationError
 
 from bridge.app.config import load_config
 from bridge.app.config_file import ConfigError, ConfigFile
+from bridge.settings import ChannelSettings
 from tests.support.bridge import DINGBRIDGE, run_command
 
 EXAMPLE = (Path(__file__).parents[3] / "config.example.toml").read_text("utf-8")
+WEBHOOK = "https://robot.example/send?access_token=s3cret/"
 
 
 @pytest.fixture
@@ -33,6 +37,7 @@ def test_the_example_loads_with_paths_that_start_at_the_file(write, tmp_path):
 def test_the_example_loads_with_every_option_uncommented(write, monkeypatch):
     for name in ("DINGBRIDGE_HTTP_TOKEN", "OPENAI_API_KEY", "QWEN_SERVER_TOKEN"):
         monkeypatch.setenv(name, "value")
+    monkeypatch.setenv("DINGBRIDGE_ALERT_WEBHOOK", WEBHOOK)
     config = load_config(write(text=re.sub(r"(?m)^# (?=\w+ = |\[)", "", EXAMPLE)))
     assert (list(config.agents), list(config.channels)) == (["main", "daemon"], ["team", "browser"])
 
@@ -63,7 +68,9 @@ def test_a_file_as_people_save_and_type_it_works(write, tmp_path):
         ('agent = "main"', "", "channels.team.agent: is missing"),
         ('agent = "main"', 'agent = "mian"', "channels.team.agent: must name one of the agents: main"),
         ('agent = "main"', 'agent = "main"\napprovers = "admins"', "list someone in admins"),
-        ('type = "acp"', 'type = "ACP"', 'agents.main.type: must be "acp" or "daemon"'),
+        ('type = "acp"', 'type = "apc"', 'agents.main.type: must be "acp" or "daemon"'),
+        ('language = "zh"', 'alert_webhook = "s3cret"', "alert_webhook: must be an absolute URL"),
+        ('language = "zh"', 'alert_webhook = "https://robot:s3cret/"', "alert_webhook: must be an absolute URL"),
         ('language = "zh"', 'language = "cn"', "language: must be 'zh' or 'en'"),
         ('language = "zh"', "language = “zh”", "There is a left double quotation mark there"),
         ('language = "zh"', 'language =\u00a0"zh"', "There is a no-break space there"),
@@ -109,6 +116,37 @@ def test_a_workspace_that_holds_the_secrets_is_refused(write, tmp_path):
     (tmp_path / ".env").unlink()
     with pytest.raises(ConfigError, match="contains this file, which holds a secret"):
         load_config(write("${DINGTALK_CLIENT_SECRET}", "inline", text=text))
+
+
+def test_the_alert_webhook_is_kept_as_written_and_is_a_secret(write, tmp_path):
+    config = load_config(write('language = "zh"', f'alert_webhook = "{WEBHOOK}"'))
+    assert config.general.alert_webhook.get_secret_value() == WEBHOOK
+    assert "s3cret" not in repr(config.general)
+    assert config.secret_variables({"HOOK": WEBHOOK, "HOME": "/home/me"}) == {"HOOK"}
+
+
+def test_an_adapters_choices_are_found_in_lists_and_optional_keys():
+    class Custom(ChannelSettings):
+        domain: Literal["feishu", "Lark"] | None = None
+        kinds: tuple[Literal["text", "image"], ...] = ()
+        unit: Literal["mb", "MB"] = "mb"
+
+    custom = Custom(type="custom", agent="Main", domain=" LARK ", kinds=["Image"], unit="MB")
+    assert (custom.agent, custom.domain, custom.kinds, custom.unit) == ("Main", "Lark", ("image",), "MB")
+    with pytest.raises(ValidationError, match="unit"):
+        Custom(type="custom", agent="main", unit="Mb")
+
+
+async def test_choices_are_accepted_in_any_letter_case(make_bridge, dingtalk):
+    bridge = make_bridge({"language": "EN", "log_level": "Info"})
+    bridge.config["agents"]["main"] |= {"type": "ACP", "file_access": "Path"}
+    bridge.config["channels"]["team"] |= {"type": "DingTalk", "busy": "STEER", "reply": "Markdown"}
+    bridge.configure({})
+    await bridge.start(connections=2)
+    await dingtalk.dm().text("/help")
+    assert "starts a new conversation" in (await dingtalk.next_message()).text
+    status = (await bridge.cli("channel", "status", "--json")).json()
+    assert (status["agents"]["main"]["type"], status["channels"]["team"]["type"]) == ("acp", "dingtalk")
 
 
 def test_one_robot_in_two_channels_is_refused_unless_one_is_disabled(write):
