@@ -51,21 +51,38 @@ class Source:
         raise ValueError("no end marker")
 
 
-def _jpeg(source: Source) -> Dimensions:
-    offset, width, height = 2, 0, 0
+def _jpeg_segments(source: Source) -> Iterator[tuple[int, int, int]]:
+    """Each marker up to the first scan's, with the start and the end of its content."""
+    offset = 2
     for _ in range(_MOST_SEGMENTS):
         lead, marker, length = source.unpack(">BBH", offset)
         if lead != 0xFF or marker in (0x00, 0xFF):  # Decoders skip padding between segments.
             offset += 1
             continue
-        if marker in _JPEG_FRAMES:
-            height, width = source.unpack(">HH", offset + 5)
-        offset += 2 + length
+        yield marker, offset + 4, offset + 2 + length
         if marker == _JPEG_SCAN:
-            # The thumbnail in the EXIF data has an end marker too, but it lies before the scan.
-            source.must_end_with(b"\xff\xd9", offset + 1)
-            return width, height
+            return
+        offset += 2 + length
     raise ValueError("no scan")
+
+
+def _jpeg(source: Source) -> Dimensions:
+    width, height = 0, 0
+    for marker, start, end in _jpeg_segments(source):
+        if marker in _JPEG_FRAMES:
+            height, width = source.unpack(">HH", start + 1)
+        elif marker == _JPEG_SCAN:
+            # The thumbnail in the EXIF data has an end marker too, but it lies before the scan.
+            source.must_end_with(b"\xff\xd9", end + 1)
+    return width, height
+
+
+def has_single_scan(source: Source) -> bool:
+    """Whether a JPEG is sequential and holds all its colours in the first scan."""
+    segments = list(_jpeg_segments(source))
+    frames = [(marker, source.read(start + 5, 1)) for marker, start, _ in segments if marker in _JPEG_FRAMES]
+    colours_in_scan = source.read(segments[-1][1], 1)
+    return frames in ([(0xC0, colours_in_scan)], [(0xC1, colours_in_scan)])
 
 
 def _png(source: Source) -> Dimensions:

@@ -3,7 +3,7 @@
 import struct
 from pathlib import Path
 
-from bridge.media.headers import Source, identify
+from bridge.media.headers import Source, has_single_scan, identify
 from bridge.model import AttachmentError, Problem, StoredFile
 
 _ALIASES = {
@@ -31,6 +31,15 @@ def check_picture(path: Path, max_pixels: int) -> StoredFile:
     if width * height > max_pixels:
         raise AttachmentError(Problem.TOO_MANY_PIXELS, f"{width} x {height}")
     return StoredFile(path, mime_type, source.size, width, height)
+
+
+def is_single_scan_jpeg(path: Path) -> bool:
+    """Such a file is decoded in one pass. Any other is held whole, and may ask for thousands of passes."""
+    try:
+        with path.open("rb") as file:
+            return has_single_scan(Source(file))
+    except (OSError, ValueError, struct.error):
+        return False
 
 
 def normal_mime_type(label: str) -> str:

@@ -8,14 +8,11 @@ from PIL import ExifTags, Image
 
 from bridge.media.colours import in_srgb, opaque
 from bridge.media.decoding import decoded
-from bridge.media.targets import SHORTEST_SIDE, Target, shortest_beside
+from bridge.media.targets import JPEG_WEIGHT, SHORTEST_SIDE, Target, shortest_beside
 from bridge.model import AttachmentError, Problem, StoredFile
 
 _LOSSLESS = 0
 _QUALITIES = (90, 82, 72, 60)
-# How many times its own size each camera format takes as a JPEG.
-_JPEG_WEIGHT = {"image/jpeg": 1, "image/heic": 2, "image/avif": 2}
-_PHOTO_BYTES_PER_PIXEL = 0.35
 _SAMPLED_ABOVE_PIXELS = 1_000_000
 _BAND = 16
 _BANDS_PER_SAMPLE = 13
@@ -31,11 +28,11 @@ _UPRIGHT = {
 }
 
 
-def redraw(picture: StoredFile, target: Target) -> tuple[bytes, str]:
+def redraw(picture: StoredFile, target: Target, reduction: int) -> tuple[bytes, str]:
     """Gives the bytes and their extension. They hold no metadata."""
-    by_bytes = _reduction_for_bytes(picture, target)
+    by_bytes = target.reduction_for_bytes(picture)
     longest = max(picture.width, picture.height)
-    with decoded(picture, max(by_bytes, longest // target.side)) as original:
+    with decoded(picture, reduction) as original:
         turn, profile = _turn_of(original), original.info.get("icc_profile")
         image = opaque(original)
         side = min(target.side, math.ceil(longest / by_bytes))
@@ -45,16 +42,8 @@ def redraw(picture: StoredFile, target: Target) -> tuple[bytes, str]:
             original.close()
         image = in_srgb(image, profile)
         image = image if turn is None else image.transpose(turn)
-        is_photo = picture.mime_type in _JPEG_WEIGHT
+        is_photo = picture.mime_type in JPEG_WEIGHT
         return _compressed(_enlarged(image, target), target, _QUALITIES if is_photo else (_LOSSLESS, *_QUALITIES))
-
-
-def _reduction_for_bytes(picture: StoredFile, target: Target) -> int:
-    """A photo far over its bytes will lose pixels anyway, and a whole factor is by far the cheapest way."""
-    if picture.size * _JPEG_WEIGHT.get(picture.mime_type, 0) <= 2 * target.size:
-        return 1
-    affordable = max(1, target.size) / _PHOTO_BYTES_PER_PIXEL
-    return max(1, int(math.sqrt(picture.width * picture.height / affordable)))
 
 
 def _turn_of(image: Image.Image) -> Image.Transpose | None:

@@ -9,6 +9,9 @@ from bridge.model import StoredFile
 SHORTEST_SIDE = 10
 WIDEST_RATIO = 200
 MODEL_TYPES = ("image/jpeg", "image/png", "image/webp")
+# How many times its own size each camera format takes as a JPEG.
+JPEG_WEIGHT = {"image/jpeg": 1, "image/heic": 2, "image/avif": 2}
+_PHOTO_BYTES_PER_PIXEL = 0.35
 
 
 @dataclass(frozen=True, slots=True)
@@ -29,6 +32,13 @@ class Target:
 
     def scale_for(self, width: int, height: int) -> float:
         return min(1.0, self.side / max(width, height))
+
+    def reduction_for_bytes(self, picture: StoredFile) -> int:
+        """A photo far over its bytes will lose pixels anyway, and a whole factor is by far the cheapest way."""
+        if picture.size * JPEG_WEIGHT.get(picture.mime_type, 0) <= 2 * self.size:
+            return 1
+        affordable = max(1, self.size) / _PHOTO_BYTES_PER_PIXEL
+        return max(1, int(math.sqrt(picture.width * picture.height / affordable)))
 
 
 def shortest_beside(long_side: int) -> int:

@@ -54,3 +54,9 @@ def photo(size=2_300_000, *, seed=0, dimensions=None):
         for left in range(0, width, TILE):
             image.paste(tile, (left, top))
     return encode(image, "JPEG", quality=90)
+
+
+def huge(format, side=10_000):
+    """A few kilobytes that decode to hundreds of megabytes: "PNG" with transparency, "WEBP" or "AVIF"."""
+    options = {"PNG": {"compress_level": 1}, "WEBP": {"lossless": True, "method": 0}, "AVIF": {"speed": 10}}[format]
+    return encode(Image.new("RGBA" if format == "PNG" else "RGB", (side, side), "teal"), format, **options)

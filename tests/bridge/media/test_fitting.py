@@ -5,13 +5,10 @@ import os
 import struct
 import subprocess
 import sys
-import threading
-from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 from PIL import Image, ImageCms, ImageDraw, PngImagePlugin
 
-from bridge.media.decoding import Allowance
 from bridge.media.fitting import fit_pictures, thumbnail
 from bridge.media.pictures import check_picture
 from bridge.model import Problem
@@ -211,19 +208,6 @@ async def test_thumbnails_are_small_and_fit_for_a_browser(store):
     copy = await thumbnail(store(photo(300_000, dimensions=(1600, 1200))), 320)
     assert (copy.mime_type, copy.width, copy.height) == ("image/jpeg", 320, 240)
     assert (await thumbnail(store(HEIC.read_bytes()), 320)).mime_type == "image/jpeg"
-
-
-def test_decoding_waits_for_memory_and_an_oversized_picture_runs_alone():
-    allowance, entered = Allowance(10), threading.Event()
-
-    def oversized():
-        with allowance.taking(50):
-            entered.set()
-
-    with ThreadPoolExecutor(1) as pool, allowance.taking(4), allowance.taking(6):
-        pool.submit(oversized)
-        assert not entered.wait(0.05)
-    assert entered.is_set()
 
 
 async def test_an_editors_long_history_does_not_cost_the_picture(fit):
