@@ -13,7 +13,7 @@ from adapters.dingtalk.api.errors import DingTalkError, Fault
 from adapters.dingtalk.api.pacing import Pacer
 from adapters.dingtalk.diagnosis import diagnose
 from adapters.dingtalk.downloads import download
-from adapters.dingtalk.parsing import Malformed, QuotaExhausted, parse_callback
+from adapters.dingtalk.parsing import Malformed, QuotaExhausted, parse_callback, robot_name_in
 from adapters.dingtalk.progress.board import Board
 from adapters.dingtalk.progress.stage import Stage
 from adapters.dingtalk.replies import Delivery
@@ -40,12 +40,13 @@ class DingTalkChannel(ChannelBase[DingTalkSettings]):
         self._allowances = Allowances(name, host, lambda: self.settings)
         self._outages = Outages(host.notes(f"dingtalk/{name}"))
         self._stage = Stage(name, host, self._allowances, self._api_for)
-        self._board = Board(self._stage)
+        self._board = Board(self._stage, self._send_message)
         self._api = Api(name, settings, self._allowances)
         self._stream = self._stream_of(self._api)
         # Clients from before a reload, newest first. They finish the work on the messages that they brought.
         self._former: list[Api] = []
         self._chat_pacer = Pacer(60)
+        self._robot_names: dict[str, str] = {}
 
     async def connect(self) -> None:
         await self._allowances.load()
@@ -64,6 +65,9 @@ class DingTalkChannel(ChannelBase[DingTalkSettings]):
     async def send(self, reply: Reply) -> str:
         if (receipt := await self._board.show(reply)) is not None:
             return receipt
+        return await self._send_message(reply)
+
+    async def _send_message(self, reply: Reply) -> str:
         try:
             return await Delivery(self._api_for(reply.route), self._chat_pacer, reply).run()
         except DingTalkError as error:
@@ -142,7 +146,8 @@ class DingTalkChannel(ChannelBase[DingTalkSettings]):
         return Stream(api, handlers, self._outages, alert)
 
     async def _on_message(self, client_id: str, data: str) -> None:
-        message = parse_callback(data, self.settings.agent_commands)
+        name = self._robot_names[client_id] = robot_name_in(data) or self._robot_names.get(client_id, "")
+        message = parse_callback(data, self.settings.agent_commands, name)
         if isinstance(message, QuotaExhausted):
             self._allowances.exhausted("messages")
             if message.envelope:

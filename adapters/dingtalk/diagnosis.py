@@ -80,7 +80,7 @@ async def _permission(api: Api, scope: str, probe: Call) -> Check:
     except DingTalkError as error:
         if error.transient:
             return Check(name, "skipped", f"could not be checked: {error}", next_action(error))
-        if error.fault is not Fault.REFUSED or error.status == 403 or error.code.endswith("robotCode.notExsit"):
+        if error.fault is not Fault.REFUSED or error.status == 403:
             return _failed(name, error)
     return Check(name, "ok", "granted")
 

@@ -20,6 +20,7 @@ _PROBLEMS = {
     Fault.ALLOWANCE: Problem.ALLOWANCE_SPENT,
     Fault.PERMISSION: Problem.NO_PERMISSION,
     Fault.CREDENTIALS: Problem.NO_PERMISSION,
+    Fault.ROBOT: Problem.NO_PERMISSION,
     Fault.ADDRESS: Problem.NO_PERMISSION,
 }
 

@@ -157,6 +157,8 @@ class Delivery:
         answer = await self._api.call(call)
         if answer.get("invalidStaffIdList"):
             raise DingTalkError(call.name, Fault.REFUSED, "no such user in the organisation")
+        if answer.get("filteredStaffIdList"):
+            raise DingTalkError(call.name, Fault.REFUSED, "DingTalk filtered this user out")
         if answer.get("flowControlledStaffIdList"):
             raise DingTalkError(call.name, Fault.THROTTLED, "too many messages to this user")
         return str(answer.get("processQueryKey") or "")

@@ -37,7 +37,7 @@ class DingTalkSettings(ChannelSettings):
     sends_per_minute: PositiveInt = 20
 
     reply: Literal["markdown", "card"] = "markdown"
-    tables: Literal["keep", "list"] = "keep"
+    tables: Literal["keep", "list"] = "list"
     reactions: bool = True
     reaction_delay: NonNegativeFloat = 0.5
 

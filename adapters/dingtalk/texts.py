@@ -7,6 +7,7 @@ _TEXTS = {
     "working": ("正在处理…", "Working…"),
     "waiting": ("等待确认…", "Waiting for a decision…"),
     "see_below": ("回答见下方消息。", "The answer is in the message below."),
+    "see_above": ("请先阅读上方消息中的完整内容。", "Read the whole request in the message above first."),
     "answered": ("已完成。", "Done."),
     "failed": ("未能完成，原因见下方消息。", "This did not finish. See the message below."),
     "cancelled": ("已停止。", "Stopped."),

@@ -28,9 +28,14 @@ async def showing(dingtalk, chat, words):
 
 
 async def form_for(dingtalk, chat, words):
-    return await dingtalk.until(
-        lambda: next((card for card in chat.cards if words in card.data.get("question_desc", "")), None)
-    )
+    """The form that follows the request with these words, which comes as a message."""
+
+    def form():
+        requests = "".join(message.text for message in chat.messages if words in message.text)
+        forms = [card for card in chat.cards if "question_title" in card.data]
+        return next((card for card in forms if card.data["question_title"] in requests), None)
+
+    return await dingtalk.until(form)
 
 
 def ticked(*values):
@@ -117,13 +122,14 @@ async def test_whatever_fails_the_whole_answer_arrives_once(start, dingtalk):
     await unfinished.text("<<say refused>>")
     assert (await unfinished.next_message()).text == "refused"
 
-    await long.text("<<big 90 100>>")
-    assert (await long.next_message()).text.split() == big_answer(90, 100).split()
+    await long.text("<<big 50 100>>")
+    pieces = [(await long.next_message()).text for _ in range(2)]
+    assert " ".join(pieces).split() == big_answer(50, 100).split()
 
     for chat in (unfinished, long):
         assert "message below" in (await finished(dingtalk, chat)).data["content"]
     assert await bridge.stop() == 0
-    assert [len(chat.messages) for chat in (streamed, uncreated, unfinished, long)] == [0, 1, 1, 1]
+    assert [len(chat.messages) for chat in (streamed, uncreated, unfinished, long)] == [0, 1, 1, 2]
 
 
 async def test_messages_during_a_long_turn_leave_no_empty_card(start, dingtalk):
@@ -179,7 +185,18 @@ async def test_a_request_that_times_out_is_denied_and_says_so(start, dingtalk):
     form = await form_for(dingtalk, chat, "touch a")
     assert (await finished(dingtalk, chat)).data["content"] == "touch a: reject"
     await dingtalk.until(lambda: form.data["card_status"] == "expired")
-    assert (await chat.next_message()).kind == "text"
+    await dingtalk.until(lambda: "no reply" in chat.messages[-1].text)
+
+
+async def test_the_whole_request_comes_as_a_message_before_a_form_that_holds_only_the_choice(start, dingtalk):
+    await start()
+    chat, command = dingtalk.dm(), "ls\nls\nls\nrm -rf important"
+    dingtalk.fail("webhook")
+    await chat.text(f"<<ask {command}>>")
+    form = await form_for(dingtalk, chat, command)
+    assert "ls" not in form.data["question_title"] + form.data["question_desc"]
+    *_, shown, opened = dingtalk.calls_to("webhook", "card_create_and_deliver")
+    assert (shown.api, shown.ok, opened.body["outTrackId"]) == ("webhook", True, form.id)
 
 
 async def test_a_final_update_refused_inside_http_200_does_not_cost_the_answer(start, dingtalk):

@@ -1,4 +1,5 @@
 import asyncio
+import json
 import stat
 import tomllib
 
@@ -44,6 +45,7 @@ async def test_a_scanned_code_gives_a_config_that_runs(make_bridge, dingtalk):
     assert result.code == 0
     assert registration.url in result.stdout
     assert "█" in result.stdout
+    assert dingtalk.calls_to("registration_init")[0].body == {"source": "DING_DWS_CLAW"}
     assert dingtalk.robot.client_secret not in result.stdout + result.stderr + bridge.config_path.read_text()
 
     with bridge.config_path.open("a") as config:
@@ -76,11 +78,27 @@ def test_each_preset_is_a_valid_agent_and_the_secret_is_private(run, tmp_path, a
 
 
 def test_it_asks_for_what_is_missing_and_obeys_the_config_variable(run, tmp_path):
-    result = run(answers="dingabc123\nopencode\ns3cret\n", DINGBRIDGE_CONFIG="bot/config.toml")
+    result = run(answers="dingabc123\nopencode\nboss\ns3cret\n", DINGBRIDGE_CONFIG="bot/config.toml")
     assert (result.exit_code, "s3cret" in result.output) == (0, False)
     config, env = written(tmp_path / "bot")
     assert config["channels"]["dingtalk"]["client_id"] == "dingabc123"
+    assert config["channels"]["dingtalk"]["admins"] == ["boss"]
     assert (config["agents"]["main"]["command"][0], env["DINGTALK_CLIENT_SECRET"]) == ("opencode", "s3cret")
+
+
+@pytest.mark.parametrize(
+    ("words", "advice"),
+    [((), ["approve CODE --admin"]), (("--allow-user", "*"), ["/whoami"]), (("--admin", "boss"), [])],
+)
+def test_with_no_admin_it_says_how_to_become_one(run, words, advice):
+    output = run(*PASTED, *words).output
+    assert [each for each in ("approve CODE --admin", "/whoami") if each in output] == advice
+
+
+def test_codex_is_told_to_use_an_api_key_and_cursor_is_not_offered(run, tmp_path):
+    assert run(*PASTED, "--agent", "cursor").exit_code == 2
+    assert run(*PASTED, "--agent", "codex").exit_code == 0
+    assert json.loads(written(tmp_path)[0]["agents"]["main"]["env"]["DEFAULT_AUTH_REQUEST"]) == {"methodId": "api-key"}
 
 
 def test_paths_in_a_command_still_lead_to_their_files(run, tmp_path):

@@ -69,14 +69,15 @@ async def test_an_answer_that_outlives_its_webhook_arrives_once(bridge, dingtalk
     ]
 
 
-async def test_the_time_after_a_crash_shows_as_an_outage(bridge, dingtalk):
+@pytest.mark.parametrize("ending", [signal.SIGTERM, signal.SIGKILL])
+async def test_the_gap_of_a_restart_shows_as_an_outage(bridge, dingtalk, ending):
     await dingtalk.acked(await dingtalk.dm().text("hi"))
     await dingtalk.next_message()
-    await bridge.stop(signal.SIGKILL)
-    crashed = time.time()
+    await bridge.stop(ending)
+    stopped = time.time()
     await bridge.start()
     (outage,) = (await link_of(bridge, "team"))["outages"]
-    assert outage["start"] < crashed < outage["end"]
+    assert outage["start"] < stopped < outage["end"]
 
 
 async def test_a_picture_goes_back_through_the_robot_that_was_asked(start_bridge, dingtalk):

@@ -18,6 +18,7 @@ class Fault(StrEnum):
     TOKEN = "token_expired"
     CREDENTIALS = "bad_credentials"
     PERMISSION = "no_permission"
+    ROBOT = "wrong_robot"  # The app has no such robot, or is of the wrong type.
     ADDRESS = "address_not_allowed"
     ALLOWANCE = "allowance_spent"
     REFUSED = "refused"
@@ -25,11 +26,13 @@ class Fault(StrEnum):
 
 _CODES = {
     Fault.UNCERTAIN: "-1 15 88 unknown.send.result system.error system.err system.busy",
-    Fault.THROTTLED: "90002 90018 410100 130101 660026 send.too.fast send.byToken.tooFast too.many.group "
-    "too.many.people QpsLimitForAppkeyAndApi QpmLimitForAppkeyAndApi QpsLimitForApi punished",
+    Fault.THROTTLED: "90001 90002 90003 90004 90005 90006 90018 410100 130101 660026 "
+    "send.too.fast send.byToken.tooFast too.many.group too.many.people "
+    "QpsLimitForAppkeyAndApi QpmLimitForAppkeyAndApi QpsLimitForApi punished",
     Fault.TOKEN: "40014 42001 InvalidAuthentication invalidParameter.token.invalid token.notExisted",
     Fault.CREDENTIALS: "authFailed invalidClientIdOrSecret",
     Fault.PERMISSION: "60011 AccessTokenPermissionDenied",
+    Fault.ROBOT: "invalidParameter.robotCode.auth invalidParameter.robotCode.notExsit",
     Fault.ADDRESS: "60020 IpNotInWhiteList",
     Fault.ALLOWANCE: "90020 ApiCountLimitForOrg",
 }
@@ -134,6 +137,8 @@ def next_action(error: DingTalkError) -> str:
         return "Copy client_id and client_secret again from 凭证与基础信息 in the developer console, then reload"
     if error.fault is Fault.PERMISSION:
         return f"Grant {error.scope or 'the permission'} under 权限管理 and publish a new version of the app"
+    if error.fault is Fault.ROBOT:
+        return "Use the credentials of a 钉钉应用 with its robot enabled and published, not of a stand-alone 机器人"
     if error.fault is Fault.ADDRESS:
         return "Add this machine's public address to the app's server IP allow-list"
     if error.fault is Fault.ALLOWANCE:

@@ -16,6 +16,7 @@ _TITLE_SOURCE_LENGTH = 1000
 _LONGEST_LISTED_HEADER = 400
 _BACKTICKS = re.compile(r"`+")
 _INLINE = re.compile(r"\\[\\`]|`+|<(?:https?://|mailto:)[^\s<>`]*>|(?P<tag>\\?<(?=[A-Za-z/!?]))")
+_TAG = re.compile(r"<[A-Za-z/!?]")
 _CELL_BREAK = re.compile(r"(`[^`]*`)|<br ?/?>", re.IGNORECASE)
 _LINK = re.compile(r"!?\[([^\[\]]*)\]\([^()]*\)")
 _MARKUP = re.compile(r"^ *#+ |\*\*|~~|[`|]|(?<!\w)\*(?=\S)|(?<=\S)\*(?!\w)|<(?=[A-Za-z/!?])|[\x00-\x1f\x7f]")
@@ -37,7 +38,26 @@ def render(text: str, *, tables: Tables) -> str:
                 rendered += [f"{open_list}&nbsp;", open_list.rstrip()]
             open_list = block.lines[1].margin if is_listed(block, tables) else None
         rendered.append(render_block(block, tables))
-    return "\n".join(rendered)
+    return _without_html("\n".join(rendered))
+
+
+def _without_html(text: str) -> str:
+    """Gives a full parser the last word on what is code, since in odd markdown it can differ from `blocks_of`."""
+    while _TAG.search(text) and (numbers := _lines_with_html(text)):
+        lines = enumerate(text.split("\n"))
+        text = "\n".join(line.replace("<", "&lt;") if number in numbers else line for number, line in lines)
+    return text
+
+
+def _lines_with_html(text: str) -> set[int]:
+    from markdown_it import MarkdownIt  # Few answers need it, and importing it would slow the start.
+
+    return {
+        number
+        for token in MarkdownIt("commonmark").enable("table").parse(text)
+        if token.map and any(each.type.startswith("html") for each in (token, *(token.children or ())))
+        for number in range(*token.map)
+    }
 
 
 def render_block(block: Block, tables: Tables) -> str:

@@ -1,6 +1,7 @@
 """Cutting a long text into pieces that each fit in one message."""
 
 import json
+import math
 from collections.abc import Iterator
 
 from adapters.dingtalk.markdown.blocks import Block, Line, blocks_of
@@ -8,14 +9,18 @@ from adapters.dingtalk.markdown.rendering import Tables, is_listed, render, rend
 
 _JSON = json.JSONEncoder(ensure_ascii=False)
 _QUOTES = len('""')
-_NEWLINE = len(r"\n")
+_NEWLINE = 1
+# DingTalk's other clients keep a message within 3,800 characters. The rest is room for a mention.
+_MESSAGE_CHARACTERS = 3730
+# So that a message is also within 14,000 bytes of JSON, whatever its characters.
+BYTES_PER_CHARACTER = 3.75
 _SMALLEST_ROOM = 8
 _PAUSES = ("。", "！", "？", "；", ". ", "，", " ")
 
 
-def split(text: str, *, markdown: bool, tables: Tables, limit: int = 14000) -> list[str]:
-    """Gives pieces of the source. Each is within `limit` bytes as a JSON string, after `render` if it is markdown."""
-    return _split(text, tables if markdown else None, limit - _QUOTES, limit - _QUOTES)
+def split(text: str, *, markdown: bool, tables: Tables, limit: int = _MESSAGE_CHARACTERS) -> list[str]:
+    """Gives pieces of the source. Each is within `limit` characters, after `render` if it is markdown."""
+    return _split(text, tables if markdown else None, limit, limit)
 
 
 def _split(text: str, tables: Tables | None, limit: int, room: int) -> list[str]:
@@ -36,7 +41,9 @@ def _split(text: str, tables: Tables | None, limit: int, room: int) -> list[str]
 
 
 def _size(text: str) -> int:
-    return len(_JSON.encode(text).encode(errors="surrogatepass")) - _QUOTES
+    """Its length in characters, or more if it is mostly emoji and escapes."""
+    wire_bytes = len(_JSON.encode(text).encode(errors="surrogatepass")) - _QUOTES
+    return max(len(text), math.ceil(wire_bytes / BYTES_PER_CHARACTER))
 
 
 class _Packer:

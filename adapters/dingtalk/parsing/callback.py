@@ -27,7 +27,9 @@ class Malformed:
     reason: str
 
 
-def parse_callback(data: str, agent_commands: Sequence[str] = ()) -> Envelope | QuotaExhausted | Malformed:
+def parse_callback(
+    data: str, agent_commands: Sequence[str] = (), robot_name: str = ""
+) -> Envelope | QuotaExhausted | Malformed:
     """Never raises, and every string in the result can be encoded as UTF-8."""
     message = as_fields(data)
     if not message:
@@ -37,7 +39,7 @@ def parse_callback(data: str, agent_commands: Sequence[str] = ()) -> Envelope | 
         return QuotaExhausted(envelope if isinstance(envelope, Envelope) else None)
     if isinstance(envelope, Malformed):
         return envelope
-    return command_without_mention(_with_content(envelope, message), message, agent_commands)
+    return command_without_mention(_with_content(envelope, message, robot_name), message, agent_commands)
 
 
 def _reports_spent_quota(message: Fields) -> bool:
@@ -72,13 +74,13 @@ def _address(message: Fields) -> Envelope | Malformed:
     )
 
 
-def _with_content(envelope: Envelope, message: Fields) -> Envelope:
+def _with_content(envelope: Envelope, message: Fields, robot_name: str) -> Envelope:
     kind, body = type_of(message), body_of(message)
     if envelope.chat.is_group and (items := rich_items(body)):
-        body = {**body, "richText": items_without_mention(items, message), "richTextList": None}
+        body = {**body, "richText": items_without_mention(items, message, robot_name), "richTextList": None}
     parts = read_body(kind, body)
     if not parts and kind not in _TYPED_BY_HAND:
         return replace(envelope, unsupported=re.sub(r"[^\w.-]", "", kind[:40]) or "unknown")
     if kind in ("text", "reply") and parts and isinstance(parts[0], str):
-        parts[0] = text_without_mention(parts[0], message, in_group=envelope.chat.is_group)
+        parts[0] = text_without_mention(parts[0], in_group=envelope.chat.is_group)
     return replace(envelope, parts=tidy(parts), quote=read_quote(message, body))

@@ -6,6 +6,7 @@ import re
 from adapters.dingtalk import markdown
 from adapters.dingtalk.api.client import Api, Call
 from adapters.dingtalk.api.errors import DingTalkError, Fault
+from adapters.dingtalk.markdown.splitting import BYTES_PER_CHARACTER
 from adapters.dingtalk.progress import wire
 from adapters.dingtalk.progress.stage import Stage
 from bridge.channel.host import LiveTurn
@@ -13,6 +14,7 @@ from bridge.model import Json, Sender
 
 # Cards of about 3000 Chinese characters have been seen to render blank.
 CARD_BYTES = 7500
+PREVIEW_CHARACTERS = int(CARD_BYTES / BYTES_PER_CHARACTER)
 ACTIVITY_LENGTH = 80
 # Creating the card, its last frame and its final update.
 FIXED_CALLS = 3
@@ -125,9 +127,9 @@ class AnswerCard:
         """The activity is part of the streamed text, so that any change is one call."""
         turn, tables = self._turn, self._settings.tables
         text = turn.text()
-        pieces = markdown.split(text[:CARD_BYTES], markdown=True, tables=tables, limit=CARD_BYTES)
+        pieces = markdown.split(text[:PREVIEW_CHARACTERS], markdown=True, tables=tables, limit=PREVIEW_CHARACTERS)
         blocks = [markdown.render(pieces[0], tables=tables)] if text.strip() and pieces else []
-        if len(pieces) > 1 or len(text) > CARD_BYTES:
+        if len(pieces) > 1 or len(text) > PREVIEW_CHARACTERS:
             blocks.append("…")
         if activity := self._stage.say("waiting") if turn.asks else _literal(turn.activity):
             # Ahead of the text, which may end inside a code block.

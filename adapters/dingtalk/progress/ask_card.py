@@ -1,4 +1,7 @@
-"""The card on which a person approves a tool or answers the agent's question."""
+"""The card on which a person approves a tool or answers the agent's question.
+
+The template shows two lines of text, so the request itself goes as a message and the card holds only the choice.
+"""
 
 import asyncio
 
@@ -7,13 +10,7 @@ from adapters.dingtalk.progress.stage import Stage
 from bridge.channel.host import AskOutcome
 from bridge.model import Ask, Json, Reply, Sender
 
-# What is approved must be seen whole, so a longer request goes as a message.
-REQUEST_BYTES = 2000
 TITLE_LENGTH = 60
-
-
-def fits(reply: Reply) -> bool:
-    return reply.whole and len(reply.text.encode(errors="replace")) <= REQUEST_BYTES
 
 
 class AskCard:
@@ -57,8 +54,8 @@ class AskCard:
 
     async def _open(self, reply: Reply, asker: Sender) -> str | None:
         stage, api = self._stage, self._stage.api_for(self._route)
-        title = self._ask.title[:TITLE_LENGTH]
-        variables = wire.form(self._ask, title, reply.text, stage.say("choose"), stage.say("submit"))
+        title = reply.text.partition("\n")[0][:TITLE_LENGTH]  # The request's heading, which tells it from the others.
+        variables = wire.form(self._ask, title, stage.say("see_above"), stage.say("choose"), stage.say("submit"))
         robot_code = api.robot_code(self._route)
         creation = wire.create(self.id, api.settings.ask_template, variables, robot_code, reply.chat, asker)
         return await stage.open_card(api, self.id, creation, [wire.update(self.id, self._closed("cancelled"))])

@@ -1,23 +1,26 @@
 """Ties reactions and cards to the turns under way, and routes replies and presses to them."""
 
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 
 from adapters.dingtalk.progress import wire
 from adapters.dingtalk.progress.answer_card import AnswerCard
-from adapters.dingtalk.progress.ask_card import AskCard, fits
+from adapters.dingtalk.progress.ask_card import AskCard
 from adapters.dingtalk.progress.reaction import Reaction
 from adapters.dingtalk.progress.stage import Stage
 from adapters.dingtalk.settings import DingTalkSettings
 from bridge.channel.host import AskOutcome, LiveTurn
-from bridge.model import Json, Reply, Sender, TurnState
+from bridge.model import Ask, Json, Reply, Sender, TurnState
+
+Send = Callable[[Reply], Awaitable[str]]
 
 
 class TurnProgress:
     def __init__(
-        self, stage: Stage, turn: LiveTurn, settings: DingTalkSettings, on_close: Callable[[], object]
+        self, stage: Stage, turn: LiveTurn, settings: DingTalkSettings, send: Send, on_close: Callable[[], object]
     ) -> None:
         self._stage = stage
         self._turn = turn
+        self._send = send
         self._on_close = on_close
         envelope = turn.envelope
         self._asker = Sender(envelope.route.get("staff_id", ""), envelope.sender.name)
@@ -49,10 +52,8 @@ class TurnProgress:
     async def show(self, reply: Reply) -> str | None:
         if ask := reply.ask:
             self.changed()
-            is_open = any(each.id == ask.id for each in self._turn.asks) and ask.id not in self._asks
-            if is_open and ask.choices and self._may_open_card and fits(reply):
-                card = self._asks[ask.id] = AskCard(self._stage, reply, ask, self._asker)
-                return await card.receipt()
+            if reply.whole and self._needs_form(ask):
+                return await self._send_with_form(reply, ask)
         elif self._card and reply.kind == "answer" and not reply.file:
             return await self._card.finish(reply.text, whole=reply.whole)
         return None
@@ -60,18 +61,33 @@ class TurnProgress:
     def card(self, card_id: str) -> AnswerCard | AskCard | None:
         return next((card for card in (self._card, *self._asks.values()) if card and card.id == card_id), None)
 
+    def _needs_form(self, ask: Ask) -> bool:
+        is_open = any(each.id == ask.id for each in self._turn.asks)
+        return is_open and bool(ask.choices) and ask.id not in self._asks and self._may_open_card
+
+    async def _send_with_form(self, reply: Reply, ask: Ask) -> str:
+        """The form opens only once the request has reached the chat, so that nobody can approve it unseen."""
+        receipt = await self._send(reply)
+        if self._needs_form(ask):
+            card = self._asks[ask.id] = AskCard(self._stage, reply, ask, self._asker)
+            await card.receipt()
+        return receipt
+
     @property
     def _may_open_card(self) -> bool:
         return self._wants_cards and self._stage.allows(self._stage.cards)
 
 
 class Board:
-    def __init__(self, stage: Stage) -> None:
+    def __init__(self, stage: Stage, send: Send) -> None:
+        self._send = send
         self._stage = stage
         self._turns: dict[int | None, TurnProgress] = {}
 
     def follow(self, turn: LiveTurn, settings: DingTalkSettings) -> TurnProgress:
-        self._turns[turn.id] = TurnProgress(self._stage, turn, settings, lambda: self._turns.pop(turn.id, None))
+        self._turns[turn.id] = TurnProgress(
+            self._stage, turn, settings, self._send, lambda: self._turns.pop(turn.id, None)
+        )
         return self._turns[turn.id]
 
     async def show(self, reply: Reply) -> str | None:

@@ -95,6 +95,6 @@ class Cleanups:
                 await api.call(call, attempts=2)
             except DingTalkError as error:
                 log.warning("cleanup.failed", channel=api.channel, error=str(error))
-                if call is calls[-1] and error.fault not in (Fault.REFUSED, Fault.PERMISSION):
+                if call is calls[-1] and error.fault not in (Fault.REFUSED, Fault.PERMISSION, Fault.ROBOT):
                     return list(calls)
         return []

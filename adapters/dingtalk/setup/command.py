@@ -12,6 +12,8 @@ from adapters.dingtalk.setup.command_line import agent_command
 from adapters.dingtalk.setup.files import SECRET_VARIABLE, Plan
 from adapters.dingtalk.setup.presets import PRESETS, UNCONFIRMED, Preset
 
+_ADMIN_QUESTION = "Staff id of an admin, who gets the alerts (leave it empty if you do not know it)"
+
 
 def _credential(value: str) -> str:
     """Also keeps out what `.env` or the config would read as syntax."""
@@ -80,6 +82,7 @@ def init(
     if not (qr or client_id):
         client_id = _ask("Client ID (leave it empty to create an app by QR code)", default="", show_default=False)
         agent = agent or (None if command else _ask("Agent", type=click.Choice(list(PRESETS)), default="qwen"))
+        admin = admin or tuple(_ask(_ADMIN_QUESTION, default="", show_default=False).split())
     plan = Plan(
         config,
         workspace=(cwd or config.with_name("workspace")).expanduser().resolve(),
@@ -101,7 +104,7 @@ def init(
         plan.write(client_id, secret)
     except OSError as error:
         raise click.ClickException(f"Cannot write {error.filename or config}: {error.strerror}") from None
-    _tell_next_steps(plan, secret, has_users=bool(allow_user or admin))
+    _tell_next_steps(plan, secret)
 
 
 def _ask(question: str, **options: object) -> str:
@@ -130,7 +133,7 @@ def _register(oapi_url: str | None) -> tuple[str, str]:
         raise click.ClickException(f"{error}. {advice}") from None
 
 
-def _tell_next_steps(plan: Plan, secret: str, *, has_users: bool) -> None:
+def _tell_next_steps(plan: Plan, secret: str) -> None:
     config, preset = plan.config, plan.preset
     click.echo(f"Wrote {config} and {plan.env_file}.")
     if os.environ.get(SECRET_VARIABLE, "") not in ("", secret):
@@ -141,5 +144,10 @@ def _tell_next_steps(plan: Plan, secret: str, *, has_users: bool) -> None:
         click.echo(preset.caveat)
     option = f"--config {shlex.quote(str(config))}"
     click.echo(f"Next:\n  dingbridge doctor {option}\n  dingbridge run {option}")
-    if not has_users:
-        click.echo(f"Then message the robot, and admit yourself:\n  dingbridge pairing approve CODE {option}")
+    if plan.people["admins"]:
+        return
+    if plan.people["allow_users"]:
+        click.echo("Alerts go to admins, and there is none yet. Send the robot /whoami, and add your id to `admins`.")
+    else:
+        click.echo("Then message the robot, and admit yourself as the admin, who gets the alerts:")
+        click.echo(f"  dingbridge pairing approve CODE --admin {option}")

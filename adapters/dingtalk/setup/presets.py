@@ -15,6 +15,8 @@ class Preset(NamedTuple):
 
 
 _OPENCODE_ASKS = '{"permission":{"edit":"ask","bash":"ask","webfetch":"ask"}}'
+# Unless it is logged in, Codex reads an API key from the environment only when told to.
+_CODEX_USES_KEY = '{"methodId":"api-key"}'
 # Auggie's default mode never asks, and a rule covers one tool.
 _AUGGIE_TOOLS = (
     *("launch-process", "write-process", "web-fetch"),
@@ -26,7 +28,12 @@ PRESETS = {
     "qwen": Preset(("qwen", "--acp", "--approval-mode", "default")),
     "opencode": Preset(("opencode", "acp"), "build", (("OPENCODE_CONFIG_CONTENT", _OPENCODE_ASKS),)),
     "claude": Preset(("claude-agent-acp",)),
-    "codex": Preset(("codex-acp",), "read-only", caveat="Codex runs commands unasked, in its read-only sandbox."),
+    "codex": Preset(
+        ("codex-acp",),
+        "read-only",
+        (("DEFAULT_AUTH_REQUEST", _CODEX_USES_KEY),),
+        caveat="Codex runs commands unasked, in its read-only sandbox.",
+    ),
     "gemini": Preset(("gemini", "--acp", "--approval-mode", "default")),
     "kimi": Preset(("kimi", "acp")),
     "qoder": Preset(("npx", "@qoder-ai/qodercli", "--acp", "--permission-mode", "default"), caveat=UNCONFIRMED),
@@ -35,6 +42,5 @@ PRESETS = {
         caveat="Auggie asks only about the tools that its command lists. Add any MCP tools there too.",
     ),
     "goose": Preset(("goose", "acp"), "approve", (("GOOSE_MODE", "approve"),)),
-    "cursor": Preset(("cursor-agent", "acp"), caveat=UNCONFIRMED),
     "copilot": Preset(("copilot", "--acp"), "https://agentclientprotocol.com/protocol/session-modes#agent"),
 }

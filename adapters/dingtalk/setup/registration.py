@@ -15,6 +15,8 @@ from bridge.model import Json
 
 # A failed poll, or a FAIL while the person tries again on their phone, is borne for this many polls in a row.
 PATIENCE = 24
+# Chooses the page that creates a robot. DingTalk's own connector sends this value.
+SOURCE = "DING_DWS_CLAW"
 
 
 class RegistrationError(Exception):
@@ -31,7 +33,7 @@ async def register(oapi_url: str, show: Callable[[str], None]) -> tuple[str, str
         return await network.call(name, "POST", URL(f"{oapi_url}/{name}"), json=body, timeout=timeout)
 
     try:
-        begun = await post("begin", {"nonce": (await post("init", {}))["nonce"]})
+        begun = await post("begin", {"nonce": (await post("init", {"source": SOURCE}))["nonce"]})
         show(begun["verification_uri_complete"])
         deadline, failures = time.monotonic() + begun.get("expires_in", 7200), 0
         while time.monotonic() < deadline:

@@ -2,7 +2,7 @@ import json
 import re
 
 import pytest
-from hypothesis import given, settings
+from hypothesis import example, given, settings
 from hypothesis import strategies as st
 from markdown_it import MarkdownIt
 
@@ -12,13 +12,13 @@ COMMONMARK = MarkdownIt("commonmark").enable("table")
 TABLE = "| Name | Qty | Note |\n| --- | --: | --- |\n| bolt | 3 | a \\| b |\n| nut | 5 | |"
 
 
-def wire_size(text):
-    return len(json.dumps(text, ensure_ascii=False).encode())
+def fits(text, limit):
+    return len(text) <= limit and len(json.dumps(text, ensure_ascii=False).encode()) - 2 <= limit * 3.75
 
 
-def cut(text, limit=14000, tables="keep"):
+def cut(text, limit=3800, tables="keep"):
     pieces = split(text, markdown=True, tables=tables, limit=limit)
-    assert max(wire_size(render(piece, tables=tables)) for piece in pieces) <= limit
+    assert all(fits(render(piece, tables=tables), limit) for piece in pieces)
     return pieces
 
 
@@ -97,11 +97,11 @@ def test_a_text_that_fits_is_left_whole():
 def test_long_chinese_and_a_long_line_of_code_lose_nothing():
     prose, line = "这是一句很长的话。" * 1000, "值=1;" * 1250 + "长" * 5000
     pieces = cut(f"{prose}\n\n```js\n{line}\n```\nend")
-    assert len(pieces) <= 5
+    assert len(pieces) <= 7
     assert pieces[0].endswith("。")
     assert "".join(pieces).startswith(prose)
     assert "".join(code for piece in pieces for code in code_in(piece)).replace("\n", "") == line
-    assert all(piece.count("```js\n") == piece.count("\n```\n") + piece.endswith("\n```") for piece in pieces[2:])
+    assert all(piece.count("```js\n") == piece.count("\n```\n") + piece.endswith("\n```") for piece in pieces[3:])
     assert pieces[-1].endswith("```\nend")
 
 
@@ -130,7 +130,7 @@ def test_literal_text_is_cut_at_lines_and_gains_nothing():
     text = "```\n" + "\n".join(f'  "{n}" <a>' for n in range(100))
     pieces = split(text, markdown=False, tables="list", limit=100)
     assert "\n".join(pieces) == text
-    assert 80 < max(map(wire_size, pieces)) <= 100
+    assert 80 < max(map(len, pieces)) <= 100
 
 
 MARGINS = st.sampled_from(["", "", "", "> ", "- ", "1. ", "  ", "   ", "    "])
@@ -147,11 +147,19 @@ def test_pieces_fit_and_hold_every_word_once_in_order(lines, limit, tables, mark
     text = re.sub("@", lambda _: next(letters), "\n".join(lines))
     pieces = split(text, markdown=markdown, tables=tables, limit=limit)
     sent = [render(piece, tables=tables) for piece in pieces] if markdown else pieces
-    assert all(wire_size(piece) <= limit for piece in sent)
+    assert all(fits(piece, limit) for piece in sent)
     assert re.findall("[\u4e00-\u9fff😀]", "".join(sent)) == re.findall("[\u4e00-\u9fff😀]", text)
 
 
-@settings(derandomize=True, max_examples=300, deadline=None)
-@given(st.lists(st.builds(str.__add__, MARGINS, MARKUP), max_size=8), st.sampled_from(["keep", "list"]))
-def test_a_commonmark_parser_finds_no_html_after_rendering(lines, tables):
-    assert not has_html(render("\n".join(lines), tables=tables))
+SCRAPS = st.sampled_from(["\n", "\n", "\t", "\\", "|", "``", "[a]: ", "[a](", ")", "<http://a", "<a@b", ">", "<b>"])
+
+
+@settings(derandomize=True, max_examples=500, deadline=None)
+@given(st.lists(MARGINS | MARKUP | SCRAPS, max_size=20).map("".join), st.sampled_from(["keep", "list"]))
+@example("> \n\t> <b>", "list")
+@example("[a]: ``\n<b>``", "list")
+@example("```\\| a | b |\n|---|---|\n<b>", "keep")
+@example("~~~<b>\\| a | b |\n|---|---|\n", "keep")
+@example("[a](`)<b>`", "keep")
+def test_a_commonmark_parser_finds_no_html_after_rendering(text, tables):
+    assert not has_html(render(text, tables=tables))

@@ -29,8 +29,8 @@ DRIVE_FILE = "dingtalk://page?route=previewDentry&type=file&spaceId=1&fileId=2"
 NO_PICTURE = Attachment("image", {})
 
 
-def parse(**fields):
-    return parse_callback(json.dumps({**COMMON, **fields}))
+def parse(robot_name="", **fields):
+    return parse_callback(json.dumps({**COMMON, **fields}), (), robot_name)
 
 
 def item(code):
@@ -159,7 +159,7 @@ def test_an_unreadable_type_is_named(msgtype, named):
         ("@Bridge /new", "/new"),
         ("@小助手 ／Stop now", "／Stop now"),
         ("@研发小秘书 /new", "/new"),
-        ("@Bridge /compress", "/compress"),
+        ("@Bridgeclean /tmp", "@Bridgeclean /tmp"),
         ("@小钉帮我清理 /tmp", "@小钉帮我清理 /tmp"),
         (" @Mapping /users", "@Mapping /users"),
         (" @Override 是什么", "@Override 是什么"),
@@ -176,11 +176,14 @@ def test_group_text_keeps_its_words_and_layout(content, words):
     [
         (["@Bridge", "why?", item("c")], ("why?", image("c"))),
         (["@Bridge", " why?\n    x"], ("why?\n    x",)),
-        (["@Bridge why?"], ("why?",)),
-        (["@Bridge为什么 fail"], ("为什么 fail",)),
-        (["@Bridge看看这个", item("c")], ("看看这个", image("c"))),
-        (["@Bridge ", item("c")], (image("c"),)),
-        ([item("c"), "\n", "@Bridge"], (image("c"),)),
+        (["@Bridgewhy does it fail"], ("@Bridgewhy does it fail",)),
+        (["@BridgeAPI报错了"], ("@BridgeAPI报错了",)),
+        (["@Bridgeexplain", item("c")], ("@Bridgeexplain", image("c"))),
+        (["@Bridge同意"], ("同意",)),
+        (["@Bridge 拒绝 7"], ("拒绝 7",)),
+        (["@AI助手同意"], ("同意",)),
+        (["@Bridge不同意"], ("@Bridge不同意",)),
+        (["@小钉需要助理同意"], ("@小钉需要助理同意",)),
         (["@研发小秘书", "看看"], ("看看",)),
         (["@AI助手 看看"], ("看看",)),
         (["@研发助手 ", item("c")], (image("c"),)),
@@ -189,9 +192,7 @@ def test_group_text_keeps_its_words_and_layout(content, words):
         (["@Bridge/new"], ("/new",)),
         (["@小助手帮我看看", item("c")], ("@小助手帮我看看", image("c"))),
         (["look", "@Bridge", "here"], ("look here",)),
-        (["看看 @Bridge"], ("看看",)),
-        (["@Bridge what is @Override for"], ("what is @Override for",)),
-        (["@Override fails ", "@Bridge"], ("@Override fails",)),
+        (["看看 @小钉"], ("看看",)),
         (["@研发小秘书 what is @Override for"], ("@研发小秘书 what is @Override for",)),
         (["@小助手看看 ", item("c"), "why @Test fails"], ("@小助手看看 ", image("c"), "why @Test fails")),
         (["@Override fails ", "@研发小秘书"], ("@Override fails @研发小秘书",)),
@@ -231,6 +232,23 @@ def test_a_mention_that_may_be_a_colleagues_stays(items, words):
 )
 def test_words_that_run_on_from_a_chinese_name_are_kept(words):
     assert parse(msgtype="richText", content=rich(f"@小钉{words}"), **GROUP).text == f"@小钉{words}"
+
+
+@pytest.mark.parametrize(
+    ("items", "parts"),
+    [
+        (["@Bridgewhy does it fail"], ("why does it fail",)),
+        (["@Bridge为什么 fail"], ("为什么 fail",)),
+        (["@Bridge ", item("c")], (image("c"),)),
+        ([item("c"), "\n", "@Bridge"], (image("c"),)),
+        (["@Bridge what is @Override for"], ("what is @Override for",)),
+        (["@Override fails ", "@Bridge"], ("@Override fails",)),
+        (["@Bridgeexplain /new"], ("explain /new",)),
+        (["is @Bridgeton down @Bridge"], ("is @Bridgeton down @Bridge",)),
+    ],
+)
+def test_a_known_name_is_removed_exactly(items, parts):
+    assert parse(msgtype="richText", content=rich(*items), robot_name="Bridge", **GROUP).parts == parts
 
 
 def test_nothing_is_taken_for_a_mention_in_a_dm():
@@ -414,6 +432,6 @@ def test_any_callback_gives_a_result_that_can_be_stored(overrides, value):
 @settings(derandomize=True, max_examples=150, deadline=None)
 @given(st.lists(st.text("ab 看\n/", max_size=6) | st.integers(0, 9).map(lambda n: item(f"c{n}")), max_size=8))
 def test_no_word_or_picture_after_a_mention_is_lost(items):
-    envelope = parse(msgtype="richText", content=rich("@Bridge ", *items), **GROUP)
+    envelope = parse(msgtype="richText", content=rich("@Bridge ", *items), robot_name="Bridge", **GROUP)
     assert envelope.text == "".join(each for each in items if isinstance(each, str)).strip()
     assert envelope.attachments == tuple(image(each["downloadCode"]) for each in items if isinstance(each, dict))

@@ -202,3 +202,20 @@ async def test_bad_new_credentials_leave_the_old_ones_running(rig, dingtalk):
     assert (await rig.envelope(dingtalk.dm().text("hi"))).text == "hi"
     assert channel.status().healthy
     assert (len(dingtalk.connections), rig.alerts) == (2, {})
+
+
+async def test_the_robots_name_is_learned_from_a_mention_that_stands_apart(rig, dingtalk):
+    async def words(*items):
+        content = {"richText": [{"text": item} for item in items]}
+        return (await rig.envelope(dingtalk.group().send({"msgtype": "richText", "content": content}))).text
+
+    await rig.start()
+    assert await words("@研发小秘书同意") == "@研发小秘书同意"
+    await words("@Override", " fails, @研发小秘书")
+    assert await words("@Override @研发小秘书") == "@Override @研发小秘书"
+    await words("@研发小秘书", "看看")
+    assert [await words(f"@研发小秘书{typed}") for typed in ("同意", "不同意", "why not")] == [
+        "同意",
+        "不同意",
+        "why not",
+    ]

@@ -27,3 +27,9 @@ async def test_with_a_wrong_secret_what_cannot_be_checked_says_so(rig):
     assert "client_secret" in found["credentials"].fix
     assert found["permission qyapi_robot_sendmsg"].outcome == "skipped"
     assert "mistyped" not in str(found)
+
+
+async def test_an_app_that_is_not_this_robot_fails_and_says_what_to_create(rig, dingtalk):
+    dingtalk.fail("download", status=400, code="invalidParameter.robotCode.auth")
+    check = (await checks(rig))["permission qyapi_robot_sendmsg"]
+    assert (check.outcome, "钉钉应用" in check.fix) == ("fail", True)

@@ -120,3 +120,9 @@ async def test_a_hanging_token_call_times_out(rig, dingtalk):
     error = await failure(rig, coded("any"))
     assert (error.problem, error.transient) == (Problem.UNREACHABLE, True)
     assert "oauth2/accessToken" in error.detail
+
+
+async def test_another_robots_code_is_not_called_expired(rig, dingtalk):
+    await rig.start()
+    file = dingtalk.host(DATA, robot=dingtalk.add_robot("dingother"))
+    assert (await failure(rig, coded(file.code))).problem is Problem.NO_PERMISSION

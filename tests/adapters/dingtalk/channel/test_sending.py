@@ -49,7 +49,7 @@ async def test_in_a_group_only_the_asker_is_mentioned(rig, dingtalk, kind):
     assert dingtalk.messages[0].mentions == ("user001",)
 
 
-@pytest.mark.parametrize("text", ["汉" * 9000, '"\\\n' * 9000, "a\n" * 9000])
+@pytest.mark.parametrize("text", ["汉" * 9000, '"\\\n' * 9000, "a\n" * 9000, "😀" * 9000, "a" * 9000], ids=range(5))
 @pytest.mark.parametrize("webhook", [{}, {"sessionWebhook": None}])
 @pytest.mark.parametrize("kind", ["answer", "notice"])
 async def test_every_piece_of_a_split_text_is_accepted(rig, dingtalk, text, webhook, kind):
@@ -59,6 +59,7 @@ async def test_every_piece_of_a_split_text_is_accepted(rig, dingtalk, text, webh
     for number, piece in enumerate(pieces):
         await channel.send(reply_to(envelope, piece, id=str(number), kind=kind, mention=True))
     assert len(dingtalk.messages) == len(pieces) > 1
+    assert max(len(message.text) for message in dingtalk.messages) <= 3800
     assert all(call.ok for call in dingtalk.calls)
 
 
@@ -122,6 +123,27 @@ async def test_proactive_sends_keep_ids_exactly_and_report_wrong_targets(rig, di
     assert (await refusal(channel, proactive(Chat(""), "nobody"))).permanent
     dingtalk.fail("dm_send", body={"processQueryKey": "k", "flowControlledStaffIdList": ["User7"]})
     assert not (await refusal(channel, proactive(Chat(""), "User7"))).permanent
+
+
+async def test_a_recipient_who_was_filtered_out_is_not_taken_as_reached(rig, dingtalk):
+    channel = await rig.start()
+    dingtalk.fail("dm_send", body={"processQueryKey": "k", "filteredStaffIdList": ["User7"]})
+    assert (await refusal(channel, proactive(Chat(""), "User7"))).permanent
+
+
+@pytest.mark.parametrize("code", range(90001, 90007))
+async def test_an_upload_over_a_rate_limit_is_tried_again(rig, dingtalk, tmp_path, code):
+    channel = await rig.start()
+    envelope = await rig.envelope(dingtalk.dm().text("hi"))
+    dingtalk.fail("upload", body={"errcode": code})
+    await channel.send(reply_to(envelope, file=outbound(tmp_path, "a.pdf", b"x")))
+    assert dingtalk.messages[0].file_name == "a.pdf"
+
+
+async def test_a_table_arrives_as_a_list_which_phones_can_show(rig, dingtalk):
+    channel = await rig.start()
+    await channel.send(reply_to(await rig.envelope(dingtalk.dm().text("hi")), "| Part |\n| - |\n| bolt |"))
+    assert dingtalk.messages[0].text == "- Part: bolt"
 
 
 async def test_an_outsider_with_an_expired_webhook_cannot_be_reached(rig, dingtalk):
