@@ -2,7 +2,8 @@
 
 import json
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, BinaryIO
 
@@ -81,11 +82,14 @@ def run(config: Path) -> None:
 
     gc.disable()  # Importing makes no garbage, and looking for some takes a tenth of the start.
     from bridge.app import runtime
+    from bridge.app.backups.layout import refuse_mismatched_state
     from bridge.app.config import load_config
     from bridge.store.database import StoreError
 
+    loaded = load_config(config)
     try:
-        runtime.run(load_config(config))
+        refuse_mismatched_state(loaded.general.state_dir)
+        runtime.run(loaded)
     except StoreError as error:
         raise _failure(error) from None
 
@@ -136,11 +140,26 @@ def list_pairings(config: Path, as_json: bool) -> None:
 
 @pairing.command()
 @click.argument("code")
+@click.option("--admin", is_flag=True, help="Make them an admin too. CODE may then be the id of someone paired.")
 @config_option
 @json_option
-def approve(code: str, config: Path, as_json: bool) -> None:
+def approve(code: str, admin: bool, config: Path, as_json: bool) -> None:
     """Admit whoever was given CODE."""
-    _show(_ask(config, "pairing.approve", code=code), as_json, display.pairings_text)
+    granted = _ask(config, "pairing.approve", code=code, admin=admin)
+    _show(granted, as_json, display.pairings_text)
+    if not admin and granted[0]["kind"] == "user":
+        _offer_admin(config, granted[0], may_ask=not as_json and sys.stdin.isatty() and sys.stdout.isatty())
+
+
+def _offer_admin(config: Path, user: display.Report, *, may_ask: bool) -> None:
+    if not display.lacks_admin(_ask(config, "status", 10)["channels"].get(user["channel"], {})):
+        return
+    name = display.printable(user["label"] or user["subject"])
+    click.echo(f"{user['channel']} has no admin. Admins get alerts, and may stop or approve anyone's turn.", err=True)
+    if not may_ask:
+        click.echo(f"To make {name} one: dingbridge pairing approve {user['code']} --admin", err=True)
+    elif click.confirm(f"Make {name} an admin?"):
+        click.echo(display.pairings_text(_ask(config, "pairing.approve", code=user["code"], admin=True)))
 
 
 @pairing.command()
@@ -221,6 +240,55 @@ def send(
         _show(result, as_json, lambda _: "Sent.")
     if result["state"] != "sent":
         raise _failure(result["error"])
+
+
+@contextmanager
+def _changing_files() -> Iterator[None]:
+    """New files are private, SIGTERM cleans up as Ctrl-C does, and a failure is one line."""
+    import os
+    import signal
+
+    from bridge.store.database import StoreError
+
+    os.umask(0o077)
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    try:
+        yield
+    except StoreError as error:
+        raise _failure(error) from None
+    except OSError as error:
+        raise _failure(f"{error.filename}: {error.strerror}" if error.filename else error.strerror or error) from None
+
+
+@main.command()
+@click.argument("file", type=click.Path(path_type=Path))
+@config_option
+@json_option
+def backup(file: Path, config: Path, as_json: bool) -> None:
+    """Save the state in the private archive FILE. Works while the bridge runs."""
+    from bridge.app.backups.saving import back_up
+
+    with _changing_files():
+        count = back_up(ConfigFile(config).state_dir(), file)
+        report = {"file": str(file), "files": count, "bytes": file.stat().st_size}
+    _show(report, as_json, display.backup_text)
+
+
+@main.command()
+@click.argument("file", type=click.Path(path_type=Path))
+@config_option
+@json_option
+def restore(file: Path, config: Path, as_json: bool) -> None:
+    """Replace the state with the backup FILE, and keep the old one aside. Stop the bridge first."""
+    from dataclasses import asdict
+
+    from bridge.app.backups import restoring
+
+    with _changing_files():
+        done = restoring.restore(ConfigFile(config).state_dir(), file)
+    replaced = str(done.replaced_state) if done.replaced_state else None
+    report = {"backup_made_at": done.backup_made_at, "replaced_state": replaced, **asdict(done.database)}
+    _show(report, as_json, display.restore_text)
 
 
 @main.command()

@@ -7,6 +7,7 @@ from typing import Any
 import click
 
 Report = dict[str, Any]
+MAKE_AN_ADMIN = "List someone in admins, or run `dingbridge pairing approve CODE --admin`."
 _OUTAGES_SHOWN = 5
 _QUEUES = ("running", "waiting", "outbox", "undeliverable")
 _COLOURS = {"ok": "green", "warn": "yellow", "fail": "red"}
@@ -51,8 +52,15 @@ def status_text(report: Report) -> str:
     return "\n\n".join(block for block in blocks if block)
 
 
+def lacks_admin(channel: Report) -> bool:
+    """For a channel of the status report. It has no count where there is no platform to send alerts through."""
+    return channel.get("admins") == 0
+
+
 def _remarks(report: Report) -> Iterator[str]:
     for name, channel in report["channels"].items():
+        if lacks_admin(channel):
+            yield f"{name}: no admin, so its alerts reach nobody in the chat. {MAKE_AN_ADMIN}"
         for a in channel["allowances"]:
             spent = "; EXHAUSTED" if a["exhausted"] else ""
             use = f"{a['used']} of {a['limit']} used, {a['forecast']} expected by the month's end"
@@ -90,6 +98,26 @@ def pairings_text(pairings: list[Report]) -> str:
 def revoked_text(pairings: list[Report]) -> str:
     caveat = ", but the config still admits them: change its allow list too"
     return "\n".join(f"Revoked on {p['channel']}{caveat * p['still_listed']}." for p in pairings)
+
+
+def backup_text(report: Report) -> str:
+    return printable(
+        f"Saved the database and {report['files'] - 1} files in {report['file']} ({_size(report['bytes'])})."
+    )
+
+
+def restore_text(report: Report) -> str:
+    lines = [f"Restored the backup of {moment(report['backup_made_at'])}. Earlier console logins and links have ended."]
+    if report["replaced_state"]:
+        lines.append(printable(f"The replaced state is in {report['replaced_state']}; delete it when all is well."))
+    if report["unsent_replies"]:
+        lines.append(f"Replies not known to have been delivered, which will be sent: {report['unsent_replies']}.")
+    if report["revoked"]:
+        lines += ["Left out, because the replaced state no longer admitted them:", pairings_text(report["revoked"])]
+    if report["admitted"] and not report["compared"]:
+        advice = "These are admitted as in the backup. Run `dingbridge pairing revoke ID` for any revoked since:"
+        lines += [advice, pairings_text(report["admitted"])]
+    return "\n".join(lines)
 
 
 def check_text(check: Report) -> str:

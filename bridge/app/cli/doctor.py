@@ -5,16 +5,20 @@ import os
 import shutil
 import stat
 import tempfile
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from pathlib import Path
 
+from bridge.app.backups.layout import refuse_mismatched_state
 from bridge.app.cli.agent_checks import check_agent
+from bridge.app.cli.display import MAKE_AN_ADMIN
 from bridge.app.config import Config
 from bridge.app.plugins import plugins
 from bridge.app.upkeep import DISK_LOW
 from bridge.channel.reports import Check
-from bridge.settings import MB
-from bridge.store.database import FILE_NAME, StoreError, read_once
+from bridge.settings import MB, ChannelSettings
+from bridge.store.database import MIGRATIONS, StoreError
+from bridge.store.inspection import format_of, grants, has_database, reading, verify
+from bridge.store.pairings import Pairing
 
 Report = Callable[[str, Check], None]
 
@@ -24,11 +28,14 @@ async def diagnose(config: Config, report: Report) -> None:
     dotenv = config.file.dotenv
     if dotenv.exists() and dotenv.stat().st_mode & stat.S_IROTH:
         report("config", Check(".env", "warn", "every account on this machine can read it", f"chmod 600 {dotenv}"))
-    report("state", await asyncio.to_thread(_check_state, config.general.state_dir))
+    state_dir = config.general.state_dir
+    report("state", await asyncio.to_thread(_check_folder, state_dir))
+    database, granted = await asyncio.to_thread(_check_database, state_dir)
+    report("state", database)
     for name, channel in config.channels.items():
-        if not (channel.allow_users or channel.admins):
-            fix = "List staff ids in allow_users, or write to the robot and run `dingbridge pairing approve CODE`."
-            report(f"channels.{name}", Check("access", "warn", "the config admits nobody", fix))
+        paired = {grant.kind for grant in granted if grant.channel == name}
+        for check in _check_people(channel, paired, has_webhook=bool(config.general.alert_webhook)):
+            report(f"channels.{name}", check)
         for check in await plugins("channels")[channel.type].load().diagnose(channel):
             report(f"channels.{name}", check)
     for name in config.agents:
@@ -36,18 +43,37 @@ async def diagnose(config: Config, report: Report) -> None:
             report(f"agents.{name}", check)
 
 
-def _check_state(state_dir: Path) -> Check:
+def _check_people(channel: ChannelSettings, paired: set[str], *, has_webhook: bool) -> Iterator[Check]:
+    """`paired` holds the kinds of pairing that the channel has granted."""
+    if not (channel.allow_users or channel.admins or "user" in paired):
+        fix = "List staff ids in allow_users, or write to the robot and run `dingbridge pairing approve CODE`."
+        yield Check("access", "warn", "nobody is admitted", fix)
+    if channel.identity and not (channel.admins or "admin" in paired):
+        reached = "only alert_webhook" if has_webhook else "nobody"
+        yield Check("admins", "warn", f"there is no admin, so alerts reach {reached}", MAKE_AN_ADMIN)
+
+
+def _check_database(state_dir: Path) -> tuple[Check, list[Pairing]]:
+    try:
+        refuse_mismatched_state(state_dir)
+        if not has_database(state_dir):
+            return Check("database", "ok", "there is none yet; the first run makes it"), []
+        with reading(state_dir) as db:
+            verify(db)
+            upgrade = "; the next run upgrades its older format" if format_of(db) < len(MIGRATIONS) else ""
+            return Check("database", "ok", f"every page can be read{upgrade}"), grants(db)
+    except (StoreError, OSError) as error:
+        return Check("database", "fail", str(error), 'See "Backup and restore" in docs/operations.md.'), []
+
+
+def _check_folder(state_dir: Path) -> Check:
     existing = next(folder for folder in (state_dir, *state_dir.parents) if os.path.lexists(folder))
     try:
         tempfile.TemporaryFile(dir=existing).close()
-        if (state_dir / FILE_NAME).exists():
-            read_once(state_dir, lambda db: None)
     except OSError as error:
         return Check(
             "folder", "fail", f"{existing}: {error.strerror}", "Set state_dir to a folder that this account owns."
         )
-    except StoreError as error:
-        return Check("folder", "fail", str(error), "Upgrade dingbridge, or restore the folder from a backup.")
     free = shutil.disk_usage(existing).free
     if free < DISK_LOW:
         return Check("folder", "warn", f"only {free // MB} MB free", "Free some space, or set retention_days.")

@@ -1,0 +1,1 @@
+"""Saving the state in one archive, and putting it back."""

@@ -1,0 +1,65 @@
+"""Which entries of `state_dir` belong in a backup, and whether a state's database and files belong together."""
+
+import re
+from pathlib import Path
+
+from bridge.app.admin_client import SOCKET_NAME
+from bridge.store.database import FILE_NAME, StoreError
+from bridge.store.inspection import has_database, last_ids, reading
+
+# A restore works inside state_dir, which may be a mount point or the only folder that this account can write.
+UNPACKED = "restore-unpacked"
+UNFINISHED = "restore-unfinished"
+REPLACED = "replaced-"
+# An agent writes in a workspace, so its work must not be copied as plain files. Workspaces need a step of their own
+# in `back_up` and `restore`.
+_WORKSPACES = "workspaces"
+
+
+def is_replaced_by_restore(name: str) -> bool:
+    """For an entry directly in `state_dir`. The others are neither saved nor moved."""
+    return name not in (UNPACKED, UNFINISHED, _WORKSPACES, "lost+found") and not name.startswith(REPLACED)
+
+
+def is_saved(name: str) -> bool:
+    """For an entry directly in `state_dir`. The saved database is a single file, with no WAL or journal."""
+    return is_replaced_by_restore(name) and name != SOCKET_NAME and not name.startswith(f"{FILE_NAME}-")
+
+
+def refuse_unfinished_restore(state_dir: Path) -> None:
+    if (state_dir / UNFINISHED).exists():
+        raise StoreError(f"a restore into {state_dir} did not finish; run `dingbridge restore` again")
+
+
+def refuse_mismatched_state(state_dir: Path) -> None:
+    """Raises `StoreError` if running on this state could give a new conversation the id and files of an old one."""
+    try:
+        refuse_unfinished_restore(state_dir)
+        names = (path.name for path in state_dir.glob("media/c*"))
+        newest = max((int(name[1:]) for name in names if re.fullmatch("c[0-9]+", name)), default=0)
+        last = _last_conversation(state_dir) if newest else 0
+    except OSError as error:
+        raise StoreError(f"state_dir: cannot use {state_dir}: {error.strerror}") from None
+    if last is None or newest <= last:
+        return
+    if not last:
+        raise StoreError(
+            f"{state_dir / FILE_NAME} is missing or empty, but media/ holds earlier conversations, whose files new "
+            "people would get. Run `dingbridge restore FILE`; or, to start afresh, move away the whole state folder "
+            "and the .dingbridge folder in each agent's cwd"
+        )
+    raise StoreError(
+        f"{state_dir / FILE_NAME} is older than media/c{newest}, whose files a new person would get. Run `dingbridge "
+        "restore FILE`; to go on with this database, first make FILE from it with `dingbridge backup FILE`"
+    )
+
+
+def _last_conversation(state_dir: Path) -> int | None:
+    """None if the database cannot be read. Opening it then reports why."""
+    if not has_database(state_dir):
+        return 0
+    try:
+        with reading(state_dir) as db:
+            return last_ids(db).get("conversations", 0)
+    except StoreError:
+        return None

@@ -1,0 +1,65 @@
+"""`dingbridge backup`."""
+
+import itertools
+import os
+import tempfile
+from collections.abc import Iterator
+from contextlib import suppress
+from pathlib import Path
+
+from bridge.app.backups.archive import created_at, write_archive
+from bridge.app.backups.layout import is_saved, refuse_unfinished_restore
+from bridge.media.disk import opened, replacing
+from bridge.store.backup import copy_database
+from bridge.store.database import FILE_NAME, StoreError
+from bridge.store.inspection import has_database
+
+
+def back_up(state_dir: Path, target: Path) -> int:
+    """Returns the number of files saved. `target` gets its name only once it is whole and on disk."""
+    target = target.resolve()
+    refuse_unfinished_restore(state_dir)
+    if not has_database(state_dir):
+        raise StoreError(f"{state_dir} holds no database to back up")
+    _refuse_bad_target(state_dir, target)
+    with (
+        opened(target.parent, folder=True) as folder,
+        tempfile.TemporaryDirectory(prefix=".dingbridge-", dir=target.parent) as scratch,
+    ):
+        # The database goes first: a file is on disk before its row is, so the files read later cover every row.
+        copy_database(state_dir, Path(scratch))
+        with replacing(target.name, folder) as file:
+            database = [(FILE_NAME, Path(scratch, FILE_NAME))]
+            count = write_archive(file, itertools.chain(database, _files(state_dir)))
+            file.flush()
+            os.fsync(file.fileno())
+        os.fsync(folder)
+    return count
+
+
+def _refuse_bad_target(state_dir: Path, target: Path) -> None:
+    if target.is_relative_to(state_dir):
+        raise StoreError(f"{target} is inside the state that it would save; name a file elsewhere")
+    if target.exists() and not target.is_file():
+        raise StoreError(f"{target} is not a file; name one, such as backup.tar.gz")
+    if target.exists() and target.stat().st_size:
+        try:
+            created_at(target)
+        except StoreError:
+            raise StoreError(f"{target} exists, and only an earlier backup is replaced; name another file") from None
+
+
+def _files(state_dir: Path) -> Iterator[tuple[str, Path]]:
+    for top in state_dir.iterdir():
+        if top.name != FILE_NAME and is_saved(top.name):
+            yield from ((str(path.relative_to(state_dir)), path) for path in _files_under(top))
+
+
+def _files_under(path: Path) -> Iterator[Path]:
+    """Follows links, with which an operator may have put a folder on another disk. Skips files being written."""
+    if path.is_dir():
+        with suppress(FileNotFoundError), os.scandir(path) as entries:
+            for entry in entries:
+                yield from _files_under(Path(entry.path))
+    elif path.is_file() and not path.match(".*.part"):
+        yield path

@@ -1,0 +1,128 @@
+"""The database's part in a backup and in a restore."""
+
+import asyncio
+import hashlib
+import json
+import secrets
+import sqlite3
+import time
+from contextlib import closing, suppress
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from bridge.store.database import FILE_NAME, Database, StoreError
+from bridge.store.inspection import format_of, grants, has_database, last_ids, note, reading, verify
+from bridge.store.pairings import Pairing
+
+# The ids given out since a backup may be lost with their machine. So new ids start from the clock, counted from
+# 2025 at a rate that no bridge keeps up. That holds however often, and wherever, a backup is restored.
+_IDS_COUNTED_FROM = 1_735_689_600
+_IDS_PER_SECOND = 10
+
+
+@dataclass
+class Restored:
+    """`compared` says whether the replaced state could tell which of the backup's pairings were `revoked` since."""
+
+    compared: bool = False
+    revoked: list[Pairing] = field(default_factory=list)
+    admitted: list[Pairing] = field(default_factory=list)
+    unsent_replies: int = 0
+
+
+def copy_database(state_dir: Path, folder: Path) -> None:
+    """Puts a checked copy of one moment in `folder`, as a single file. A running bridge is not held up."""
+    try:
+        with closing(sqlite3.connect(folder / FILE_NAME)) as copy:
+            with reading(state_dir) as db:
+                if not format_of(db):
+                    raise StoreError(f"{state_dir / FILE_NAME} is empty")
+                db.backup(copy)
+            copy.execute("PRAGMA journal_mode = DELETE")
+            verify(copy)
+    except sqlite3.Error as error:
+        raise StoreError(f"cannot copy {state_dir / FILE_NAME}: {error}") from error
+
+
+def prepare_restored(folder: Path, replaced: Path) -> Restored:
+    """Checks and upgrades a backup's database in `folder`, and makes it safe to run in place of `replaced`."""
+    with reading(folder) as db:
+        verify(db)
+        if not format_of(db):
+            raise StoreError("the backup's database is empty")
+
+    async def upgrade_and_prepare() -> Restored:
+        database = Database(folder)
+        try:
+            return await database.write(lambda db: _prepare(db, replaced))
+        finally:
+            await database.close()
+
+    try:
+        return asyncio.run(upgrade_and_prepare())
+    except sqlite3.Error as error:
+        raise StoreError(f"the backup's database is damaged: {error}") from error
+
+
+def _prepare(db: sqlite3.Connection, replaced: Path) -> Restored:
+    restored, now = Restored(), time.time()
+    _put_note(db, "bridge", "restored_at", now)
+    _put_note(db, "bridge", "state_id", _state_id(db))
+    # The next start makes a new key. That ends every console login and link, those logged out since included.
+    db.execute("DELETE FROM notes WHERE scope = 'bridge' AND key = 'signing_key'")
+    _skip_ids(db, {}, int((now - _IDS_COUNTED_FROM) * _IDS_PER_SECOND))
+    # Approval numbers are typed by hand, so they stay short and wrap round. Go on from far away in that circle.
+    last_number = note(db, "approvals", "last_number") or 0
+    _put_note(db, "approvals", "last_number", last_number + 2000 + secrets.randbelow(6000))
+    if has_database(replaced):
+        with suppress(StoreError), reading(replaced) as later:  # It may be damaged; that is a reason to restore.
+            _skip_ids(db, last_ids(later), 0)
+            if _state_id(later) == _state_id(db):
+                restored.revoked, restored.compared = _revoke_again(db, later), True
+                _keep_what_was_handled(db, later)
+    restored.admitted = grants(db)
+    (restored.unsent_replies,) = db.execute("SELECT count(*) FROM outbox WHERE state = 'pending'").fetchone()
+    return restored
+
+
+def _state_id(db: sqlite3.Connection) -> str:
+    """The same for a state, its backups, and every state restored from them."""
+    return note(db, "bridge", "state_id") or hashlib.sha256(str(note(db, "bridge", "signing_key")).encode()).hexdigest()
+
+
+def _put_note(db: sqlite3.Connection, scope: str, key: str, value: object) -> None:
+    db.execute("REPLACE INTO notes (scope, key, value) VALUES (?, ?, ?)", (scope, key, json.dumps(value)))
+
+
+def _skip_ids(db: sqlite3.Connection, used: dict[str, int], at_least: int) -> None:
+    own = last_ids(db)
+    tables = db.execute("SELECT name FROM sqlite_master WHERE type = 'table' AND sql LIKE '%AUTOINCREMENT%'")
+    for (table,) in tables.fetchall():
+        last = max(own.get(table, 0), used.get(table, 0), at_least)
+        db.execute("DELETE FROM sqlite_sequence WHERE name = ?", (table,))
+        db.execute("INSERT INTO sqlite_sequence VALUES (?, ?)", (table, last))
+
+
+def _revoke_again(db: sqlite3.Connection, later: sqlite3.Connection) -> list[Pairing]:
+    kept = {(grant.channel, grant.kind, grant.subject) for grant in grants(later)}
+    revoked = [grant for grant in grants(db) if (grant.channel, grant.kind, grant.subject) not in kept]
+    db.executemany(
+        "DELETE FROM pairings WHERE channel = ? AND kind = ? AND subject = ?",
+        [(grant.channel, grant.kind, grant.subject) for grant in revoked],
+    )
+    return revoked
+
+
+def _keep_what_was_handled(db: sqlite3.Connection, later: sqlite3.Connection) -> None:
+    """A reply sent since the backup is not sent again, and a redelivery of a message since then does not run."""
+    for (reply,) in db.execute("SELECT id FROM outbox WHERE state = 'pending'").fetchall():
+        db.executemany(
+            "UPDATE outbox SET state = ?, receipt = ?, settled_at = ? WHERE id = ?",
+            later.execute(
+                "SELECT state, receipt, settled_at, id FROM outbox WHERE id = ? AND state = 'sent'", (reply,)
+            ),
+        )
+    db.executemany(
+        "INSERT OR IGNORE INTO seen (account, message_id, at) VALUES (?, ?, ?)",
+        later.execute("SELECT account, message_id, at FROM seen"),
+    )
