@@ -15,15 +15,15 @@ from adapters.web.references import file_in
 from adapters.web.refusal import Refusal
 from adapters.web.responses import json_response
 from adapters.web.settings import OPERATOR_ID
-from adapters.web.texts import texts
+from adapters.web.texts import say
 from adapters.web.uploads import NamedFile
-from adapters.web.views import heading_view
+from adapters.web.views import TRANSCRIPT_PAGE, heading_view
 from adapters.web.visit import Visit
 from bridge.channel.host import Verdict
 from bridge.channel.prompts.addresses import without_address_lines
 from bridge.model import Chat, Envelope, Json, Sender, conversation_key, turn_reference
 from bridge.settings import MB
-from bridge.store.history import Heading
+from bridge.store.history import Heading, Said
 
 # The shorthand's picture passes through memory. Larger ones are uploaded, which streams them to disk.
 LARGEST_BODY = 32 * MB
@@ -124,7 +124,7 @@ async def _read(visit: Visit, model: type[B]) -> B:
 
 
 def _operator(visit: Visit) -> Sender:
-    return Sender(OPERATOR_ID, texts(visit.host.language)["compose"]["operator"])
+    return Sender(OPERATOR_ID, say(visit.host.language, "compose.operator"))
 
 
 async def _open(visit: Visit, channel: str, chat: Chat) -> Heading:
@@ -160,7 +160,19 @@ async def _deliver(visit: Visit, heading: Heading, draft: _Draft, files: list[Na
     joined = intake.conversation_id if intake.outcome == "queued" else None
     # A command may have been /new, after which the chat goes on in another conversation.
     conversation_id = joined or (await _open(visit, heading.channel, heading.chat)).id
-    return json_response(_sent(visit, intake.outcome, conversation_id, intake.turn_id), 202)
+    sent = _sent(visit, intake.outcome, conversation_id, intake.turn_id)
+    if intake.outcome == "declined":
+        sent["message"] = await _why_declined(visit, conversation_id, envelope)
+    return json_response(sent, 202)
+
+
+async def _why_declined(visit: Visit, conversation_id: int, envelope: Envelope) -> str:
+    """The notice that the core answered with, if it sent one for this message."""
+    latest = await visit.host.history.transcript(conversation_id, TRANSCRIPT_PAGE)
+    for entry in latest.entries if latest else ():
+        if isinstance(entry, Said) and entry.reply.message_id == envelope.message_id:
+            return entry.reply.text
+    return say(visit.host.language, "compose.declined")
 
 
 def _sent(visit: Visit, outcome: str, conversation_id: int, turn_id: int | None) -> Json:

@@ -1,6 +1,5 @@
 """Finding a conversation's files by their ids, and serving them and their previews."""
 
-import asyncio
 from urllib.parse import quote
 
 from aiohttp import web
@@ -11,6 +10,7 @@ from adapters.web.refusal import Refusal
 from adapters.web.responses import POLICY
 from adapters.web.uploads import NamedFile
 from adapters.web.visit import Visit
+from adapters.web.worker import in_thread
 from bridge.channel.host import Host
 from bridge.media.fitting import thumbnail
 from bridge.model import StoredFile
@@ -23,13 +23,13 @@ async def find_file(host: Host, conversation_id: int, file_id: str) -> NamedFile
     """Looks only within that conversation."""
     try:
         if file_id.startswith("u"):
-            return await asyncio.to_thread(uploads.find, host, conversation_id, file_id)
+            return await in_thread(uploads.find, host, conversation_id, file_id)
         if file_id.startswith("a"):
             record = await host.history.attachment(conversation_id, number_in(file_id))
             return NamedFile(file_id, record.name, record.file) if record and record.file else None
         if not (sent := await host.history.sent_file(conversation_id, number_in(file_id))):
             return None
-        file = await asyncio.to_thread(uploads.examine, sent.path, sent.name, host.limits.picture_pixels)
+        file = await in_thread(uploads.examine, sent.path, sent.name, host.limits.picture_pixels)
         return NamedFile(file_id, sent.name, file)
     except FileNotFoundError:
         return None

@@ -9,7 +9,7 @@ from aiohttp import web
 from adapters.web import rendering
 from adapters.web.access import is_visit
 from adapters.web.responses import gate, page, redirect
-from adapters.web.texts import texts
+from adapters.web.texts import say
 from adapters.web.views import TRANSCRIPT_PAGE, list_view, transcript_view
 from adapters.web.visit import Visit
 from adapters.web.worker import off_loop
@@ -23,7 +23,7 @@ async def login(visit: Visit) -> web.Response:
     request, code = visit.request, visit.request.match_info["code"]
     if request.method != "POST" and not is_visit(request):
         visit.access.check_login(code)
-        return await gate(visit, texts(visit.host.language)["nav"]["welcome"], offers_login=True)
+        return await gate(visit, say(visit.host.language, "nav.welcome"), offers_login=True)
     response = redirect("/")
     visit.access.log_in(code, response, secure=request["secure"])
     log.info("console.logged_in")

@@ -15,6 +15,7 @@ from adapters.web.refusal import Refusal
 from adapters.web.responses import json_response
 from adapters.web.views import View
 from adapters.web.visit import Visit
+from adapters.web.worker import in_thread
 from bridge.media.headers import PICTURE_TYPES
 from bridge.media.pictures import normal_mime_type
 from bridge.model import AttachmentError, Problem, conversation_key
@@ -57,7 +58,7 @@ async def discard(visit: Visit) -> web.Response:
 
     named = await requested_file(visit)
     if await visit.until(is_copied, _COPY_WAIT):
-        await asyncio.to_thread(uploads.discard, visit.host, visit.conversation_id, named.id)
+        await in_thread(uploads.discard, visit.host, visit.conversation_id, named.id)
     return web.Response(status=204)
 
 

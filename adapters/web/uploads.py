@@ -12,6 +12,7 @@ from pathlib import Path
 import structlog
 
 from adapters.web.screenshots import is_screenshot, recompress
+from adapters.web.worker import in_thread
 from bridge.channel.host import Host
 from bridge.media.disk import storing, sync_to_disk
 from bridge.media.names import file_type
@@ -55,14 +56,14 @@ async def save(
             async for piece in pieces:
                 if target.tell() + len(piece) > host.limits.download_bytes:
                     raise AttachmentError(Problem.TOO_LARGE)
-                await asyncio.to_thread(target.write, piece)
-        return await asyncio.to_thread(finish)
+                await in_thread(target.write, piece)
+        return await in_thread(finish)
 
 
 async def copy(host: Host, conversation_id: int, source: NamedFile) -> NamedFile:
     with _new_upload(host, conversation_id) as path:
-        await asyncio.to_thread(shutil.copyfile, source.file.path, path)
-        return await asyncio.to_thread(_commit, source.name, replace(source.file, path=path))
+        await in_thread(shutil.copyfile, source.file.path, path)
+        return await in_thread(_commit, source.name, replace(source.file, path=path))
 
 
 def find(host: Host, conversation_id: int, upload_id: str) -> NamedFile:
@@ -81,7 +82,7 @@ async def sweep_forever(host: Host) -> None:
     """A message's files are copied when it is recorded. Where that is still to do, the uploads stay."""
     while True:
         busy = {_folder(host, conversation_id) for conversation_id in await host.history.fetching_conversations()}
-        if removed := await asyncio.to_thread(_sweep, host.state_dir / "uploads", busy):
+        if removed := await in_thread(_sweep, host.state_dir / "uploads", busy):
             log.info("console.swept", files=removed)
         await asyncio.sleep(SWEEP_INTERVAL)
 

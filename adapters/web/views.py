@@ -17,6 +17,7 @@ from bridge.store.records import AttachmentRecord, Message
 
 LIST_PAGE = 30
 TRANSCRIPT_PAGE = 20
+_OPERATOR_STEPS = {"cause"}
 
 
 async def list_view(visit: Visit) -> Json:
@@ -89,6 +90,8 @@ class View:
 
     def turn(self, turn: PastTurn) -> Json:
         numbers = count(1)
+        # The cause of a failure is the agent's own error text, which can describe the server and its accounts.
+        steps = [step for step in turn.steps if not (self.is_guest and step.kind in _OPERATOR_STEPS)]
         live = None if turn.ended_at else self.live
         return {
             "type": "turn",
@@ -99,7 +102,7 @@ class View:
             "sent_at": turn.sent_at,
             "ended_at": turn.ended_at,
             "messages": [self._message(message, numbers) for message in turn.messages],
-            "steps": [step.data | {"kind": step.kind, "at": step.at} for step in turn.steps],
+            "steps": [step.data | {"kind": step.kind, "at": step.at} for step in steps],
             "answer": without_address_lines(turn.answer),
             "replies": [self._reply(said) for said in turn.replies],
             "live": _live(live) if live and live.id == turn.id else None,
@@ -126,14 +129,15 @@ class View:
 
     def _message(self, message: Message, numbers: Iterator[int]) -> Json:
         envelope = message.envelope
-        attachments = (self._attachment(record, numbers) for record in message.attachments)
+        stored = [self._attachment(record, numbers) for record in message.attachments]
+        parts = _parts(envelope.content, iter(stored or map(_not_kept, envelope.attachments)))
         return {
             "id": f"m{message.id}",
             "sender_name": envelope.sender.name,
             "at": message.received_at,
-            "text": without_address_lines(envelope.text),
+            "text": "\n".join(filter(None, (part["text"].strip() for part in parts if part["type"] == "text"))),
             "unsupported": envelope.unsupported,
-            "parts": _parts(envelope.content, attachments),
+            "parts": parts,
         }
 
     def _attachment(self, record: AttachmentRecord, numbers: Iterator[int]) -> Json:
@@ -161,6 +165,12 @@ class View:
 def _live(live: LiveTurn) -> Json:
     text = without_address_lines(live.text())
     return {"text": text, "activity": live.activity, "asks": [asdict(ask) for ask in tuple(live.asks)]}
+
+
+def _not_kept(attachment: Attachment) -> Json:
+    """The attachments of a command or of a declined message are never fetched."""
+    kind = "picture" if attachment.kind == "image" else "file"
+    return {"type": kind, "name": attachment.name, "url": None, "number": None, "problem": "not_kept"}
 
 
 def _parts(parts: Iterable[Part], attachments: Iterator[Json]) -> list[Json]:

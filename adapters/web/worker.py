@@ -1,4 +1,4 @@
-"""The thread on which the console does whatever takes longer the more was said."""
+"""Running blocking work off the event loop."""
 
 import asyncio
 from collections.abc import Callable
@@ -8,9 +8,23 @@ from typing import TypeVar, TypeVarTuple
 T = TypeVar("T")
 Arguments = TypeVarTuple("Arguments")
 
-# Only one, since the event loop waits for the interpreter behind each thread that is busy.
+# Only one, since each busy thread makes the event loop wait longer for the interpreter lock.
 _thread = ThreadPoolExecutor(1, "console")
 
 
 async def off_loop(work: Callable[[*Arguments], T], *arguments: *Arguments) -> T:
-    return await asyncio.get_running_loop().run_in_executor(_thread, work, *arguments)
+    """For rendering, which keeps the interpreter busy."""
+    return await asyncio.get_running_loop().run_in_executor(_thread, lambda: _call(work, *arguments))
+
+
+async def in_thread(work: Callable[[*Arguments], T], *arguments: *Arguments) -> T:
+    """For work on files, which may run side by side."""
+    return await asyncio.to_thread(lambda: _call(work, *arguments))
+
+
+def _call(work: Callable[[*Arguments], T], *arguments: *Arguments) -> T:
+    try:
+        return work(*arguments)
+    except StopIteration as error:
+        # A future cannot hold this exception, so the caller would wait for ever.
+        raise RuntimeError("the work raised StopIteration") from error

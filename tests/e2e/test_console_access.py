@@ -162,3 +162,18 @@ async def test_an_upload_that_stalls_is_given_up(start_bridge):
     conversation = await console.open()
     assert (await console.upload(conversation, stalling())).json["error"] == "stalled"
     assert not list(console.bridge.state_dir.glob(f"uploads/{conversation}/*"))
+
+
+async def test_a_declined_message_says_why_and_its_conversation_still_opens(start_bridge):
+    console = Console(await start_bridge(merged(CONSOLE_CONFIG, {"channels": {"desk": {"daily_limit": 1}}})))
+    conversation = await console.open()
+    await console.ask(conversation, "first")
+
+    sent = (await console.send(conversation, "second", await console.references(conversation, [picture()]))).json
+
+    async with asyncio.timeout(10):
+        (declined,) = [each for each in (await console.transcript(conversation))["entries"] if "parts" in each]
+        assert "second" in (await console.get(f"/conversations/{conversation}")).text
+    assert (declined["parts"][0]["name"], declined["parts"][0]["problem"]) == ("picture.png", "not_kept")
+    assert sent["outcome"] == "declined"
+    assert "today's message limit" in sent["message"]

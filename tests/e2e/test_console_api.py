@@ -4,6 +4,8 @@ import asyncio
 import base64
 import io
 import json
+import sqlite3
+from contextlib import closing
 from html import escape
 
 import aiohttp
@@ -11,7 +13,7 @@ import pytest
 from PIL import Image
 
 from tests.support.bridge import merged, shares_bridge
-from tests.support.console import BEARER, CONSOLE_CONFIG, assert_prompt_holds, turn_path
+from tests.support.console import BEARER, CONSOLE_CONFIG, Console, assert_prompt_holds, turn_path
 from tests.support.pictures import HEIC, picture
 
 pytestmark = shares_bridge
@@ -329,3 +331,31 @@ async def test_a_search_result_leads_to_its_turn_however_long_ago(console):
     page = (await console.get(path)).text
     assert f'id="{anchor}"' in page
     assert "the wombat question" in page
+
+
+async def test_words_on_either_side_of_a_picture_stay_apart(console):
+    chat = console.bridge.dingtalk.dm("apart")
+    await chat.rich_text("dashboard", PICTURES[0], PICTURES[1], "throughput")
+    await chat.next_message()
+
+    (listed,) = (await console.get("/api/conversations?q=apart")).json["conversations"]
+    (turn,) = (await console.transcript(listed["id"]))["entries"]
+    assert turn["messages"][0]["text"] == "dashboard\nthroughput"
+    assert 'data-copy="dashboard\nthroughput"' in (await console.get(listed["url"])).text
+
+
+async def test_the_cause_of_a_failure_is_shown_to_operators_and_not_to_guests(console):
+    conversation = await console.open()
+    turn = await console.ask(conversation, "<<error no>>")
+    with closing(sqlite3.connect(console.bridge.state_dir / "dingbridge.db")) as db, db:
+        step = (int(turn["id"][1:]), json.dumps({"cause": "401 <b>invalid key"}))
+        db.execute("INSERT INTO steps (turn_id, at, kind, data) VALUES (?, 0, 'cause', ?)", step)
+    link = (await console.post(f"/api/conversations/{conversation}/share")).json["url"]
+
+    assert "401 &lt;b&gt;invalid key" in (await console.get(f"/conversations/{conversation}")).text
+    assert (await console.transcript(conversation))["entries"][0]["steps"][0]["cause"] == "401 <b>invalid key"
+    async with aiohttp.request("GET", f"{console.bridge.http_url}{link}/events") as stream:
+        update = (await stream.content.readuntil(b"}\n\n")).decode()
+    for shown in ((await Console(console.bridge, {}).get(link)).text, update):
+        assert "Failed" in shown
+        assert "invalid key" not in shown

@@ -9,6 +9,7 @@ from aiohttp import web
 from aiohttp.test_utils import TestServer
 from playwright.async_api import expect
 
+from tests.support.bridge import merged
 from tests.support.console import CONSOLE_CONFIG, Console, assert_prompt_holds, login_path
 from tests.support.pictures import picture
 
@@ -26,14 +27,19 @@ HAND_OVER = """([type, files]) => {
 
 
 @pytest.fixture
-async def bridge(start_bridge):
-    return await start_bridge(CONSOLE_CONFIG)
+async def bridge(start_bridge, request):
+    return await start_bridge(merged(CONSOLE_CONFIG, getattr(request, "param", {})))
 
 
 @pytest.fixture
-async def page(browser, bridge):
+def has_touch():
+    return False
+
+
+@pytest.fixture
+async def page(browser, bridge, has_touch):
     """Logged in. An error in a script, or anything that the security policy has to block, fails the test."""
-    context = await browser.new_context(permissions=["clipboard-read", "clipboard-write"])
+    context = await browser.new_context(permissions=["clipboard-read", "clipboard-write"], has_touch=has_touch)
     page, faults = await context.new_page(), []
     page.on("pageerror", faults.append)
     page.on("console", lambda message: "Content Security Policy" in message.text and faults.append(message.text))
@@ -43,10 +49,12 @@ async def page(browser, bridge):
 
 
 @pytest.fixture
-async def box(page):
+async def box(page, has_touch):
     """The text box of a new conversation."""
     await page.get_by_role("button", name="New conversation").click()
-    await expect(page.get_by_role("textbox")).to_be_focused()
+    await page.wait_for_url("**/conversations/*")
+    if not has_touch:
+        await expect(page.get_by_role("textbox")).to_be_focused()
     return page.get_by_role("textbox")
 
 
@@ -77,7 +85,7 @@ async def hand_over(page, how, *pictures):
 async def send(box, text):
     await box.fill(text)
     await expect(button(box.page, "Send")).to_be_enabled()
-    await box.press("Enter")
+    await box.press("ControlOrMeta+Enter")
     await expect(box).to_have_value("")
 
 
@@ -318,3 +326,139 @@ async def test_another_site_cannot_use_the_session(page, bridge, other_site):
         await page.evaluate(submit, f"{bridge.http_url}/api/conversations")
     assert (await response.value).status == 403
     assert (await Console(bridge).get("/api/conversations")).json["conversations"] == []
+
+
+async def centre_of(control):
+    """Waits until the control takes presses."""
+    await control.click(trial=True)
+    place = await control.bounding_box()
+    return place["x"] + place["width"] / 2, place["y"] + place["height"] / 2
+
+
+async def as_soon_as(page, condition):
+    """Checks a JavaScript expression on every frame, since Playwright's own waits can be half a second late."""
+    wait = f"async () => {{ while (!({condition})) await new Promise(requestAnimationFrame); }}"
+    await asyncio.wait_for(page.evaluate(wait), 10)
+
+
+async def press_twice(page, control, change, press=None):
+    """Presses a control, and the same spot again as soon as the JavaScript expression `change` holds."""
+    spot, press = await centre_of(control), press or page.mouse.click
+    await press(*spot)
+    await as_soon_as(page, change)
+    await press(*spot)
+
+
+async def fill_the_window(box):
+    """On a long page the end of the transcript stays in place, so each control appears where the last one was."""
+    await send(box, "<<big 60 20>>")
+    await expect(box.page.locator(".badge.answered")).to_be_visible()
+
+
+@pytest.mark.parametrize("has_touch", [False, True], ids=["mouse", "finger"])
+async def test_a_second_press_on_approve_does_not_approve_the_next_request(page, box, bridge, has_touch):
+    await fill_the_window(box)
+    await send(box, "<<ask ls>><<ask rm -rf important>>")
+    has_changed = "document.querySelector('.ask')?.innerText.includes('important')"
+
+    await press_twice(page, button(page, "Approve"), has_changed, page.touchscreen.tap if has_touch else None)
+
+    await button(page, "Deny").click(timeout=5000)
+    assert [(await bridge.agent.wait("permission", n))["outcome"] for n in (1, 2)] == ["once", "reject"]
+
+
+async def test_a_press_that_began_too_early_counts_for_nothing_however_long_it_lasts(page, box, bridge):
+    await fill_the_window(box)
+    await send(box, "<<ask ls>><<ask rm -rf important>>")
+    await page.mouse.click(*await centre_of(button(page, "Approve")))
+    await as_soon_as(page, "document.querySelector('.ask')?.innerText.includes('important')")
+
+    await page.mouse.down()
+    await expect(button(page, "Approve")).to_be_enabled()
+    await page.mouse.up()
+
+    await button(page, "Deny").click(timeout=5000)
+    assert (await bridge.agent.wait("permission", 2))["outcome"] == "reject"
+
+
+async def test_a_second_click_on_cancel_leaves_the_message_that_moved_there(page, box):
+    await fill_the_window(box)
+    await send(box, "<<hold>>")
+    for _ in range(3):
+        await send(box, "<<say waiting>>")
+    await expect(button(page, "Cancel")).to_have_count(3)
+
+    await press_twice(page, button(page, "Cancel").last, "document.querySelector('.badge.cancelled')")
+
+    await button(page, "Stop").click()
+    await expect(page.locator(".badge.answered")).to_have_count(3, timeout=10_000)
+
+
+async def test_a_second_click_on_remove_leaves_the_next_attachment(page, box):
+    await hand_over(page, "paste", *PICTURES[:3])
+    await expect(page.locator(".chip[data-state=ready]")).to_have_count(3)
+    await page.mouse.dblclick(*await centre_of(button(page, "Remove").first))
+    assert await page.locator(".chip .name").all_inner_texts() == ["picture1.png", "picture2.png"]
+
+
+async def test_a_row_that_has_just_taken_anothers_place_is_not_opened(page, bridge):
+    console = Console(bridge)
+    await console.ask(await console.open(), "first")
+    spot = await centre_of(page.get_by_role("link", name="first"))
+    await console.open()
+    await as_soon_as(page, "document.querySelectorAll('.row').length == 2")
+
+    await page.mouse.click(*spot)
+
+    await page.get_by_role("link", name="first").click(timeout=5000)
+    await expect(page.get_by_role("heading")).to_have_text("first")
+
+
+async def test_a_second_enter_does_not_send_what_the_first_put_in_the_box(page, box, bridge):
+    await send(box, "earlier")
+    await expect(page.locator(".badge.answered")).to_be_visible()
+    await box.fill("half written")
+    await centre_of(button(page, "Edit and resend"))
+
+    await button(page, "Edit and resend").press("Enter")
+    await page.keyboard.press("Enter")
+    await box.press_sequentially("!")
+    await page.keyboard.press("Enter")
+    await as_soon_as(page, "document.querySelector('textarea').value == 'half written'")
+    await page.keyboard.press("Enter")
+    await send(box, "last")
+
+    await bridge.agent.wait("prompt", 3)
+    assert [prompt["text"] for prompt in bridge.agent.prompts] == ["earlier", "earlier!", "last"]
+
+
+async def test_stop_can_be_pressed_while_the_answer_pushes_it_down_the_page(page, box):
+    await send(box, "<<hold>>")
+    await centre_of(button(page, "Stop"))
+    push = """() => {
+        document.querySelector(".ending").before(Object.assign(document.createElement("p"), {textContent: "more"}));
+    }"""
+    await page.evaluate(push)
+    assert await button(page, "Stop").is_enabled()
+
+
+async def test_a_long_choice_is_shown_in_full_on_a_phone(page, box):
+    label = "Always allow " + "python3_" * 20
+    await page.set_viewport_size({"width": 360, "height": 700})
+    await send(box, f"<<question Which?|{label}|no>>")
+    fits = "e => e.scrollWidth <= e.clientWidth && e.scrollHeight <= e.clientHeight && e.offsetWidth < innerWidth"
+    assert await button(page, label).evaluate(fits)
+
+
+@pytest.mark.parametrize("bridge", [{"channels": {"desk": {"daily_limit": 1}}}], indirect=True)
+async def test_a_declined_message_stays_in_the_composer_with_the_reason(page, box):
+    await send(box, "first")
+    await hand_over(page, "paste", PICTURES[0])
+    await box.fill("second")
+
+    for attempts in (1, 2):
+        await button(page, "Send").click()
+        await expect(page.locator(".bubble .missing")).to_have_count(attempts, timeout=10_000)
+        await expect(page.locator("#composer")).to_contain_text("today's message limit")
+        await expect(box).to_have_value("second")
+        await expect(page.locator(".chip[data-state=ready]")).to_have_count(1)

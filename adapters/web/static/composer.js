@@ -1,6 +1,7 @@
 // Writing a message: the text box, and picking, pasting and dropping files.
 
 import { call, on } from "./page.js";
+import { isLocked, lock, unlock } from "./presses.js";
 import { Tray } from "./tray.js";
 
 // Safari ends a composition before the Enter that confirms it, and marks that key only with this code.
@@ -13,6 +14,8 @@ export function startComposer(api, onSent) {
   const box = form.querySelector("textarea");
   const picker = form.querySelector("input[type=file]");
   const editing = document.getElementById("editing");
+  const declined = document.getElementById("declined");
+  const sendButton = document.getElementById("send");
   const hasKeyboard = matchMedia("(pointer: coarse)").matches === false;
   const tray = new Tray(api, Number(form.dataset.largest), edited);
   let isSending = false;
@@ -32,19 +35,28 @@ export function startComposer(api, onSent) {
     const isBlocked = isSending || Boolean(tray.obstacle);
     document.getElementById("blocked").textContent = tray.obstacle;
     document.getElementById("side").disabled = isBlocked;
-    document.getElementById("send").disabled = isBlocked || !(box.value.trim() || tray.chips.length);
+    sendButton.disabled = isBlocked || !(box.value.trim() || tray.chips.length);
   }
 
   async function send(endpoint) {
     const [text, chips] = [box.value, [...tray.chips]];
     const draft = { id: draftId, text, attachments: chips.map((chip) => chip.reference) };
     isSending = true;
+    declined.textContent = "";
     refresh();
     try {
       const sent = await call("POST", `${api}/${endpoint}`, draft);
+      if (sent.outcome === "declined") {
+        declined.textContent = sent.message;
+        // Under the same id, the next attempt would be dropped as a repeat.
+        draftId = newId();
+        return;
+      }
       // Whatever was typed or attached meanwhile stays.
       if (box.value.startsWith(text)) box.value = box.value.slice(text.length);
       tray.drop(chips);
+      // A second press must not send the draft that comes back.
+      if (setAside) lock(sendButton);
       resumeDraft();
       if (sent.url === location.pathname) onSent();
       else location.assign(sent.url);
@@ -81,7 +93,7 @@ export function startComposer(api, onSent) {
   on("click", "#attach", () => picker.click());
   on("click", "#editing button", stopEditing);
 
-  on("click", "[data-edit]", (button) => {
+  on("click", "[data-edit]", (button, event) => {
     if (isSending) return;
     const { text, files } = JSON.parse(button.dataset.edit);
     if (!setAside) {
@@ -94,15 +106,20 @@ export function startComposer(api, onSent) {
     for (const file of files) tray.reuse(file);
     edited();
     box.focus();
+    // If a key pressed this button, a second press would land in the box and send the message unchanged.
+    if (!event.detail) lock(sendButton);
   });
 
-  box.addEventListener("input", edited);
+  box.addEventListener("input", () => {
+    unlock(sendButton);
+    edited();
+  });
   box.addEventListener("keydown", (event) => {
     if (event.isComposing || event.keyCode === IME_KEY_CODE) return;
     if (event.key === "Escape" && !editing.hidden) stopEditing();
     if (event.key !== "Enter" || event.shiftKey || !(hasKeyboard || event.ctrlKey || event.metaKey)) return;
     event.preventDefault();
-    document.getElementById("send").click();
+    if (!event.repeat && !isLocked(sendButton, event.timeStamp)) sendButton.click();
   });
 
   picker.addEventListener("change", () => {

@@ -3,13 +3,18 @@
 import { startComposer } from "./composer.js";
 import { follow } from "./live.js";
 import { call, on, say, texts } from "./page.js";
+import { lockDisplaced } from "./presses.js";
 
 const api = `/api/conversations/${document.querySelector("main").dataset.conversation}`;
 const page = document.documentElement;
 const NEAR_END_PX = 80;
 
 const distanceFromEnd = () => page.scrollHeight - scrollY - innerHeight;
-const toEnd = () => scrollTo(0, page.scrollHeight);
+
+function toEnd() {
+  scrollTo(0, page.scrollHeight);
+  lockDisplaced();
+}
 
 async function copy(text, done) {
   try {

@@ -1,5 +1,7 @@
 // What every page needs: its texts, a way to say things, the API, and times in the reader's zone.
 
+import "./presses.js";
+
 export const texts = JSON.parse(document.getElementById("texts").textContent);
 
 const toast = document.getElementById("toast");

@@ -1,15 +1,26 @@
+import asyncio
+import re
 import sys
 import time
 from types import SimpleNamespace
 
 import pytest
+from markupsafe import escape
 
 from adapters.web import access
 from adapters.web.refusal import Refusal
 from adapters.web.rendering import page, transcript_blocks
 from adapters.web.texts import texts
+from adapters.web.worker import off_loop
 from bridge.channel.signing import Signer
 from tests.support.bridge import run_command
+
+
+def html_of(**fields):
+    turn = {"type": "turn", "id": "T1", "state": "queued", "outcome": "", "messages": [], "steps": [], "replies": []}
+    turn |= {"answer": "", "live": None, "sent_at": None, "ended_at": None} | fields
+    transcript = {"entries": [turn], "earlier": None, "writable": True, "is_current": True}
+    return "".join(block["html"] for block in transcript_blocks("en", transcript))
 
 
 def test_both_languages_have_the_same_texts():
@@ -39,9 +50,7 @@ def test_links_expire(monkeypatch):
 
 def test_an_agents_own_word_for_a_state_is_shown_and_styles_nothing():
     steps = [{"kind": "tool", "title": "ls", "status": status} for status in ("completed", "top gate")]
-    turn = {"type": "turn", "id": "T1", "state": "queued", "messages": [], "steps": steps, "replies": [], "answer": ""}
-    turn |= {"live": None, "sent_at": None, "ended_at": None}
-    html = "".join(b["html"] for b in transcript_blocks("en", {"entries": [turn], "earlier": None, "writable": False}))
+    html = html_of(steps=steps)
     assert '"badge completed">Done<' in html
     assert '"badge ">top gate<' in html
 
@@ -50,3 +59,22 @@ def test_the_status_page_names_work_that_waits_for_a_missing_channel():
     status = {"healthy": True, "problems": [], "version": "1", "pid": 1, "started_at": 0, "channels": {}, "agents": {}}
     status |= {"disk": {"used_bytes": 0, "free_bytes": 0}, "stranded": {"old": 3}}
     assert b"The channel old is not enabled" in page("en", "status.html", {"status": status, "root": ""})
+
+
+async def test_work_that_raises_stop_iteration_fails_and_does_not_hang():
+    with pytest.raises(RuntimeError):
+        await asyncio.wait_for(off_loop(next, iter(())), 5)
+
+
+@pytest.mark.parametrize(
+    "outcome",
+    ["model_key", "model_quota", "model_busy", "filtered", "too_long", "stale", "restored", "unpreparable"],
+)
+def test_a_turn_says_why_it_ended(outcome):
+    assert escape(texts("en")["outcome"][outcome]) in html_of(state="failed", outcome=outcome, ended_at=1)
+
+
+def test_a_turn_that_waits_for_the_agent_reads_as_waiting_and_has_no_queue_to_jump():
+    html = html_of()
+    assert ">Queued<" in html
+    assert re.findall(r">([^<]+)</button>", html) == ["Cancel"]
