@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from enum import StrEnum
+from itertools import groupby
 from pathlib import Path
 from typing import Any, Literal
 
@@ -103,8 +104,12 @@ class Envelope:
 
     @property
     def text(self) -> str:
-        """The sender's own words."""
-        return "".join(part for part in self.parts if isinstance(part, str)).strip()
+        """The sender's own words, with a space where something else stood between them."""
+        text = ""
+        for is_words, group in groupby(self.parts, lambda part: isinstance(part, str)):
+            if words := "".join(map(str, group)) if is_words else "":
+                text += words if text[-1:].isspace() or words[0].isspace() else f" {words}"
+        return text.strip()
 
 
 # Files
@@ -129,6 +134,7 @@ class Problem(StrEnum):
     NOT_FOUND = "not_found"
     NOT_ALLOWED = "not_allowed"
     NOT_SHARED = "not_shared"
+    HOLDS_SECRET = "holds_secret"
 
 
 class AttachmentError(Exception):

@@ -5,14 +5,12 @@ from collections.abc import Coroutine
 from contextvars import Context
 from typing import Any, TypeVar
 
-import structlog
-
-log = structlog.get_logger()
+TASK_FAILED = "a task failed"
 T = TypeVar("T")
 
 
 class Tasks:
-    """Holds tasks that outlive their caller, logs their failures and stops them together.
+    """Holds tasks that outlive their caller, reports their failures to the loop and stops them together.
 
     Unlike a `TaskGroup`, one failure leaves the others running.
     """
@@ -33,7 +31,7 @@ class Tasks:
     def _finished(self, task: asyncio.Task[Any]) -> None:
         self._running.discard(task)
         if not task.cancelled() and (error := task.exception()):
-            log.error("task.failed", exc_info=error)
+            task.get_loop().call_exception_handler({"message": TASK_FAILED, "exception": error})
 
     async def wait(self) -> None:
         """Returns once none is left. Cancelling the wait leaves them running."""

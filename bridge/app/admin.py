@@ -74,8 +74,8 @@ class AdminServer:
             case "pairing.list":
                 return [asdict(pairing) for pairing in access.pairings()]
             case "pairing.approve":
-                if grant := await access.approve(arguments["code"]):
-                    return [asdict(grant)]
+                if grants := await access.approve(arguments["code"], as_admin=arguments.get("admin", False)):
+                    return [asdict(grant) for grant in grants]
                 raise AdminError("no open request has that code; a code lasts an hour. See `dingbridge pairing list`")
             case "pairing.revoke":
                 if revoked := await access.revoke(arguments["subject"], arguments["channel"]):

@@ -10,11 +10,14 @@ import structlog
 from bridge.app.agents import make_bridge
 from bridge.app.config import Config, General, load_config
 from bridge.app.config_file import ConfigError
+from bridge.app.known_secrets import secret_values
 from bridge.app.logs import LevelFilter
 from bridge.app.plugins import plugins
 from bridge.channel.base import ReconfigureError
 from bridge.channel.hub import Hub
 from bridge.channel.shared import Agent, Channel
+from bridge.kit.fairness import FairSlots
+from bridge.masking import Secrets
 from bridge.settings import AgentSettings, ChannelSettings, Settings
 from bridge.tasks import Tasks
 
@@ -82,8 +85,15 @@ class Roster:
             )
             return result
 
-    async def stop_intake(self) -> None:
+    def refuse_reloads(self) -> None:
         self._is_stopping = True
+
+    async def close_agents(self) -> None:
+        await self._tasks.close()
+        agents = [each for each in (*self._leaving, *self._shared.agents.values()) if isinstance(each, Agent)]
+        await asyncio.gather(*(agent.bridge.close() for agent in agents))
+
+    async def stop_intake(self) -> None:
         await asyncio.gather(*(channel.stop_intake() for channel in self._shared.channels.values()))
 
     async def close(self) -> None:
@@ -95,6 +105,7 @@ class Roster:
         result = Reloaded()
         # A secret that was replaced is still in our environment, and still a secret.
         self._secret_variables |= config.secret_variables(os.environ)
+        self._shared.secrets = Secrets([*self._shared.secrets.values, *secret_values(config)])
         if only is None:
             self._apply_general(config.general, result)
         else:
@@ -139,11 +150,11 @@ class Roster:
         if old and set(keys) <= _READ_BY_THE_CORE:
             old.settings = settings
             if "max_turns" in keys:
-                old.slots = asyncio.Semaphore(settings.max_turns)
+                old.slots.resize(settings.max_turns)
             result.changes += [f"agents.{name}.{key}: changed" for key in keys]
             return
         bridge = make_bridge(name, settings, self._secret_variables)
-        self._shared.agents[name] = Agent(name, settings, bridge, asyncio.Semaphore(settings.max_turns))
+        self._shared.agents[name] = Agent(name, settings, bridge, FairSlots(settings.max_turns))
         bridge.start()
         if old:
             result.changes += [f"agents.{name}.{key}: changed; new turns go to a new agent" for key in keys]

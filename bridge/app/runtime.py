@@ -8,13 +8,16 @@ import secrets
 import signal
 import sys
 from contextlib import AsyncExitStack, suppress
+from functools import partial
 from pathlib import Path
+from typing import Any
 
 import structlog
 import uvloop
 
 from bridge.app import upkeep
 from bridge.app.admin import AdminServer
+from bridge.app.alert_webhook import post_alert
 from bridge.app.config import Config
 from bridge.app.config_file import ConfigError
 from bridge.app.http import HttpServer
@@ -28,7 +31,7 @@ from bridge.channel.shared import Shared
 from bridge.channel.signing import Signer
 from bridge.store.database import StoreError
 from bridge.store.store import Store
-from bridge.tasks import Tasks
+from bridge.tasks import TASK_FAILED, Tasks
 
 log = structlog.get_logger()
 
@@ -83,7 +86,6 @@ async def _serve(config: Config) -> None:
     loop.add_signal_handler(signal.SIGINT, stop)
     metrics, level = Metrics(), LevelFilter(general.log_level)
     configure_logging(level, metrics.observe)
-    loop.set_exception_handler(log_loop_error)
 
     async with AsyncExitStack() as running:
         store = Store(general.state_dir)
@@ -91,7 +93,14 @@ async def _serve(config: Config) -> None:
         shared = Shared(store, await _signer(store), general.language, general.limits)
         hub = Hub(shared, lambda: status.report())
         status: Status = Status(hub)
+        loop.set_exception_handler(partial(_on_loop_error, status))
         roster, background = Roster(config, hub, level), Tasks()
+
+        def post_to_webhook(key: str, text: str) -> None:
+            if url := roster.general.alert_webhook:
+                background.spawn(post_alert(url.get_secret_value(), key, text))
+
+        hub.alerts.on_alert = post_to_webhook
         shared.console = next((point.load()(hub) for point in plugins("console").values()), None)
         admin, http = AdminServer(hub, roster, status), HttpServer(hub, status, metrics, lambda: roster.general.http)
         for close in (admin.close, roster.close, hub.close, http.close, background.close):
@@ -116,13 +125,24 @@ async def _serve(config: Config) -> None:
         status.is_stopping = True
         log.info("bridge.stopping", grace=roster.general.shutdown_grace)
         hub.lanes.start_no_more()
-        await roster.stop_intake()
+        roster.refuse_reloads()
         with suppress(TimeoutError):
             await asyncio.wait_for(hub.lanes.until_idle(), roster.general.shutdown_grace)
         await hub.lanes.close()
+        # The platform keeps nothing for us, so messages are taken until all that is slow has been done.
         with suppress(TimeoutError):
             await asyncio.wait_for(hub.flush(), _LAST_SENDS)
+        await roster.close_agents()
+        await roster.stop_intake()
     log.info("bridge.stopped")
+
+
+def _on_loop_error(status: Status, loop: asyncio.AbstractEventLoop, context: dict[str, Any]) -> None:
+    if context["message"] == TASK_FAILED:
+        log.error("task.failed", exc_info=context["exception"])
+        status.dead_task = type(context["exception"]).__name__
+    else:
+        log_loop_error(loop, context)
 
 
 async def _reload(roster: Roster) -> None:

@@ -53,6 +53,8 @@ class SendRequest(Settings):
 async def send(hub: Hub, body: bytes) -> Json:
     """Waits for delivery. The state is "sent", "undeliverable", or "pending" if the bridge is still trying."""
     request = await asyncio.to_thread(_parse, body, hub.limits)
+    if any(hub.shared.secrets.are_in(file.base64) for file in request.files):
+        raise BadRequest("files: one holds a secret of this bridge, so nothing was sent")
     channel = hub.shared.channels[_channel_for(hub, request)]
     to = (
         Addressee(channel, Chat(request.group, True), None, {})

@@ -13,6 +13,7 @@ from pathlib import Path
 from bridge.channel.hub import Hub
 from bridge.model import Json
 from bridge.settings import MB
+from bridge.store.database import StoreError
 
 DISK_NEARLY_FULL = 20 * MB
 _STUCK_AFTER = 600
@@ -38,6 +39,7 @@ class Status:
         self.http_url: str | None = None
         self.http_problem = ""
         self.is_stopping = False
+        self.dead_task = ""
         self._hub = hub
         self._started_at = time.time()
         self._used = 0
@@ -59,16 +61,27 @@ class Status:
             problems.append(f"the state cannot be written: {failure}")
         elif self.free_bytes() < DISK_NEARLY_FULL:
             problems.append("the disk is full")
+        problems += self.faults()
         if self.is_stopping:
             problems.append("the bridge is stopping")
         return problems
+
+    def faults(self) -> list[str]:
+        """What will not mend by itself."""
+        damage, task = self._hub.shared.store.database.damage, self.dead_task
+        return [
+            *([f"the database is damaged ({damage}); restore a backup"] if damage else []),
+            *([f"a task died of {task}; see task.failed in the log, and restart"] if task else []),
+        ]
 
     def free_bytes(self) -> int:
         return shutil.disk_usage(self._hub.state_dir).free
 
     async def report(self) -> Json:
         shared = self._hub.shared
-        undeliverable = await shared.store.outbox.undeliverable()
+        undeliverable: dict[str, int] = {}
+        with suppress(StoreError):  # The report then names the damage.
+            undeliverable = await shared.store.outbox.undeliverable()
         stranded = await self.stranded()
         used = await self._used_bytes()
         problems = self.problems()
@@ -92,7 +105,10 @@ class Status:
 
     async def stranded(self) -> dict[str, int]:
         """Work that waits for a channel that was renamed, removed or disabled."""
-        unfinished = await self._hub.shared.store.turns.unfinished_by_channel()
+        try:
+            unfinished = await self._hub.shared.store.turns.unfinished_by_channel()
+        except StoreError:
+            return {}
         return {name: count for name, count in unfinished.items() if name not in self._hub.shared.channels}
 
     def _channel(self, name: str, undeliverable: int) -> Json:
@@ -105,8 +121,9 @@ class Status:
             **link,
             "last_error": link["last_error"] or hub.delivery.last_errors.get(name, ""),
             "last_message_at": hub.reception.last_message_at.get(name),
-            "waiting": sum(len(lane.waiting) for lane in lanes),
-            "running": sum(lane.active is not None for lane in lanes),
+            "admins": len(hub.shared.admins(name)),
+            "waiting": sum(len(lane.waiting) + bool(lane.active and lane.active.is_waiting) for lane in lanes),
+            "running": sum(bool(lane.active and not lane.active.is_waiting) for lane in lanes),
             "outbox": len(hub.delivery.pending(name)),
             "undeliverable": undeliverable,
         }

@@ -16,6 +16,7 @@ from bridge.channel.fetching.spool import SPOOL
 from bridge.channel.hub import CONVERSATION_FOLDERS, Hub
 from bridge.settings import MB
 from bridge.store.database import StoreError
+from bridge.texts import local_time
 
 log = structlog.get_logger()
 
@@ -24,6 +25,9 @@ DISK_LOW = 500 * MB
 _LAG_SAMPLE = 0.25
 _WATCH_EVERY = 2
 _DOWN_BEFORE_ALERT = 3
+_OFFLINE_BEFORE_ALERT = 120
+_LONGEST_USUAL_GAP = 5
+_NEWS_FOR = 600
 _SWEEP_EVERY = 3600
 _FIRST_SWEEP = 1
 
@@ -49,13 +53,27 @@ async def watch_health(hub: Hub, status: Status) -> None:
                 down_since.pop(name, None)
             elif state != "starting":
                 since = down_since.setdefault(name, time.monotonic())
-                if state == "login_needed" or time.monotonic() - since > _DOWN_BEFORE_ALERT:
+                if state != "down" or time.monotonic() - since > _DOWN_BEFORE_ALERT:
                     hub.alert(f"agent:{name}", shared.say("alert.agent", name=name, state=shared.say(f"agent.{state}")))
+        for fault in status.faults():
+            hub.alert(f"fault:{fault}", shared.say("alert.fault", detail=fault))
+        for name in hub.channels:
+            _tell_of_outages(hub, name)
         if (free := status.free_bytes()) < DISK_LOW or shared.store.database.failure:
             hub.alert("disk", shared.say("alert.disk", megabytes=free // MB))
         if shared.store.database.failure:
             with suppress(StoreError):  # The first write that works makes the bridge healthy again.
                 await shared.store.notes("bridge").put("written_at", time.time())
+
+
+def _tell_of_outages(hub: Hub, name: str) -> None:
+    for outage in hub.shared.channels[name].status().outages:
+        if outage.end is None:
+            if time.time() - outage.start > _OFFLINE_BEFORE_ALERT:
+                hub.alert(f"offline:{name}:{outage.start:.0f}", hub.shared.say("alert.channel_down", name=name))
+        elif outage.end - outage.start > _LONGEST_USUAL_GAP and time.time() - outage.end < _NEWS_FOR:
+            text = hub.shared.say("alert.outage", name=name, start=local_time(outage.start), end=local_time(outage.end))
+            hub.alert(f"outage:{name}:{outage.start:.0f}", text)
 
 
 async def sweep_forever(hub: Hub, general: Callable[[], General]) -> None:

@@ -48,6 +48,10 @@ class Access:
         self._delivery = delivery
         self._pairings: dict[tuple[str, str, str], Pairing] = {}
         self._issued: list[Pairing] = []
+        shared.paired_admins = self._paired_admins
+
+    def _paired_admins(self, channel: str) -> list[str]:
+        return [subject for name, kind, subject in self._pairings if (name, kind) == (channel, "admin")]
 
     async def load(self) -> None:
         self._pairings = {_key(pairing): pairing for pairing in await self._shared.store.pairings.all()}
@@ -94,16 +98,21 @@ class Access:
         """Open requests and grants."""
         return [pairing for pairing in self._pairings.values() if _is_live(pairing)]
 
-    async def approve(self, code: str) -> Pairing | None:
-        request = next((p for p in self.pairings() if p.code == code.strip().upper() and not p.approved_at), None)
-        if not request:
-            return None
-        grant = replace(request, approved_at=time.time())
-        await self._shared.store.pairings.save(grant)
-        self._pairings[_key(grant)] = grant
-        self._issued = [pairing for pairing in self._issued if _key(pairing) != _key(grant)]
-        log.info("pairing.approved", channel=grant.channel, kind=grant.kind, subject=grant.subject)
-        return grant
+    async def approve(self, code: str, *, as_admin: bool = False) -> list[Pairing]:
+        """The grants made. Someone who is paired already can be made an admin, by their code or their id."""
+        if as_admin:
+            found = [p for p in self.pairings() if p.kind == "user" and code.strip() == p.subject and p.approved_at]
+            found += [p for p in self.pairings() if p.kind == "user" and code.strip().upper() == p.code]
+        else:
+            found = [p for p in self.pairings() if p.code == code.strip().upper() and not p.approved_at]
+        grants = [replace(request, approved_at=request.approved_at or time.time()) for request in found[:1]]
+        grants += [replace(grant, kind="admin", approved_at=time.time()) for grant in grants if as_admin]
+        for grant in grants:
+            await self._shared.store.pairings.save(grant)
+            self._pairings[_key(grant)] = grant
+            self._issued = [pairing for pairing in self._issued if _key(pairing) != _key(grant)]
+            log.info("pairing.approved", channel=grant.channel, kind=grant.kind, subject=grant.subject)
+        return grants
 
     async def revoke(self, subject: str, channel: str | None) -> list[Pairing]:
         """`subject` is a user's or a group's id, or the code that it was given."""

@@ -10,6 +10,8 @@ from bridge.channel.host import Progress
 from bridge.channel.outbox.markers import take_markers
 from bridge.channel.outbox.replies import Addressee
 from bridge.channel.shared import Agent, Channel
+from bridge.kit.fairness import FairSlots
+from bridge.masking import Secrets
 from bridge.model import Ask, Envelope, TurnState
 from bridge.store.records import Step, Turn
 from bridge.tasks import Tasks
@@ -30,6 +32,7 @@ class ActiveTurn:
     turn: Turn
     channel: Channel
     agent: Agent
+    secrets: Secrets
     session_id: str | None = None
     is_over: bool = False
     is_committed: bool = False
@@ -46,12 +49,14 @@ class ActiveTurn:
     length: int = 0
     steps: list[Step] = field(default_factory=list)
     tasks: Tasks = field(default_factory=Tasks)
-    started: float = field(default_factory=time.time)
+    started: float = field(default_factory=time.monotonic)
     deadline: asyncio.Timeout | None = None
     _chunks: list[str] = field(default_factory=list)
     _narration: list[str] = field(default_factory=list)
     _tools: dict[str, Step] = field(default_factory=dict)
-    _slot: asyncio.Semaphore | None = None
+    _slot: FairSlots | None = None
+    is_waiting: bool = False
+    shown: list[int] = field(default_factory=list)
 
     @property
     def id(self) -> int:
@@ -74,17 +79,20 @@ class ActiveTurn:
         return Addressee.of(self.channel, self.envelope, self.id)
 
     def text(self) -> str:
-        return take_markers(well_formed("".join(self._chunks or self._narration)), unfinished=True)[0]
+        text = self.secrets.mask_unfinished(well_formed("".join(self._chunks or self._narration)))
+        return take_markers(text, unfinished=True)[0]
 
     def final_message(self) -> str:
         """An agent that ends on a tool call, such as ticking off its plan, said its last words before it."""
         message = "".join(self._chunks)
-        return well_formed(message if message.strip() or self.was_denied else "".join(self._narration))
+        return self.secrets.mask(
+            well_formed(message if message.strip() or self.was_denied else "".join(self._narration))
+        )
 
-    def add_text(self, event: Text) -> None:
+    def add_text(self, event: Text, longest: int) -> None:
         if event.replaces:
             self._chunks, self.length = [], 0
-        self._chunks.append(event.text)
+        self._chunks.append(event.text[: longest - self.length])
         self.length += len(event.text)
         self.activity = ""
 
@@ -99,12 +107,12 @@ class ActiveTurn:
             if len(self._tools) <= _TOOL_CALLS_KEPT:
                 self.steps.append(self._tools[event.id])
         data = self._tools[event.id].data
-        data["title"] = well_formed(event.title[:300]) or data["title"]
+        data["title"] = well_formed(self.secrets.mask(event.title)[:300]) or data["title"]
         data["status"] = well_formed(event.status[:40]) or data["status"]
         self.activity = "" if data["status"] in ("completed", "failed") else data["title"]
 
     def note_wait(self, reason: str, since: float) -> None:
-        if (seconds := time.time() - since) >= 0.05:
+        if (seconds := time.monotonic() - since) >= 0.05:
             self.steps.append(Step(time.time(), "wait", {"reason": reason, "seconds": round(seconds, 2)}))
 
     def stop(self, reason: StopReason) -> bool:
@@ -128,11 +136,11 @@ class ActiveTurn:
     async def take_slot(self) -> None:
         if not self._slot:
             slots = self.agent.slots
-            await slots.acquire()
+            await slots.take(self.turn.sender_id)
             self.give_slot()  # Two requests settled together both come here.
             self._slot = slots
 
     def give_slot(self) -> None:
         if self._slot:
-            self._slot.release()
+            self._slot.give_back(self.turn.sender_id)
             self._slot = None

@@ -122,6 +122,9 @@ class Host(Protocol):
     async def status(self) -> Json:
         """What `channel status --json` prints."""
 
+    def mask(self, text: str) -> str:
+        """The text without any secret that the bridge knows. Replies are masked already."""
+
     def alert(self, key: str, text: str) -> None:
         """Tells the admins of something that needs a person, once a day at most for each key."""
 

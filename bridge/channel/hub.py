@@ -2,6 +2,7 @@
 
 import asyncio
 import shutil
+import time
 from collections.abc import Awaitable, Callable, Collection, Mapping, Sequence
 from contextlib import AbstractContextManager
 from pathlib import Path
@@ -23,7 +24,7 @@ from bridge.channel.signing import Signer
 from bridge.channel.turns.lanes import Lanes
 from bridge.channel.turns.runner import Runner
 from bridge.media.workspace import remove_copies
-from bridge.model import Chat, Envelope, Json, Language, Sender, conversation_key
+from bridge.model import Chat, Envelope, Json, Language, Sender, TurnState, conversation_key
 from bridge.settings import ChannelSettings, Limits
 from bridge.store.history import History
 from bridge.store.notes import Notes
@@ -31,6 +32,7 @@ from bridge.tasks import Tasks
 
 log = structlog.get_logger()
 
+_STALE_AFTER = 3600
 CONVERSATION_FOLDERS = ("media", "uploads")
 
 
@@ -41,7 +43,7 @@ class Hub:
         self._tasks = Tasks()
         self.delivery = Delivery(shared, self._delivery_trouble)
         self.access = Access(shared, self.delivery)
-        self._alerts = Alerts(shared, self.delivery, self._tasks)
+        self.alerts = Alerts(shared, self.delivery, self._tasks)
         self._approvals = Approvals(shared, self.access, self.delivery)
         self._downloads = Downloads(shared)
         runner = Runner(shared, self.delivery, self._downloads, self._approvals, self._tasks)
@@ -51,7 +53,7 @@ class Hub:
 
     async def load(self) -> None:
         await self.access.load()
-        await self._alerts.load()
+        await self.alerts.load()
         await self._approvals.load()
 
     async def resume(self, channels: Collection[str]) -> None:
@@ -63,14 +65,28 @@ class Hub:
         unfetched = await store.inbox.unfetched(channels)
         for parcel in self.delivery.send(replies):
             parcel.is_withdrawn = parcel.outgoing.reply.ask is not None  # A request does not outlive its process.
+        restored_at = (await store.notes("bridge").all()).get("restored_at", 0)
+        stale_before = time.time() - _STALE_AFTER
         for turn in turns:
-            self.lanes.submit(turn)
+            is_queued = turn.state is TurnState.QUEUED
+            if turn.queued_at < restored_at:
+                self.lanes.end_unrun(turn, "restored")
+            elif is_queued and turn.queued_at < stale_before:
+                self.lanes.end_unrun(turn, "stale")
+            elif is_queued and turn.was_preparing:
+                self.lanes.end_unrun(turn, "unpreparable")
+            else:
+                self.lanes.submit(turn)
         for recorded in unfetched:
             self._downloads.start(recorded.conversation.channel, recorded.conversation.id, recorded.message)
         for recorded in commands:
+            if recorded.declined:
+                self._tasks.spawn(self.reception.decline(recorded))
+                continue
             # Plain words that settled a request: it went with the old process, and no later one is open yet.
             command = parse_command(recorded.message.envelope) or Command("deny")
-            self._tasks.spawn(self._commands.run(command, recorded))
+            is_current = recorded.message.received_at > max(restored_at, stale_before)
+            self._tasks.spawn(self._commands.run(command if is_current else Command("dropped"), recorded))
         if replies or turns:
             log.info("bridge.resumed", turns=len(turns), replies=len(replies))
 
@@ -170,10 +186,13 @@ class Hub:
 
     def live_turn(self, conversation_id: int) -> LiveTurn | None:
         active = self.lanes.lane(conversation_id).active
-        return active if active and not active.is_committed else None
+        return active if active and not active.is_committed and not active.is_waiting else None
 
     def watch(self, conversation_id: int | None) -> AbstractContextManager[asyncio.Event]:
         return self.shared.watchers.watch(conversation_id)
 
+    def mask(self, text: str) -> str:
+        return self.shared.secrets.mask(text)
+
     def alert(self, key: str, text: str) -> None:
-        self._alerts.alert(key, text)
+        self.alerts.alert(key, text)

@@ -1,7 +1,7 @@
 """What the collaborators of every channel have in common. A reload changes it in place."""
 
 import asyncio
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -11,6 +11,8 @@ from bridge.agents.protocol import AgentBridge
 from bridge.channel.base import ChannelBase
 from bridge.channel.host import Console
 from bridge.channel.signing import Signer
+from bridge.kit.fairness import FairSlots
+from bridge.masking import Secrets
 from bridge.model import Envelope, Language, Problem, conversation_key, turn_reference
 from bridge.settings import AgentSettings, ChannelSettings, Limits
 from bridge.store.store import Store
@@ -27,7 +29,7 @@ class Agent:
     name: str
     settings: AgentSettings
     bridge: AgentBridge
-    slots: asyncio.Semaphore
+    slots: FairSlots
     turns: int = 0
 
 
@@ -71,6 +73,8 @@ class Shared:
     retired: set[str] = field(default_factory=set)
     agents: dict[str, Agent] = field(default_factory=dict)
     watchers: Watchers = field(default_factory=Watchers)
+    secrets: Secrets = field(default_factory=Secrets)
+    paired_admins: Callable[[str], list[str]] = lambda _: []
 
     @property
     def state_dir(self) -> Path:
@@ -82,6 +86,9 @@ class Shared:
     def settings(self, channel: str) -> ChannelSettings:
         settings: ChannelSettings = self.channels[channel].settings
         return settings
+
+    def admins(self, channel: str) -> list[str]:
+        return list(dict.fromkeys([*self.settings(channel).admins, *self.paired_admins(channel)]))
 
     def caps(self, channel: str) -> Caps:
         return Caps(self.limits.waiting_messages, self.settings(channel).daily_limit)

@@ -11,6 +11,8 @@ from contextlib import closing
 from pathlib import Path
 from typing import Any, NamedTuple, TypeVar
 
+from bridge.store.search import index_ended_turns
+
 T = TypeVar("T")
 Work = Callable[[sqlite3.Connection], T]
 _Outcome = tuple[asyncio.Future[Any], Any, Exception | None]
@@ -18,6 +20,7 @@ _Outcome = tuple[asyncio.Future[Any], Any, Exception | None]
 FILE_NAME = "dingbridge.db"
 MIGRATIONS = sorted((Path(__file__).parent / "migrations").glob("*.sql"))
 LARGEST_BATCH = 64
+_REINDEXED_IN = 2
 
 
 class StoreError(Exception):
@@ -37,6 +40,10 @@ def _blames_statement(error: sqlite3.Error) -> bool:
 
 def _is_disk_trouble(error: Exception) -> bool:
     return isinstance(error, sqlite3.OperationalError) and not _blames_statement(error)
+
+
+def _is_damage(error: Exception) -> bool:
+    return getattr(error, "sqlite_errorcode", 0) & 0xFF in (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB)
 
 
 def _connect(path: Path, mode: str = "rwc") -> sqlite3.Connection:
@@ -72,25 +79,30 @@ def read_once(state_dir: Path, work: Work[T]) -> T:
         raise StoreError(f"cannot read {path}: {error}") from error
 
 
-def _migrate(connection: sqlite3.Connection) -> None:
+def _migrate(connection: sqlite3.Connection, state_dir: Path) -> None:
     version = _version(connection)
     connection.executescript("PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL; PRAGMA foreign_keys = ON")
     for number, script in enumerate(MIGRATIONS[version:], version + 1):
-        connection.executescript(f"BEGIN; {script.read_text('utf-8')} PRAGMA user_version = {number}; COMMIT")
+        with connection:
+            connection.executescript(f"BEGIN; {script.read_text('utf-8')} PRAGMA user_version = {number}")
+            if number == _REINDEXED_IN:
+                index_ended_turns(connection, state_dir)
 
 
 class Database:
     """One writer thread, which commits whatever is waiting under a single sync, and one reader thread.
 
     Writes run and resolve in the order of the calls. `failure` says why the latest one failed, until one succeeds.
+    `damage` is set for good once any part of the file is found corrupt.
     """
 
     def __init__(self, state_dir: Path) -> None:
         self.state_dir = state_dir
         self.failure = ""
+        self.damage = ""
         try:
             self._writer = _connect(state_dir / FILE_NAME)
-            _migrate(self._writer)
+            _migrate(self._writer, state_dir)
             self._reader = _connect(state_dir / FILE_NAME)
         except sqlite3.Error as error:
             hint = ". Its disk may be full" if _is_disk_trouble(error) else ""
@@ -118,13 +130,18 @@ class Database:
         def on_snapshot() -> T:
             with self._reader:
                 self._reader.execute("BEGIN")
-                return work(self._reader)
+                try:
+                    return work(self._reader)
+                except StopIteration as error:
+                    raise _fit_for_a_future(error) from error
 
         try:
             return await self._loop.run_in_executor(self._reading, on_snapshot)
         except sqlite3.DatabaseError as error:
             if _blames_statement(error):
                 raise
+            if _is_damage(error):
+                self.damage = str(error)
             raise StoreError(str(error)) from error
 
     async def close(self) -> None:
@@ -156,10 +173,20 @@ class Database:
                 self._owed += [job for job in jobs if job.insists]
                 return [(job.future, None, StoreError(str(error))) for job in jobs]
             # One job's own fault must not fail those that shared its commit.
-            return [(jobs[0].future, None, error)] if len(jobs) == 1 else [self._commit([job])[0] for job in jobs]
+            if len(jobs) > 1:
+                return [self._commit([job])[0] for job in jobs]
+            if _is_damage(error):
+                self.damage = str(error)
+                return [(jobs[0].future, None, StoreError(str(error)))]
+            return [(jobs[0].future, None, _fit_for_a_future(error))]
         if self._writer.total_changes > changes:
             self.failure = ""
         return outcomes
+
+
+def _fit_for_a_future(error: Exception) -> Exception:
+    """A future refuses `StopIteration`, and would then never resolve."""
+    return RuntimeError("a query raised StopIteration") if isinstance(error, StopIteration) else error
 
 
 def _resolve(outcomes: list[_Outcome]) -> None:

@@ -3,19 +3,17 @@
 import asyncio
 import sqlite3
 import time
-from collections.abc import Callable, Collection, Iterable, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Collection, Iterable, Sequence
+from dataclasses import dataclass
 from functools import partial
 
-from bridge.model import Envelope, Reply
+from bridge.model import Envelope
 from bridge.store.conversations import close_conversation, current_conversation
 from bridge.store.database import Database
-from bridge.store.outbox import add_replies
 from bridge.store.records import (
     AttachmentRecord,
     Conversation,
     Message,
-    Outgoing,
     Turn,
     attachment_from,
     conversation_from,
@@ -27,7 +25,7 @@ from bridge.store.turns import Caps, add_turn, cap_reached
 
 @dataclass(frozen=True, slots=True)
 class Arrival:
-    """An admitted message. `declined` is a reason not to run it, which `notice` turns into replies."""
+    """An admitted message. `declined` is a reason not to run it."""
 
     channel: str
     account: str
@@ -35,7 +33,6 @@ class Arrival:
     envelope: Envelope
     title: str
     caps: Caps
-    notice: Callable[[str], list[Reply]]
     is_command: bool = False
     ends_conversation: bool = False
     declined: str = ""
@@ -47,7 +44,6 @@ class Recorded:
     message: Message
     turn: Turn | None = None
     declined: str = ""
-    replies: list[Outgoing] = field(default_factory=list)
 
 
 class Inbox:
@@ -70,18 +66,14 @@ class Inbox:
         kind = "declined" if declined else "command" if arrival.is_command else "prompt"
         encoded = envelope_json().dump_json(envelope, exclude_defaults=True).decode()
         (message_id,) = db.execute(
-            """INSERT INTO messages (conversation_id, message_id, kind, handled, envelope, received_at)
-            VALUES (?, ?, ?, ?, ?, ?) RETURNING id""",
-            (conversation.id, envelope.message_id, kind, kind != "command", encoded, now),
+            """INSERT INTO messages (conversation_id, message_id, kind, handled, envelope, received_at, declined)
+            VALUES (?, ?, ?, ?, ?, ?, ?) RETURNING id""",
+            (conversation.id, envelope.message_id, kind, kind == "prompt", encoded, now, declined),
         ).fetchone()
         recorded = Recorded(conversation, Message(message_id, envelope, now), declined=declined)
-        if declined:
-            replies = arrival.notice(declined)
-            state_dir = self._database.state_dir
-            recorded.replies = add_replies(db, state_dir, arrival.channel, conversation.id, replies, message_id)
-        elif arrival.ends_conversation:
+        if arrival.ends_conversation and not declined:
             close_conversation(db, conversation.id)
-        elif not arrival.is_command:
+        elif kind == "prompt":
             _add_attachments(db, recorded.message)
             recorded.turn = add_turn(db, conversation, [recorded.message], recorded.message)
             db.execute(
@@ -118,11 +110,16 @@ class Inbox:
     async def _messages(self, channels: Collection[str], condition: str) -> list[Recorded]:
         def find(db: sqlite3.Connection) -> list[Recorded]:
             rows = db.execute(
-                f"""SELECT c.*, m.id AS message FROM messages m JOIN conversations c ON c.id = m.conversation_id
+                f"""SELECT c.*, m.id AS message, m.declined
+                FROM messages m JOIN conversations c ON c.id = m.conversation_id
                 WHERE {condition} ORDER BY m.id"""
             ).fetchall()
             return [
-                Recorded(conversation_from(row), load_message(db, row["message"], self._database.state_dir))
+                Recorded(
+                    conversation_from(row),
+                    load_message(db, row["message"], self._database.state_dir),
+                    declined=row["declined"],
+                )
                 for row in rows
                 if row["channel"] in channels
             ]

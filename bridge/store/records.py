@@ -1,6 +1,7 @@
 """Stored rows as objects."""
 
 import sqlite3
+import time
 from dataclasses import dataclass, field, replace
 from functools import cache
 from pathlib import Path
@@ -33,6 +34,7 @@ class AttachmentRecord:
     name: str
     file: StoredFile | None = None
     problem: Problem | None = None
+    is_suspect: bool = False
 
 
 @dataclass(slots=True)
@@ -58,6 +60,9 @@ class Turn:
     handle: str | None = None
     alone: bool = False
     absorbed: list[int] = field(default_factory=list)
+    is_recovered: bool = False
+    was_preparing: bool = False
+    waiting_since: float = field(default_factory=time.monotonic)
 
     @property
     def sender_id(self) -> str:
@@ -71,7 +76,7 @@ class Turn:
 @dataclass(frozen=True, slots=True)
 class Step:
     at: float
-    kind: Literal["tool", "ask", "wait", "picture"]
+    kind: Literal["tool", "ask", "wait", "picture", "cause"]
     data: Json
 
 
@@ -117,7 +122,7 @@ def conversation_from(row: sqlite3.Row) -> Conversation:
 
 
 def attachment_from(row: sqlite3.Row, state_dir: Path) -> AttachmentRecord:
-    record = AttachmentRecord(row["id"], row["kind"], row["name"])
+    record = AttachmentRecord(row["id"], row["kind"], row["name"], is_suspect=bool(row["is_suspect"]))
     if row["path"]:
         record.file = StoredFile(state_dir / row["path"], row["mime_type"], row["size"], row["width"], row["height"])
     if row["problem"]:

@@ -3,8 +3,9 @@
 import re
 import sqlite3
 from collections.abc import Iterable
+from pathlib import Path
 
-from bridge.store.records import Message
+from bridge.store.records import Message, load_turn_messages
 
 INDEXED_CHARACTERS = 20_000
 # Chinese has no spaces, so each character is indexed as a word and a query is a phrase of them.
@@ -24,6 +25,11 @@ def _document(messages: Iterable[Message], answer: str) -> str:
 
 def index_turn(db: sqlite3.Connection, turn_id: int, messages: Iterable[Message], answer: str) -> None:
     db.execute("INSERT INTO turn_search (rowid, text) VALUES (?, ?)", (turn_id, _document(messages, answer)))
+
+
+def index_ended_turns(db: sqlite3.Connection, state_dir: Path) -> None:
+    for turn_id, answer in db.execute("SELECT id, answer FROM turns WHERE ended_at IS NOT NULL"):
+        index_turn(db, turn_id, load_turn_messages(db, turn_id, state_dir), answer)
 
 
 def unindex_turn(db: sqlite3.Connection, turn_id: int, messages: Iterable[Message], answer: str) -> None:

@@ -40,6 +40,7 @@ class Ending:
     outcome: str = ""
     answer: str = ""
     replies: Sequence[Reply] = ()
+    suspects: Sequence[int] = ()
 
 
 def cap_reached(db: sqlite3.Connection, conversation: Conversation, sender_id: str, caps: Caps) -> str:
@@ -139,6 +140,10 @@ class Turns:
         query = "UPDATE turns SET handle = ? WHERE id = ?"
         await self._database.write(lambda db: db.execute(query, (handle, turn_id)).rowcount)
 
+    async def set_preparing(self, turn_id: int, is_preparing: bool) -> None:
+        query = "UPDATE turns SET is_preparing = ? WHERE id = ?"
+        await self._database.write(lambda db: db.execute(query, (is_preparing, turn_id)).rowcount)
+
     async def add_steps(self, turn_id: int, steps: Sequence[Step]) -> None:
         await self._database.write(lambda db: _add_steps(db, turn_id, steps), insist=True)
 
@@ -155,6 +160,7 @@ class Turns:
             db.execute("UPDATE conversations SET updated_at = ? WHERE id = ?", (now, conversation.id))
             _save_merge(db, turn)
             _add_steps(db, turn.id, steps)
+            db.executemany("UPDATE attachments SET is_suspect = 1 WHERE id = ?", zip(ending.suspects))
             index_turn(db, turn.id, turn.messages, ending.answer)
             return add_replies(db, self._state_dir, conversation.channel, conversation.id, ending.replies)
 
@@ -192,7 +198,7 @@ class Turns:
 
         def find(db: sqlite3.Connection) -> list[Turn]:
             rows = db.execute(
-                """SELECT c.*, t.id AS turn_id, asked_by, queued_at, state, handle, rank
+                """SELECT c.*, t.id AS turn_id, asked_by, queued_at, state, handle, rank, is_preparing
                 FROM turns t INDEXED BY turns_open CROSS JOIN conversations c ON c.id = t.conversation_id
                 WHERE ended_at IS NULL ORDER BY state = 'queued', rank"""
             ).fetchall()
@@ -206,6 +212,9 @@ class Turns:
                     TurnState(row["state"]),
                     row["handle"],
                     alone=row["rank"] < 0,
+                    is_recovered=True,
+                    was_preparing=bool(row["is_preparing"]),
+                    waiting_since=time.monotonic() - max(0, time.time() - row["queued_at"]),
                 )
                 for row in rows
                 if row["channel"] in channels

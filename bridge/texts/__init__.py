@@ -1,5 +1,6 @@
 """Texts for people, in Chinese and in English: the core's own, and the loader that every package uses."""
 
+import time
 import tomllib
 from functools import cache
 from pathlib import Path
@@ -33,3 +34,7 @@ say = Catalogue(Path(__file__).parent).say
 
 def explain(language: Language, problem: Problem) -> str:
     return say(language, f"problem.{problem}")
+
+
+def local_time(at: float) -> str:
+    return time.strftime("%Y-%m-%d %H:%M:%S", time.localtime(at))

@@ -73,3 +73,16 @@ async def test_a_flood_of_strangers_gets_few_codes_and_stores_no_text(start_brid
     assert await bridge.stop() == 0
     assert len(dingtalk.messages) == 20
     assert not any(b"unwanted" in path.read_bytes() for path in bridge.state_dir.iterdir())
+
+
+async def test_pairing_can_make_an_admin_who_stays_one_until_revoked(start_bridge, dingtalk):
+    bridge, chat = await start_bridge({"channels": {"team": {"allow_users": []}}}), dingtalk.dm("boss")
+    await chat.text("hello")
+    code = code_in(await chat.next_message())
+    assert (await bridge.cli("pairing", "approve", code, "--admin")).code == 0
+    await bridge.restart()
+    await chat.text("/whoami")
+    assert "You are an admin" in (await chat.next_message()).text
+    assert (await bridge.cli("channel", "status", "--json")).json()["channels"]["team"]["admins"] == 1
+    await bridge.cli("pairing", "revoke", "boss")
+    assert (await bridge.cli("channel", "status", "--json")).json()["channels"]["team"]["admins"] == 0

@@ -48,7 +48,8 @@ async def test_an_edit_shows_its_diff_and_hidden_characters_are_spelt_out(shared
 async def test_a_bystander_cannot_settle_but_an_admin_can(shared_bridge):
     asker, bystander, boss = (shared_bridge.dingtalk.group(user=user) for user in ("asker", "bystander", "boss"))
     await asker.text("<<ask deploy>>")
-    number = number_in(await said(asker))
+    number = number_in(request := await said(asker))
+    assert f"/approve-always {number}, which grants for good and to everyone: Always allow" in request
     await bystander.text(f"/approve {number}")
     assert "not yours to decide" in await said(asker)
     await asker.text("/approve-always")

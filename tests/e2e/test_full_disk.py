@@ -82,7 +82,7 @@ async def test_a_message_that_cannot_be_saved_is_not_acked_and_runs_once_when_th
     await health_becomes(bridge, 200)
     await disk.fill()
     sent = await chat.rich_text("<<say at last>>", picture())
-    assert "could not save this message (its disk may be full)" in (await chat.next_message()).text
+    assert "could not save this message (its disk may be full" in (await chat.next_message()).text
     assert "disk" in (await boss.next_message()).text
     assert (await Console(bridge).get("/healthz")).status == 503
     status = await bridge.cli("channel", "status")

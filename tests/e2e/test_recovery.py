@@ -108,7 +108,7 @@ async def test_sigterm_lets_the_running_turn_finish_and_keeps_the_queued_ones(st
     await dingtalk.acked(await chat.text("<<say kept>>"))
     await dingtalk.acked(await other.text("<<say kept too>>"))
     bridge.send_signal(signal.SIGTERM)
-    await dingtalk.until(lambda: not dingtalk.open_connections())
+    await bridge.wait_log("bridge.stopping")
     bridge.agent.release()
     assert await bridge.exited() == 0
     assert [message.text for message in dingtalk.messages] == ["finished"]
@@ -155,3 +155,46 @@ async def test_work_left_for_a_renamed_channel_is_reported_and_kept(bridge, ding
     bridge.configure({"channels": {"team": team, "renamed": None}})
     bridge.send_signal(signal.SIGHUP)
     assert "was not run again" in (await chat.next_message()).text
+
+
+async def test_a_missing_old_picture_is_just_missing(bridge, dingtalk):
+    chat, shots = dingtalk.dm(), [picture(seed=1), picture(seed=2)]
+    await chat.rich_text("<<say seen>>", *shots)
+    await chat.next_message()
+    await bridge.stop()
+    next(path for path in bridge.state_dir.glob("media/c1/*") if path.read_bytes() == shots[0]).unlink()
+    await bridge.start()
+    await chat.text("<<say still here>>")
+    assert (await chat.next_message()).text == "still here"
+    await chat.text("/retry T1")
+    assert "[Image 1] there is no such file" in (await chat.next_message()).text
+    assert (await chat.next_message()).text == "seen"
+    assert [[each["sha256"] for each in prompt["images"]] for prompt in bridge.agent.prompts[1:]] == [
+        digests(shots[1])
+    ] * 2
+
+
+async def test_a_picture_from_a_crashed_turn_is_not_sent_again_unasked(bridge, dingtalk):
+    chat = dingtalk.dm()
+    await chat.rich_text("<<crash>>", picture())
+    assert "exited midway" in (await chat.next_message()).text
+    await chat.text("<<say alive>>")
+    assert (await chat.next_message()).text == "alive"
+    assert bridge.agent.prompts[1]["images"] == []
+    assert "address only" in bridge.agent.prompts[1]["text"]
+    timeline = (await bridge.cli("trace", "T1", "--json")).json()["timeline"]
+    assert ["code 3" in event["cause"] for event in timeline if "cause" in event] == [True]
+
+
+async def test_a_dead_model_key_is_told_to_the_sender_the_admins_and_status(start_bridge, dingtalk):
+    bridge, chat = await start_bridge({"channels": {"team": {"admins": ["boss"]}}}), dingtalk.dm()
+    await chat.text("<<error-data 401 Incorrect API key provided>>")
+    assert "refused the agent's key" in (await chat.next_message()).text
+    assert "refused by its model" in (await dingtalk.dm("boss").next_message()).text
+    assert (await bridge.cli("channel", "status")).code == 1
+    assert "401" in (await bridge.cli("trace", "T1")).stdout
+    await chat.text("<<mode yolo>><<hold>><<say mended>>")
+    assert 'switched to the mode "yolo"' in (await chat.next_message()).text
+    bridge.agent.release()
+    assert (await chat.next_message()).text == "mended"
+    assert (await bridge.cli("channel", "status")).code == 0

@@ -5,6 +5,8 @@ ids recent, so that the test does not depend on the date. Never change one; add 
 """
 
 import shutil
+import sqlite3
+from contextlib import closing
 from pathlib import Path
 
 import aiohttp
@@ -22,6 +24,8 @@ TOKEN = "a-token-for-the-http-port"
 async def test_a_stored_state_opens_whole_and_its_work_goes_on(make_bridge, dingtalk, version):
     bridge = make_bridge({"http": {"token": TOKEN}, "channels": {"team": {"allow_users": ["user001"]}}})
     shutil.copytree(STATES / str(version), bridge.state_dir)
+    with closing(sqlite3.connect(bridge.state_dir / "dingbridge.db")) as db, db:  # As after a short downtime.
+        db.execute("UPDATE turns SET queued_at = unixepoch() - 60 WHERE state = 'queued'")
     stored = {path.read_bytes() for path in bridge.state_dir.glob("media/c1/*")}
     chat = dingtalk.dm("user001")
     await bridge.start()

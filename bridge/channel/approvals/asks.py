@@ -5,9 +5,11 @@ import re
 import secrets
 import unicodedata
 from collections.abc import Iterable
+from dataclasses import replace
 
 from bridge.agents.events import PermissionOption, PermissionRequest, Question
 from bridge.channel.active import well_formed
+from bridge.masking import Secrets
 from bridge.model import Ask, Choice, Language
 from bridge.settings import ChannelSettings
 from bridge.texts import say
@@ -26,12 +28,32 @@ _OPTION_KINDS = {
 
 
 def option_for(request: PermissionRequest, choice: str) -> PermissionOption | None:
-    return next((option for option in request.options if option.kind == _OPTION_KINDS[choice]), None)
+    """A lasting grant counts only if it has a name, since nobody could tell what it allows otherwise."""
+    options = (option for option in request.options if option.kind == _OPTION_KINDS[choice])
+    return next((option for option in options if option.name or choice != "approve-always"), None)
+
+
+def lasting_scope(request: PermissionRequest) -> str:
+    """The agent's own name for the lasting grant that it offers, if any."""
+    option = option_for(request, "approve-always")
+    return literal(" ".join(option.name.split())) if option else ""
+
+
+def masked(request: PermissionRequest, secrets: Secrets) -> PermissionRequest:
+    mask = secrets.mask
+    return replace(
+        request,
+        title=mask(request.title),
+        detail=mask(request.detail),
+        options=tuple(replace(option, name=mask(option.name)) for option in request.options),
+        questions=tuple(Question(mask(q.text), tuple(map(mask, q.options)), q.multiple) for q in request.questions),
+    )
 
 
 def permission_ask(request: PermissionRequest, language: Language) -> Ask:
     offered = [choice for choice in _OPTION_KINDS if choice == "deny" or option_for(request, choice)]
-    choices = tuple(Choice(choice, say(language, f"choice.{choice}")) for choice in offered)
+    scope = lasting_scope(request)
+    choices = tuple(Choice(choice, say(language, f"choice.{choice}", scope=scope)) for choice in offered)
     detail = literal(request.detail, _LONGEST_DETAIL, say(language, "ask.omitted", count="{count}"))
     return Ask(secrets.token_hex(8), "permission", literal(request.title), detail, choices)
 
@@ -42,13 +64,15 @@ def question_ask(question: Question) -> Ask:
     return Ask(secrets.token_hex(8), "question", title, "", choices, question.multiple)
 
 
-def wording(ask: Ask, number: int, settings: ChannelSettings, language: Language) -> str:
+def wording(ask: Ask, request: PermissionRequest, number: int, settings: ChannelSettings, language: Language) -> str:
     if ask.kind == "question":
         options = "\n".join(f"{choice.value}. {choice.label}" for choice in ask.choices)
         title = ask.title + (say(language, "ask.multiple") if ask.multiple else "")
         return say(language, "ask.question", title=title, options=options, number=number)
     what = ask.detail if ask.detail.startswith(ask.title) else f"{ask.title}\n\n{ask.detail}".strip()
     how = say(language, "ask.how", number=number, minutes=math.ceil(settings.approval_timeout / 60))
+    if scope := lasting_scope(request):
+        how += "\n" + say(language, "ask.lasting", number=number, scope=scope)
     who = f"\n{say(language, 'ask.admins_only')}" if settings.approvers == "admins" else ""
     return f"{say(language, 'ask.permission', number=number, what=what)}\n\n{how}{who}"
 

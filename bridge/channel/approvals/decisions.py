@@ -5,7 +5,7 @@ import re
 import unicodedata
 from contextlib import suppress
 
-from bridge.channel.approvals.asks import literal, offers, option_for, typed_answer
+from bridge.channel.approvals.asks import lasting_scope, offers, typed_answer
 from bridge.channel.approvals.pending import Approvals, OpenAsk
 from bridge.channel.command_line import Command
 from bridge.channel.shared import Shared
@@ -29,7 +29,7 @@ class Decisions:
             for entry in self._approvals.open_in(channel)
             if entry.active.envelope.chat.id == envelope.chat.id or entry.parcel_for(envelope)
         ]
-        is_admin = envelope.sender.id in self._shared.settings(channel).admins
+        is_admin = envelope.sender.id in self._shared.admins(channel)
         theirs = [entry for entry in here if is_admin or entry.is_asked_by(envelope.sender)]
         if not typed and (not theirs or envelope.attachments or not only_words(envelope.parts)):
             return None
@@ -63,8 +63,7 @@ class Decisions:
         verdict = self._approvals.decide(channel, entry.ask.id, envelope.sender, values)
         if verdict != "done":
             return say("decide.forbidden" if verdict == "forbidden" else "decide.none")
-        lasting = option_for(entry.request, "approve-always")
-        scope = literal(lasting.name) if lasting and lasting.name else entry.ask.title
+        scope = lasting_scope(entry.request)
         return say(f"decided.{command.name}", number=entry.number, agent=entry.active.agent.name, scope=scope)
 
 

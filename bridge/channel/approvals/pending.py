@@ -12,7 +12,7 @@ import structlog
 from bridge.agents.events import AgentError, PermissionRequest
 from bridge.channel.access import Access
 from bridge.channel.active import ActiveTurn
-from bridge.channel.approvals.asks import literal, option_for, permission_ask, question_ask, wording
+from bridge.channel.approvals.asks import literal, masked, option_for, permission_ask, question_ask, wording
 from bridge.channel.host import AskOutcome, Verdict
 from bridge.channel.outbox.delivery import Delivery, Parcel
 from bridge.channel.outbox.replies import Addressee
@@ -80,7 +80,7 @@ class Approvals:
         settings, is_question = self._shared.settings(channel), entry.ask.kind == "question"
         is_asker = entry.is_asked_by(by) and self._access.admits(channel, entry.active.envelope)
         asker_may = is_question or (settings.approvers == "asker" and values[0] != "approve-always")
-        if not (by.id in settings.admins or (is_asker and asker_may)):
+        if not (by.id in self._shared.admins(channel) or (is_asker and asker_may)):
             return "forbidden"
         labels = {choice.value: choice.label for choice in entry.ask.choices}
         if values[0] == "deny":
@@ -102,7 +102,7 @@ class Approvals:
 
     async def settle(self, active: ActiveTurn, request: PermissionRequest) -> None:
         """Gets a decision and gives it to the agent. Silence denies."""
-        answers = []
+        answers, request = [], masked(request, self._shared.secrets)
         for question in request.questions:
             decision = await self._ask(active, request, question_ask(question))
             if decision.outcome != "answered":
@@ -171,7 +171,7 @@ class Approvals:
     async def _put_to_chat(self, entry: OpenAsk) -> Decision:
         active, say, channel = entry.active, self._shared.say, entry.active.channel
         conversation_id = active.turn.conversation.id
-        text = wording(entry.ask, entry.number, channel.settings, self._shared.language)
+        text = wording(entry.ask, entry.request, entry.number, channel.settings, self._shared.language)
         with suppress(StoreError):
             await self._notes.put("last_number", self._last_number)
         *_, own = await self._delivery.post(channel.name, conversation_id, active.asker.notice(text, entry.ask))
@@ -179,7 +179,7 @@ class Approvals:
         if self._is_forwarded(entry):
             sender = active.envelope.sender
             text = f"{say('ask.forwarded', name=literal(sender.name or sender.id))}\n{text}"
-            for admin in channel.settings.admins:
+            for admin in self._shared.admins(channel.name):
                 copy = Addressee.privately(channel, admin).notice(text)
                 entry.parcels += (await self._delivery.post(channel.name, None, copy))[-1:]
         # The clock starts on delivery, and a request that cannot be delivered gets no longer than that again.
@@ -202,5 +202,7 @@ class Approvals:
     def _is_forwarded(self, entry: OpenAsk) -> bool:
         """Whether only admins may decide a request that sits in someone else's DM."""
         settings, envelope = entry.active.channel.settings, entry.active.envelope
-        is_hidden = not envelope.chat.is_group and envelope.sender.id not in settings.admins
+        is_hidden = not envelope.chat.is_group and envelope.sender.id not in self._shared.admins(
+            entry.active.channel.name
+        )
         return is_hidden and settings.approvers == "admins" and entry.ask.kind == "permission"

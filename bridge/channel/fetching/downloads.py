@@ -15,6 +15,7 @@ from tenacity import retry_if_exception, stop_after_attempt, wait_random_exponen
 from bridge.channel.fetching.filing import Filing
 from bridge.channel.fetching.spool import read_spooled, spooled_path
 from bridge.channel.shared import Channel, Shared
+from bridge.kit.fairness import FairSlots
 from bridge.kit.retrying import retried
 from bridge.media.names import file_type, stored_name
 from bridge.media.pictures import check_picture
@@ -36,7 +37,7 @@ class Downloads:
 
     def __init__(self, shared: Shared) -> None:
         self._shared = shared
-        self._gates: dict[tuple[str, int], asyncio.Semaphore] = {}
+        self._gates: dict[str, FairSlots] = {}
         self._running: dict[int, _Outcome] = {}
         self._storing: dict[int, asyncio.Task[None]] = {}
         self._turnstile = Turnstile(_PIECES_PER_PASS)
@@ -56,7 +57,14 @@ class Downloads:
                 continue
             self._running[record.id] = asyncio.get_running_loop().create_future()
             too_many = counts[is_picture] > self._shared.limits.pictures_per_turn
-            work = self._settle(self._shared.channels[channel], conversation_id, attachment, record, too_many)
+            work = self._settle(
+                self._shared.channels[channel],
+                conversation_id,
+                message.envelope.sender.id,
+                attachment,
+                record,
+                too_many,
+            )
             self._storing[record.id] = self._tasks.spawn(work)
 
     @staticmethod
@@ -86,13 +94,21 @@ class Downloads:
         await self._tasks.close()
 
     async def _settle(
-        self, channel: Channel, conversation_id: int, attachment: Attachment, record: AttachmentRecord, too_many: bool
+        self,
+        channel: Channel,
+        conversation_id: int,
+        person: str,
+        attachment: Attachment,
+        record: AttachmentRecord,
+        too_many: bool,
     ) -> None:
         started = time.monotonic()
         try:
             if too_many:
                 raise AttachmentError(Problem.TOO_MANY)
-            record.file = await self._download(channel, self._shared.media_folder(conversation_id), attachment, record)
+            record.file = await self._download(
+                channel, self._shared.media_folder(conversation_id), person, attachment, record
+            )
         except AttachmentError as error:
             record.problem = error.problem
             log.warning("media.failed", kind=record.kind, problem=error.problem.value, detail=error.detail)
@@ -117,7 +133,7 @@ class Downloads:
         self._shared.watchers.stored(conversation_id)
 
     async def _download(
-        self, channel: Channel, folder: Path, attachment: Attachment, record: AttachmentRecord
+        self, channel: Channel, folder: Path, person: str, attachment: Attachment, record: AttachmentRecord
     ) -> StoredFile:
         await self._turnstile.wait()
         limits = self._shared.limits
@@ -135,7 +151,7 @@ class Downloads:
             return error.transient and stalls < STALLS
 
         async def attempt() -> StoredFile:
-            async with gate:
+            async with gate.holding(person):
                 source = read_spooled(spooled) if spooled else channel.fetch(attachment)
                 await _save(source, unfinished, limits.download_bytes, self._turnstile)
             return await asyncio.to_thread(_keep, unfinished, attachment, limits.picture_pixels)
@@ -146,11 +162,10 @@ class Downloads:
             unfinished.unlink(missing_ok=True)
             raise
 
-    def _gate(self, channel: Channel) -> asyncio.Semaphore:
-        key = (channel.name, channel.settings.download_concurrency)
-        if key not in self._gates:
-            self._gates[key] = asyncio.Semaphore(key[1])
-        return self._gates[key]
+    def _gate(self, channel: Channel) -> FairSlots:
+        gate = self._gates.setdefault(channel.name, FairSlots(0))
+        gate.resize(channel.settings.download_concurrency)
+        return gate
 
 
 def _fill(record: AttachmentRecord, done: _Outcome) -> None:

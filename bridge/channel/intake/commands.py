@@ -14,6 +14,7 @@ from bridge.model import Envelope, conversation_key, turn_reference
 from bridge.store.database import StoreError
 from bridge.store.inbox import Recorded
 from bridge.store.records import Turn
+from bridge.texts import local_time
 
 log = structlog.get_logger()
 
@@ -52,6 +53,8 @@ class Commands:
             text = self._status(recorded)
         elif command.name == "whoami":
             text = self._whoami(recorded)
+        elif command.name == "dropped":
+            text = self._shared.say("command_dropped", time=local_time(recorded.message.received_at))
         else:
             text = self._shared.say("help")
         replies = Addressee.of(channel, recorded.message.envelope).notice(text) if text else []
@@ -115,8 +118,8 @@ class Commands:
         say, lane = self._shared.say, self._lanes.lane(recorded.conversation.id)
         doing = say("status.idle")
         if (active := lane.active) and not active.is_over:
-            key = "status.asking" if active.asks else "status.working"
-            doing = say(key, reference=turn_reference(active.id), seconds=round(time.time() - active.started))
+            key = "status.waiting" if active.is_waiting else "status.asking" if active.asks else "status.working"
+            doing = say(key, reference=turn_reference(active.id), seconds=round(time.monotonic() - active.started))
         agent = self._shared.agents[self._shared.settings(recorded.conversation.channel).agent]
         state = say(f"agent.{agent.bridge.status().state}")
         conversation = conversation_key(recorded.conversation.id)
@@ -125,7 +128,7 @@ class Commands:
     def _whoami(self, recorded: Recorded) -> str:
         say, envelope = self._shared.say, recorded.message.envelope
         lines = [say("whoami.id", id=envelope.sender.id)]
-        if envelope.sender.id in self._shared.settings(recorded.conversation.channel).admins:
+        if envelope.sender.id in self._shared.admins(recorded.conversation.channel):
             lines.append(say("whoami.admin"))
         if envelope.chat.is_group:
             lines.append(say("whoami.group", id=envelope.chat.id))

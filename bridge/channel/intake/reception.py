@@ -25,6 +25,7 @@ from bridge.tasks import Tasks
 log = structlog.get_logger()
 
 _TITLE_CHARACTERS = 80
+_BURST_SECONDS = 30
 
 
 class Reception:
@@ -38,6 +39,7 @@ class Reception:
         self._commands = commands
         self._tasks = tasks
         self._in_order = asyncio.Lock()
+        self._told: dict[tuple[str, ...], float] = {}
         self.last_message_at: dict[str, float] = {}
 
     async def receive(self, channel: str, envelope: Envelope) -> Intake:
@@ -48,10 +50,12 @@ class Reception:
                 return Intake("refused")
             try:
                 recorded = await self._record(channel, envelope)
-            except (StoreError, OSError) as error:
-                log.error("message.not_recorded", detail=str(error))
+            except Exception as error:
+                is_known = isinstance(error, StoreError | OSError)
+                log.error("message.not_recorded", detail=str(error) if is_known else "", exc_info=not is_known)
                 sender = Addressee.of(self._shared.channels[channel], envelope)
-                self._delivery.send_unstored(channel, None, sender.notice(self._shared.say("not_recorded")))
+                if self._starts_burst(channel, envelope, "not_recorded"):
+                    self._delivery.send_unstored(channel, None, sender.notice(self._shared.say("not_recorded")))
                 raise NotRecorded(str(error)) from error
         if not recorded:
             return Intake("duplicate")
@@ -80,7 +84,6 @@ class Reception:
             envelope,
             title=" ".join(without_address_lines(envelope.text[:4000]).split())[:_TITLE_CHARACTERS],
             caps=shared.caps(name),
-            notice=lambda reason: Addressee.of(channel, envelope).notice(shared.say(f"declined.{reason}")),
             is_command=command is not None,
             ends_conversation=command == Command("new"),
             declined=_reason_to_decline(envelope),
@@ -103,9 +106,24 @@ class Reception:
             self._lanes.submit(turn, steers=self._shared.settings(conversation.channel).busy == "steer")
         elif recorded.declined:
             log.info("message.declined", reason=recorded.declined, type=envelope.unsupported[:40])
-            self._delivery.send(recorded.replies)
+            await self.decline(recorded)
         elif command:
             await self._commands.run(command, recorded)
+
+    async def decline(self, recorded: Recorded) -> None:
+        channel, envelope, reason = recorded.conversation.channel, recorded.message.envelope, recorded.declined
+        is_told = reason in ("unsupported", "empty") or self._starts_burst(channel, envelope, reason)
+        sender = Addressee.of(self._shared.channels[channel], envelope)
+        replies = sender.notice(self._shared.say(f"declined.{reason}")) if is_told else []
+        await self._delivery.post(channel, recorded.conversation.id, replies, answering=recorded.message.id)
+
+    def _starts_burst(self, channel: str, envelope: Envelope, reason: str) -> bool:
+        """Whether this person has not just been told the same. One notice covers a burst of messages."""
+        now, key = time.monotonic(), (channel, envelope.chat.id, envelope.sender.id, reason)
+        self._told = {key: at for key, at in self._told.items() if now - at < _BURST_SECONDS}
+        is_first = key not in self._told
+        self._told.setdefault(key, now)
+        return is_first
 
 
 def _reason_to_decline(envelope: Envelope) -> str:

@@ -1,6 +1,7 @@
 """Telling admins what needs a person, without repeats."""
 
 import time
+from collections.abc import Callable
 from contextlib import suppress
 
 import structlog
@@ -23,20 +24,24 @@ class Alerts:
         self._tasks = tasks
         self._notes = shared.store.notes("alerts")
         self._raised: dict[str, float] = {}
+        self.on_alert: Callable[[str, str], object] = lambda _key, _text: None
 
     async def load(self) -> None:
         self._raised = await self._notes.all()
+        for key in [key for key, at in self._raised.items() if time.time() - at > QUIET_FOR]:
+            await self._notes.delete(key)
 
     def alert(self, key: str, text: str) -> None:
-        if time.time() - self._raised.get(key, 0) >= QUIET_FOR:
+        if abs(time.time() - self._raised.get(key, 0)) >= QUIET_FOR:
             self._raised[key] = time.time()
             self._tasks.spawn(self._send(key, text), detached=True)
 
     async def _send(self, key: str, text: str) -> None:
         log.warning("alert.raised", alert=key)
         text = self._shared.say("alert.frame", text=text)
+        self.on_alert(key, text)
         for name, channel in list(self._shared.channels.items()):
-            admins = [Addressee.privately(channel, admin) for admin in channel.settings.admins]
+            admins = [Addressee.privately(channel, admin) for admin in self._shared.admins(name)]
             await self._delivery.post(name, None, [reply for admin in admins for reply in admin.notice(text)])
         with suppress(StoreError):
             await self._notes.put(key, self._raised[key])

@@ -102,7 +102,11 @@ class Answer:
         is_exposed = state_dir.is_relative_to(workspace) and "\0" not in requested
         if is_exposed and Path(os.path.realpath(workspace / requested)).is_relative_to(state_dir):
             raise AttachmentError(Problem.NOT_ALLOWED)
-        return take_from_workspace(workspace, key, requested, self._folder, self._shared.limits.outgoing_file_bytes)
+        file = take_from_workspace(workspace, key, requested, self._folder, self._shared.limits.outgoing_file_bytes)
+        if self._shared.secrets.are_in(file.path.read_bytes()):
+            file.path.unlink()
+            raise AttachmentError(Problem.HOLDS_SECRET)
+        return file
 
     def _decode(self, image: ImageOutput, name: str) -> OutboundFile:
         try:

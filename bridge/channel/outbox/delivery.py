@@ -24,6 +24,7 @@ ALERT_AFTER_ATTEMPTS = 10
 # Uploads can fail while plain sends work. Such a file lets the rest pass, and is given up after about an hour.
 FILE_STEPS_ASIDE_AFTER = 3
 FILE_ATTEMPTS = 35
+_NOTICES_IN_A_ROW = 2
 
 
 @dataclass(eq=False, slots=True)
@@ -100,6 +101,7 @@ class Delivery:
         queue = self._queues[key]
         try:
             while (line := queue.requests or queue.replies or queue.stuck_files) and key[0] in self._shared.channels:
+                _bring_forward(line)
                 parcel = line[0]
                 queue.arrived.clear()
                 if parcel.is_withdrawn:
@@ -156,6 +158,16 @@ class Delivery:
             await self.post(
                 outgoing.channel, outgoing.conversation_id, asker.notice(self._shared.cite(text, reply.turn_id))
             )
+
+
+def _bring_forward(line: deque[Parcel]) -> None:
+    """Replies to one person keep their order, but nobody waits behind a pile of notices for someone else."""
+    first = line[0].outgoing.reply
+    if first.kind == "notice" and first.turn_id is None and first.recipient and not line[0].attempts:
+        place = next((n for n, parcel in enumerate(line) if parcel.outgoing.reply.recipient != first.recipient), 0)
+        if place > _NOTICES_IN_A_ROW:
+            line.appendleft(line[place])
+            del line[place + 1]
 
 
 def pause_after(attempts: int) -> float:

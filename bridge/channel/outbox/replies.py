@@ -35,10 +35,10 @@ class Addressee:
         return self._pieces("answer", markdown)
 
     def file(self, file: OutboundFile) -> Reply:
-        return replace(self._reply("answer"), file=file)
+        return replace(self._reply("answer"), file=replace(file, name=self.channel.host.mask(file.name)))
 
     def _pieces(self, kind: Literal["answer", "notice"], text: str) -> list[Reply]:
-        pieces = self.channel.split(text, markdown=kind == "answer")
+        pieces = self.channel.split(self.channel.host.mask(text), markdown=kind == "answer")
         mention = self.chat.is_group and self.recipient is not None
         return [
             replace(self._reply(kind), text=piece, mention=mention and index == 0, whole=len(pieces) == 1)

@@ -45,6 +45,7 @@ class Assembled:
     prompt: Prompt | None
     missing: list[str] = field(default_factory=list)
     pictures: dict[int, str] = field(default_factory=dict)
+    shown: list[int] = field(default_factory=list)
     briefs: bool = False
     held_before: int = 0
 
@@ -79,7 +80,7 @@ class Assembly:
 
         originals = {record.file.path for record in records if record.file}
         outcomes = {image.number: "sent" if image.path in originals else "fitted" for image in images}
-        result = Assembled(None, briefs=True, held_before=held)
+        result = Assembled(None, shown=[record.id for _, record in (*shown, *earlier)], briefs=True, held_before=held)
         for item in items:
             if item.problem:
                 result.missing.append(f"{item.marker(shared.language)} {shared.explain(item.problem)}")
@@ -109,6 +110,8 @@ class Assembly:
     async def _items(self, records: list[AttachmentRecord]) -> list[Item]:
         for record in records:
             await self._downloads.wait(record)
+            if record.file and not record.file.path.exists():
+                record.file, record.problem = None, Problem.NOT_FOUND
         copies = await self._copies([record.file.path for record in records if record.file])
         items = []
         for record in records:
@@ -145,8 +148,10 @@ class Assembly:
         """A resumed model has lost its pictures: the latest go again, and older ones by address."""
         limit = self._shared.limits.pictures_per_turn
         groups = await self._shared.store.turns.earlier_pictures(self._turn, limit + EARLIER_PICTURES)
-        again = groups[0][: limit - already_shown] if groups and self._sees else []
-        rest = [record for group in groups for record in group][len(again) :][:EARLIER_PICTURES]
+        groups = [[record for record in group if record.file and record.file.path.exists()] for group in groups]
+        latest = groups[0] if groups and self._sees else []
+        again = [record for record in latest if not record.is_suspect][: limit - already_shown]
+        rest = [record for group in groups for record in group if record not in again][:EARLIER_PICTURES]
         items = await self._items([*again, *rest])
         for item in items[: len(again)]:
             item.problem = None

@@ -20,12 +20,12 @@ def next_batch(
         if turn.sender_id != last.sender_id:
             overtakes = True
             continue
-        completes = not has_words(last) and turn.queued_at - last.queued_at <= settings.merge_window
+        completes = not has_words(last) and turn.waiting_since - last.waiting_since <= settings.merge_window
         collects = settings.busy != "followup" and not overtakes
         if not (completes or collects) or not can_merge([*batch, turn], settings, most_pictures):
             return batch
         batch.append(turn)
-    until = batch[-1].queued_at + settings.merge_window
+    until = batch[-1].waiting_since + settings.merge_window
     if has_words(batch[-1]) or batch[-1].alone or until <= now:
         return batch
     while batch and not has_words(batch[-1]):

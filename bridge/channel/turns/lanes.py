@@ -18,6 +18,7 @@ from bridge.model import Sender, TurnState, conversation_key, turn_reference
 from bridge.store.database import StoreError
 from bridge.store.records import Turn
 from bridge.tasks import Tasks
+from bridge.texts import local_time
 
 log = structlog.get_logger()
 
@@ -70,6 +71,11 @@ class Lanes:
         if steers and has_words(turn):
             self._steer(lane, turn)
 
+    def end_unrun(self, turn: Turn, outcome: str) -> None:
+        ending = self._runner.notice_ending(turn, outcome, time=local_time(turn.queued_at))
+        with structlog.contextvars.bound_contextvars(**log_fields(turn)):
+            self._tasks.spawn(self._runner.commit(turn, ending, []))
+
     def lane(self, conversation_id: int) -> Lane:
         return self._lanes.get(conversation_id) or Lane()
 
@@ -87,7 +93,7 @@ class Lanes:
         return bool(active and active.turn is turn)
 
     def may_stop(self, turn: Turn, by: Sender) -> bool:
-        return by.id == turn.sender_id or by.id in self._shared.settings(turn.conversation.channel).admins
+        return by.id == turn.sender_id or by.id in self._shared.admins(turn.conversation.channel)
 
     def stop(self, turns: Sequence[Turn], reason: StopReason) -> None:
         """One person's waiting turns end as one: a single notice, and a single `/retry` brings them all back."""
@@ -169,13 +175,23 @@ class Lanes:
                     channel = self._shared.channels[turn.conversation.channel]
                     with structlog.contextvars.bound_contextvars(**log_fields(turn)):
                         if turn.state is TurnState.RUNNING or self._access.admits(channel.name, turn.asked_by.envelope):
-                            lane.active = ActiveTurn(turn, channel, self._shared.agents[channel.settings.agent])
+                            lane.active = ActiveTurn(
+                                turn, channel, self._shared.agents[channel.settings.agent], self._shared.secrets
+                            )
                             await self._runner.run(lane.active)
                             lane.active = None
                         else:
                             await self._runner.commit(turn, self._runner.notice_ending(turn, "revoked"), [])
+        except Exception:
+            # The task's failure makes the bridge unhealthy. Those who wait here must not go on waiting.
+            for turn in {*lane.turns, *([lane.active.turn] if lane.active else [])}:
+                self._tasks.spawn(self._runner.commit(turn, self._runner.notice_ending(turn, "internal"), []))
+            lane.waiting = []
+            raise
         finally:
-            del self._lanes[conversation_id]
+            lane.active = None
+            if not lane.waiting:  # Otherwise the bridge is stopping, and they can still be stopped.
+                del self._lanes[conversation_id]
 
     async def _next(self, lane: Lane) -> Turn | None:
         """None after waiting for more: the queue may have changed, and must be looked at again."""
@@ -183,12 +199,12 @@ class Lanes:
         if head.state is TurnState.RUNNING:
             return lane.waiting.pop(0)
         settings = self._shared.settings(head.conversation.channel)
-        batch = next_batch(lane.waiting, settings, self._shared.limits.pictures_per_turn, time.time())
+        batch = next_batch(lane.waiting, settings, self._shared.limits.pictures_per_turn, time.monotonic())
         if isinstance(batch, list):
             lane.waiting = [turn for turn in lane.waiting if turn not in batch]
             self._merge(head, batch[1:])
             return head
         lane.changed.clear()
         with suppress(TimeoutError):
-            await asyncio.wait_for(lane.changed.wait(), batch - time.time())
+            await asyncio.wait_for(lane.changed.wait(), batch - time.monotonic())
         return None

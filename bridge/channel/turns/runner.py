@@ -29,10 +29,11 @@ from bridge.tasks import Tasks
 log = structlog.get_logger()
 
 _PROGRESS_WAITS_FOR_DELIVERY = 30
+_TELL_OF_WAIT_AFTER = 2
 _STATES = {
-    **dict.fromkeys(["stopped", "steered", "reset", "revoked", "deleted", "shutdown"], TurnState.CANCELLED),
+    **dict.fromkeys(["stopped", "steered", "reset", "revoked", "deleted", "shutdown", "stale"], TurnState.CANCELLED),
     **dict.fromkeys(["empty", "denied"], TurnState.ANSWERED),
-    "lost": TurnState.INTERRUPTED,
+    **dict.fromkeys(["lost", "restored"], TurnState.INTERRUPTED),
 }
 
 
@@ -50,9 +51,10 @@ class Runner:
         """Ends the turn whatever happens, unless the process is stopping; the next one then picks it up."""
         active.agent.turns += 1
         try:
-            active.progress = active.channel.show_progress(active)
-            active.note_wait("queue", active.turn.queued_at)
+            active.note_wait("queue", active.turn.waiting_since)
             ending, agent_is_done = await self._outcome(active)
+            if ending.outcome in ("crashed", "rejected", "timeout", "filtered"):
+                ending = replace(ending, suspects=active.shown)
             if active.session_id and active.is_sent and not agent_is_done:
                 cancelling = self._tasks.spawn(active.agent.bridge.cancel(active.session_id))
             else:
@@ -64,6 +66,7 @@ class Runner:
             if cancelling:
                 await asyncio.wait([cancelling])
         finally:
+            active.images = []
             active.agent.turns -= 1
 
     def notice_ending(self, turn: Turn, outcome: str, **values: object) -> Ending:
@@ -72,7 +75,7 @@ class Runner:
 
     async def commit(self, turn: Turn, ending: Ending, steps: list[Step]) -> list[Parcel]:
         conversation = turn.conversation
-        milliseconds = round((time.time() - turn.queued_at) * 1000)
+        milliseconds = round((time.monotonic() - turn.waiting_since) * 1000)
         try:
             parcels = self._delivery.send(await self._shared.store.turns.end(turn, ending, steps))
         except StoreError as error:
@@ -97,13 +100,32 @@ class Runner:
             return await self._answered(active, result), result != "overflow"
         except AgentError as error:
             log.warning("turn.failed", failure=error.failure, detail=str(error))
+            self._note_cause(active, str(error))
             return self.notice_ending(turn, error.failure), False
         except StoreError as error:
             log.error("store.failed", detail=str(error))
+            self._note_cause(active, str(error))
             return self.notice_ending(turn, "disk"), False
-        except Exception:
+        except Exception as error:
             log.exception("turn.crashed")
+            self._note_cause(active, type(error).__name__)
             return self.notice_ending(turn, "internal"), False
+
+    def _note_cause(self, active: ActiveTurn, cause: str) -> None:
+        active.steps.append(Step(time.time(), "cause", {"cause": self._shared.secrets.mask(cause)}))
+
+    async def _take_first_slot(self, active: ActiveTurn) -> None:
+        """Until it has one, the turn is shown as waiting, and after a moment its sender is told so."""
+        active.is_waiting = True
+        later = asyncio.get_running_loop().call_later(
+            _TELL_OF_WAIT_AFTER, lambda: active.tasks.spawn(self._wait_aside(active))
+        )
+        try:
+            await active.take_slot()
+        finally:
+            later.cancel()
+            active.is_waiting = False
+        active.progress = active.progress or active.channel.show_progress(active)
 
     async def _until_stopped(self, active: ActiveTurn) -> Ending | str:
         """The agent's stop reason, or the ending of a turn that did not get that far."""
@@ -129,31 +151,40 @@ class Runner:
             if not known_id:
                 raise AgentError("lost", "the channel has another agent now")
             active.session_id = known_id
+            active.progress = active.channel.show_progress(active)
             active.expect_life()
             return await self._follow(active, bridge.recover(known_id, turn.handle))
 
-        since = time.time()
-        await active.take_slot()
+        since = time.monotonic()
+        await self._take_first_slot(active)
         active.note_wait("other turns", since)
-        since = time.time()
+        since = time.monotonic()
         session = await bridge.open_session(known_id, lambda: self._wait_aside(active))
         active.session_id = session.id
         active.note_wait("session", since)
-        since = time.time()
+        since = time.monotonic()
         if turn.attachments:
             active.give_slot()  # Or a few chats with slow downloads would keep every other from the agent.
         assembly = Assembly(self._shared, self._downloads, turn, active.agent, session)
-        assembled = await assembly.build(is_new_session=session.id != known_id)
+        for record in turn.attachments:
+            await self._downloads.wait(record)
+        if turn.is_recovered:
+            await self._shared.store.turns.set_preparing(turn.id, True)
+        try:
+            assembled = await assembly.build(is_new_session=session.id != known_id)
+        finally:
+            if turn.is_recovered:
+                await self._shared.store.turns.set_preparing(turn.id, False)
         active.note_wait("attachments", since)
         if not assembled.prompt:
             self._note_pictures(active, assembled)
             return self.notice_ending(turn, "nothing_usable", items="\n".join(assembled.missing))
 
-        since = time.time()
+        since = time.monotonic()
         await active.take_slot()
         active.note_wait("other turns", since)
         async with aclosing(bridge.prompt(session.id, assembled.prompt)) as stream:
-            since = time.time()
+            since = time.monotonic()
             while not isinstance(event := await anext(stream), events.Sending):
                 if isinstance(event, events.Waiting):
                     await self._wait_aside(active)
@@ -192,7 +223,7 @@ class Runner:
         if is_new:
             conversation.briefed, conversation.picture_bytes = False, 0
         after = replace(conversation, briefed=conversation.briefed or assembled.briefs, picture_bytes=held)
-        turn.state = TurnState.RUNNING
+        turn.state, active.shown = TurnState.RUNNING, assembled.shown
         steps, active.steps = active.steps, []
         replies = active.asker.notice("\n".join(notices)) if notices else []
         marked = self._shared.store.turns.mark_running(turn, after, steps, replies)
@@ -219,7 +250,7 @@ class Runner:
                 active.expect_life()
                 match event:
                     case events.Text():
-                        active.add_text(event)
+                        active.add_text(event, longest)
                         if active.length > longest:
                             return "overflow"
                     case events.ToolCall():
@@ -230,6 +261,9 @@ class Runner:
                         active.tasks.spawn(self._approvals.settle(active, event))
                     case events.PermissionWithdrawn():
                         self._approvals.withdraw(active, event.id)
+                    case events.ModeRestored():
+                        notice = active.asker.notice(self._shared.say("mode_restored", mode=event.mode[:80]))
+                        await self._delivery.post(active.channel.name, active.turn.conversation.id, notice)
                     case events.Accepted():
                         with suppress(StoreError):  # Only a restart would miss it.
                             await self._shared.store.turns.set_handle(active.id, event.handle)

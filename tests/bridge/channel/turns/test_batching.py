@@ -17,7 +17,7 @@ def turns(script):
         part = Attachment("image", {}) if is_picture else content
         envelope = Envelope(str(number), Chat("c"), Sender(sender), (part,), created_at=100 + float(at))
         message = Message(number, envelope, float(at), [AttachmentRecord(number, "image", "")] * is_picture)
-        made.append(Turn(number, CONVERSATION, [message], message, float(at)))
+        made.append(Turn(number, CONVERSATION, [message], message, float(at), waiting_since=float(at)))
     return made
 
 
