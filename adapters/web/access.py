@@ -17,7 +17,7 @@ SHARE_LIFETIME = 24 * 3600
 OPEN_LOGINS = 100
 
 
-class Access:
+class ConsoleAccess:
     def __init__(self, host: Host) -> None:
         self._host = host
         # In memory only: a restart voids unused links, and so cannot revive a used one.
@@ -77,7 +77,7 @@ class Access:
         return self._ended
 
 
-def is_visit(request: web.Request) -> bool:
+def is_navigation(request: web.Request) -> bool:
     """Whether a person's browser is opening this address as a page, as opposed to previewing or embedding it."""
     headers = request.headers
     return request.method == "GET" and headers.get("Sec-Fetch-Dest") == "document" and "Sec-Purpose" not in headers
@@ -86,7 +86,7 @@ def is_visit(request: web.Request) -> bool:
 def refuse_cross_site(request: web.Request, *, may_be_linked: bool) -> None:
     """Another site may link to a page, and nothing more. Another port on the same host counts as another site."""
     if site := request.headers.get("Sec-Fetch-Site"):
-        allowed = site in ("same-origin", "none") or (may_be_linked and is_visit(request))
+        allowed = site in ("same-origin", "none") or (may_be_linked and is_navigation(request))
     else:
         # Browsers leave that header out over plain HTTP, except to loopback.
         origin = request.headers.get("Origin")

@@ -10,6 +10,7 @@ from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
 from adapters.web import uploads
 from adapters.web.channel import attachment_for
+from adapters.web.context import RequestContext
 from adapters.web.files import find_file
 from adapters.web.references import file_in
 from adapters.web.refusal import Refusal
@@ -18,14 +19,13 @@ from adapters.web.settings import OPERATOR_ID
 from adapters.web.texts import say
 from adapters.web.uploads import NamedFile
 from adapters.web.views import TRANSCRIPT_PAGE, heading_view
-from adapters.web.visit import Visit
 from bridge.channel.host import Verdict
 from bridge.channel.prompts.addresses import without_address_lines
 from bridge.model import Chat, Envelope, Json, Sender, conversation_key, turn_reference
 from bridge.settings import MB
 from bridge.store.history import Heading, Said
 
-# The shorthand's picture passes through memory. Larger ones are uploaded, which streams them to disk.
+# A picture in `image_base64` passes through memory. Larger ones are uploaded, which streams them to disk.
 LARGEST_BODY = 32 * MB
 
 
@@ -58,61 +58,61 @@ class _Decision(_Body):
 B = TypeVar("B", bound=_Body)
 
 
-async def open_conversation(visit: Visit) -> web.Response:
-    channel = (await _read(visit, _Opening)).channel or next(iter(visit.web_channels), "")
-    if channel not in visit.web_channels:
+async def open_conversation(context: RequestContext) -> web.Response:
+    channel = (await _read(context, _Opening)).channel or next(iter(context.web_channels), "")
+    if channel not in context.web_channels:
         raise Refusal(404, "no_web_channel")
-    return json_response(heading_view(visit, await _open(visit, channel, Chat(secrets.token_hex(12)))), 201)
+    return json_response(heading_view(context, await _open(context, channel, Chat(secrets.token_hex(12)))), 201)
 
 
-async def current(visit: Visit) -> web.Response:
+async def current(context: RequestContext) -> web.Response:
     """The conversation that has taken this one's place since `/new`, or else this one."""
-    heading = await visit.web_heading()
-    return json_response(heading_view(visit, await _open(visit, heading.channel, heading.chat)))
+    heading = await context.web_heading()
+    return json_response(heading_view(context, await _open(context, heading.channel, heading.chat)))
 
 
-async def send(visit: Visit) -> web.Response:
-    heading, draft = await visit.web_heading(), await _read(visit, _Draft)
+async def send(context: RequestContext) -> web.Response:
+    heading, draft = await context.web_heading(), await _read(context, _Draft)
     if draft.is_empty:
         raise Refusal(422, "empty")
     if draft.attachments and not heading.is_current:
         raise Refusal(409, "ended")
-    return await _deliver(visit, heading, draft, await _referenced(visit, draft))
+    return await _deliver(context, heading, draft, await _referenced(context, draft))
 
 
-async def send_aside(visit: Visit) -> web.Response:
+async def send_aside(context: RequestContext) -> web.Response:
     """Opens a conversation beside this one, with copies of the draft's files, and sends the draft there."""
-    heading, draft = await visit.web_heading(), await _read(visit, _Draft)
-    files = await _referenced(visit, draft)
-    # The same draft leads to the same chat, in which its repeat is then known for one.
+    heading, draft = await context.web_heading(), await _read(context, _Draft)
+    files = await _referenced(context, draft)
+    # The chat's id comes from the draft, so a repeated request reaches the same chat and is seen to be a duplicate.
     fingerprint = hashlib.sha256(repr((heading.id, draft.id, draft.text, draft.attachments)).encode()).hexdigest()
-    side = await _open(visit, heading.channel, Chat(fingerprint[:24]))
+    side = await _open(context, heading.channel, Chat(fingerprint[:24]))
     if draft.is_empty:
-        return json_response(_sent(visit, "opened", side.id, None), 201)
-    return await _deliver(visit, side, draft, [await uploads.copy(visit.host, side.id, file) for file in files])
+        return json_response(_sent(context, "opened", side.id, None), 201)
+    return await _deliver(context, side, draft, [await uploads.copy(context.host, side.id, file) for file in files])
 
 
-async def stop(visit: Visit) -> web.Response:
-    heading = await visit.web_heading()
-    return _judged(visit.host.stop(heading.channel, (await visit.turn()).id, _operator(visit)))
+async def stop(context: RequestContext) -> web.Response:
+    heading = await context.web_heading()
+    return _verdict_response(context.host.stop(heading.channel, (await context.turn()).id, _operator(context)))
 
 
-async def move_to_front(visit: Visit) -> web.Response:
-    await visit.web_heading()
-    return _judged("done" if await visit.host.move_to_front((await visit.turn()).id) else "gone")
+async def move_to_front(context: RequestContext) -> web.Response:
+    await context.web_heading()
+    return _verdict_response("done" if await context.host.move_to_front((await context.turn()).id) else "gone")
 
 
-async def decide(visit: Visit) -> web.Response:
-    heading, decision = await visit.web_heading(), await _read(visit, _Decision)
-    ask_id, live = visit.request.match_info["ask"], visit.host.live_turn(heading.id)
+async def decide(context: RequestContext) -> web.Response:
+    heading, decision = await context.web_heading(), await _read(context, _Decision)
+    ask_id, live = context.request.match_info["ask"], context.host.live_turn(heading.id)
     if not live or all(ask.id != ask_id for ask in live.asks):
-        return _judged("gone")
-    return _judged(visit.host.decide(heading.channel, ask_id, _operator(visit), decision.values))
+        return _verdict_response("gone")
+    return _verdict_response(context.host.decide(heading.channel, ask_id, _operator(context), decision.values))
 
 
-async def _read(visit: Visit, model: type[B]) -> B:
+async def _read(context: RequestContext, model: type[B]) -> B:
     body = bytearray()
-    async for piece in visit.request.content.iter_any():
+    async for piece in context.request.content.iter_any():
         body += piece
         if len(body) > LARGEST_BODY:
             raise Refusal(413, "too_large")
@@ -123,68 +123,72 @@ async def _read(visit: Visit, model: type[B]) -> B:
         raise Refusal(400, "bad_request", f"{'.'.join(map(str, first['loc'])) or 'body'}: {first['msg']}") from None
 
 
-def _operator(visit: Visit) -> Sender:
-    return Sender(OPERATOR_ID, say(visit.host.language, "compose.operator"))
+def _operator(context: RequestContext) -> Sender:
+    return Sender(OPERATOR_ID, say(context.host.language, "compose.operator"))
 
 
-async def _open(visit: Visit, channel: str, chat: Chat) -> Heading:
-    heading = await visit.host.history.heading(await visit.host.open_conversation(channel, chat, _operator(visit)))
+async def _open(context: RequestContext, channel: str, chat: Chat) -> Heading:
+    heading = await context.host.history.heading(
+        await context.host.open_conversation(channel, chat, _operator(context))
+    )
     if not heading:
         raise Refusal.not_found()
     return heading
 
 
-async def _referenced(visit: Visit, draft: _Draft) -> list[NamedFile]:
+async def _referenced(context: RequestContext, draft: _Draft) -> list[NamedFile]:
     files = []
     for reference in draft.attachments:
-        if not (file := await find_file(visit.host, visit.conversation_id, file_in(reference, visit.conversation_id))):
+        if not (
+            file := await find_file(context.host, context.conversation_id, file_in(reference, context.conversation_id))
+        ):
             raise Refusal(422, "bad_reference")
         files.append(file)
     return files
 
 
-async def _deliver(visit: Visit, heading: Heading, draft: _Draft, files: list[NamedFile]) -> web.Response:
+async def _deliver(context: RequestContext, heading: Heading, draft: _Draft, files: list[NamedFile]) -> web.Response:
     text = without_address_lines(draft.text)
     envelope = Envelope(
         message_id=f"{heading.chat.id}-{draft.id}",
         chat=heading.chat,
-        sender=_operator(visit),
+        sender=_operator(context),
         parts=(*(attachment_for(heading.id, file) for file in files), *([text] if text.strip() else [])),
         created_at=time.time(),
         image_base64=draft.image_base64,
         image_mime_type=draft.image_mime_type,
     )
-    intake = await visit.host.receive(heading.channel, envelope)
+    intake = await context.host.receive(heading.channel, envelope)
     if intake.outcome == "refused":
         raise Refusal(403, "refused")
     joined = intake.conversation_id if intake.outcome == "queued" else None
     # A command may have been /new, after which the chat goes on in another conversation.
-    conversation_id = joined or (await _open(visit, heading.channel, heading.chat)).id
-    sent = _sent(visit, intake.outcome, conversation_id, intake.turn_id)
+    conversation_id = joined or (await _open(context, heading.channel, heading.chat)).id
+    sent = _sent(context, intake.outcome, conversation_id, intake.turn_id)
     if intake.outcome == "declined":
-        sent["message"] = await _why_declined(visit, conversation_id, envelope)
+        sent["message"] = await _why_declined(context, conversation_id, envelope)
     return json_response(sent, 202)
 
 
-async def _why_declined(visit: Visit, conversation_id: int, envelope: Envelope) -> str:
+async def _why_declined(context: RequestContext, conversation_id: int, envelope: Envelope) -> str:
     """The notice that the core answered with, if it sent one for this message."""
-    latest = await visit.host.history.transcript(conversation_id, TRANSCRIPT_PAGE)
+    latest = await context.host.history.transcript(conversation_id, TRANSCRIPT_PAGE)
     for entry in latest.entries if latest else ():
         if isinstance(entry, Said) and entry.reply.message_id == envelope.message_id:
             return entry.reply.text
-    return say(visit.host.language, "compose.declined")
+    return say(context.host.language, "compose.declined")
 
 
-def _sent(visit: Visit, outcome: str, conversation_id: int, turn_id: int | None) -> Json:
+def _sent(context: RequestContext, outcome: str, conversation_id: int, turn_id: int | None) -> Json:
     return {
         "outcome": outcome,
         "conversation": conversation_key(conversation_id),
-        "url": visit.path_of(conversation_id),
+        "url": context.path_of(conversation_id),
         "turn": turn_id and turn_reference(turn_id),
     }
 
 
-def _judged(verdict: Verdict) -> web.Response:
+def _verdict_response(verdict: Verdict) -> web.Response:
     if verdict != "done":
         raise Refusal(403 if verdict == "forbidden" else 409, verdict)
     return web.Response(status=204)

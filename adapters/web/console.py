@@ -7,24 +7,25 @@ from aiohttp import web
 from aiohttp.typedefs import Handler
 
 from adapters.web import api, compose, files, pages, uploading, uploads
-from adapters.web.access import Access, refuse_cross_site
+from adapters.web.access import ConsoleAccess, refuse_cross_site
+from adapters.web.context import RequestContext
 from adapters.web.live import LivePages
 from adapters.web.references import CONVERSATION, FILE, TURN, UPLOAD
 from adapters.web.refusal import Refusal
 from adapters.web.responses import HEADERS, refused
-from adapters.web.visit import Visit
+from adapters.web.threads import RenderThread
 from bridge.channel.host import Host, NotRecorded
 from bridge.model import AttachmentError
 from bridge.store.database import StoreError
 from bridge.tasks import Tasks
 
-Action = Callable[[Visit], Awaitable[web.StreamResponse]]
-# Pages and the login page may be linked to from other sites. Only the login page is open to all.
+Action = Callable[[RequestContext], Awaitable[web.StreamResponse]]
+# Other sites may link to a "page" or to "login", but not to "data". Only "login" opens without being logged in.
 Kind = Literal["page", "login", "data"]
 
-_OWN = f"/conversations/{{conversation:{CONVERSATION}}}"
+_CONVERSATION = f"/conversations/{{conversation:{CONVERSATION}}}"
 _SHARED = "/shared/{share}"
-_API = f"/api{_OWN}"
+_API = f"/api{_CONVERSATION}"
 _TURN = f"turns/{{turn:{TURN}}}"
 _FILE = f"files/{{file:{FILE}}}"
 _STATIC = r"static/{name:[a-z]+\.(?:css|js|svg)}"
@@ -33,14 +34,21 @@ _STATIC = r"static/{name:[a-z]+\.(?:css|js|svg)}"
 class WebConsole:
     def __init__(self, host: Host) -> None:
         self._host = host
-        self._access = Access(host)
+        self._access = ConsoleAccess(host)
         self._live = LivePages()
+        self._renderer = RenderThread()
 
     def login_path(self) -> str:
         return self._access.login_path()
 
     def share_path(self, conversation_id: int) -> str:
         return self._access.share_path(conversation_id)
+
+    def remove_files(self, conversation_id: int) -> None:
+        uploads.remove_all(self._host, conversation_id)
+
+    def conversations_on_disk(self) -> list[int]:
+        return uploads.conversations_on_disk(self._host)
 
     def mount(self, app: web.Application) -> None:
         for method, path, kind, action in self._routes():
@@ -58,7 +66,7 @@ class WebConsole:
             ("GET", "/status", "page", pages.status),
             ("GET", f"/{_STATIC}", "data", pages.static),
             ("GET", f"{_SHARED}/{_STATIC}", "data", pages.static),
-            ("GET", f"{_OWN}/{_TURN}", "page", pages.turn),
+            ("GET", f"{_CONVERSATION}/{_TURN}", "page", pages.turn),
             ("GET", "/api/status", "data", api.status),
             ("GET", "/api/conversations", "data", api.conversations),
             ("POST", "/api/conversations", "data", compose.open_conversation),
@@ -75,7 +83,7 @@ class WebConsole:
             ("POST", f"{_API}/{_TURN}/front", "data", compose.move_to_front),
             ("POST", f"{_API}/asks/{{ask}}", "data", compose.decide),
         ]
-        for base in (_OWN, _SHARED):
+        for base in (_CONVERSATION, _SHARED):
             routes += [
                 ("GET", base, "page", pages.conversation),
                 ("GET", f"{base}/events", "data", self._live.conversation),
@@ -86,11 +94,11 @@ class WebConsole:
 
     def _guarded(self, kind: Kind, action: Action) -> Handler:
         async def handle(request: web.Request) -> web.StreamResponse:
-            visit = Visit(request, self._host, self._access)
+            context = RequestContext(request, self._host, self._access, self._renderer)
             try:
-                response = await _run(visit, kind, action)
+                response = await _run(context, kind, action)
             except Refusal as refusal:
-                response = await refused(visit, refusal, as_page=kind != "data")
+                response = await refused(context, refusal, as_page=kind != "data")
             if not response.prepared:
                 for name, value in HEADERS.items():
                     response.headers.setdefault(name, value)
@@ -105,12 +113,12 @@ class WebConsole:
         await tasks.close()
 
 
-async def _run(visit: Visit, kind: Kind, action: Action) -> web.StreamResponse:
-    refuse_cross_site(visit.request, may_be_linked=kind != "data")
+async def _run(context: RequestContext, kind: Kind, action: Action) -> web.StreamResponse:
+    refuse_cross_site(context.request, may_be_linked=kind != "data")
     if kind != "login":
-        await visit.check()
+        await context.check_access()
     try:
-        return await action(visit)
+        return await action(context)
     except AttachmentError as error:
         raise Refusal.of_file(error) from None
     except (NotRecorded, StoreError):

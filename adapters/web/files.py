@@ -5,12 +5,12 @@ from urllib.parse import quote
 from aiohttp import web
 
 from adapters.web import uploads
+from adapters.web.context import RequestContext
 from adapters.web.references import number_in
 from adapters.web.refusal import Refusal
 from adapters.web.responses import POLICY
+from adapters.web.threads import in_thread
 from adapters.web.uploads import NamedFile
-from adapters.web.visit import Visit
-from adapters.web.worker import in_thread
 from bridge.channel.host import Host
 from bridge.media.fitting import thumbnail
 from bridge.model import StoredFile
@@ -29,33 +29,33 @@ async def find_file(host: Host, conversation_id: int, file_id: str) -> NamedFile
             return NamedFile(file_id, record.name, record.file) if record and record.file else None
         if not (sent := await host.history.sent_file(conversation_id, number_in(file_id))):
             return None
-        file = await in_thread(uploads.examine, sent.path, sent.name, host.limits.picture_pixels)
+        file = await in_thread(uploads.describe, sent.path, sent.name, host.limits.picture_pixels)
         return NamedFile(file_id, sent.name, file)
     except FileNotFoundError:
         return None
 
 
-async def original(visit: Visit) -> web.StreamResponse:
-    named = await requested_file(visit)
+async def original(context: RequestContext) -> web.StreamResponse:
+    named = await requested_file(context)
     return _serve(named.file, named.name or named.file.path.name)
 
 
-async def preview(visit: Visit) -> web.StreamResponse:
-    named = await requested_file(visit)
+async def preview(context: RequestContext) -> web.StreamResponse:
+    named = await requested_file(context)
     if not named.file.is_picture:
         raise Refusal.not_found()
     small = await thumbnail(named.file, PREVIEW_SIDE)
     return _serve(small, f"preview{small.path.suffix}")
 
 
-async def requested_file(visit: Visit) -> NamedFile:
-    if not (named := await find_file(visit.host, visit.conversation_id, visit.request.match_info["file"])):
+async def requested_file(context: RequestContext) -> NamedFile:
+    if not (named := await find_file(context.host, context.conversation_id, context.request.match_info["file"])):
         raise Refusal.not_found()
     return named
 
 
 def _serve(file: StoredFile, name: str) -> web.FileResponse:
-    """Only a checked picture is ever shown. All else, HTML and SVG included, is a download of no type."""
+    """Only a checked picture is shown in the browser. Any other file, HTML and SVG included, is a download."""
     is_shown = file.is_picture and file.mime_type in _SHOWN_BY_BROWSERS
     headers = {
         "Content-Type": file.mime_type if is_shown else "application/octet-stream",

@@ -7,19 +7,18 @@ from contextlib import suppress
 
 from aiohttp import web
 
+from adapters.web.context import RequestContext
 from adapters.web.pages import list_with_blocks, transcript_with_blocks
 from adapters.web.refusal import Refusal
 from adapters.web.responses import HEADERS, to_json
 from adapters.web.texts import texts
-from adapters.web.visit import Visit
-from adapters.web.worker import off_loop
 from bridge.model import Json
 
 HEARTBEAT = 15
 TRANSCRIPT_PAUSE = 0.1
 LIST_PAUSE = 1
-# However long an answer grows, a watcher spends at most a fifth of the time on rendering it.
-REST_PER_WORK = 4
+# A stream pauses this many times as long as its last update took, so a long answer cannot hog the render thread.
+PAUSE_FACTOR = 4
 
 
 class LivePages:
@@ -27,11 +26,11 @@ class LivePages:
         self._watchers: set[asyncio.Event] = set()
         self._closing = False
 
-    async def conversations(self, visit: Visit) -> web.StreamResponse:
-        return await self._stream(visit, None, list_with_blocks, LIST_PAUSE)
+    async def conversations(self, context: RequestContext) -> web.StreamResponse:
+        return await self._stream(context, None, list_with_blocks, LIST_PAUSE)
 
-    async def conversation(self, visit: Visit) -> web.StreamResponse:
-        return await self._stream(visit, visit.conversation_id, transcript_with_blocks, TRANSCRIPT_PAUSE)
+    async def conversation(self, context: RequestContext) -> web.StreamResponse:
+        return await self._stream(context, context.conversation_id, transcript_with_blocks, TRANSCRIPT_PAUSE)
 
     async def close(self, _app: web.Application) -> None:
         """Ends every stream, as the server would otherwise wait for them."""
@@ -40,32 +39,36 @@ class LivePages:
             changed.set()
 
     async def _stream(
-        self, visit: Visit, conversation_id: int | None, load: Callable[[Visit], Awaitable[Json]], pause: float
+        self,
+        context: RequestContext,
+        conversation_id: int | None,
+        load: Callable[[RequestContext], Awaitable[Json]],
+        pause: float,
     ) -> web.StreamResponse:
         response = web.StreamResponse(
             headers=HEADERS | {"Content-Type": "text/event-stream", "X-Accel-Buffering": "no"}
         )
-        if visit.request.method == "HEAD":
+        if context.request.method == "HEAD":
             return response
-        with visit.host.watch(conversation_id) as changed, suppress(ConnectionError):
+        with context.host.watch(conversation_id) as changed, suppress(ConnectionError):
             self._watchers.add(changed)
             try:
-                await response.prepare(visit.request)
+                await response.prepare(context.request)
                 await response.write(b"retry: 1000\n\n")
                 sent: Json = {"blocks": []}
                 while not self._closing:
                     changed.clear()
                     started = time.monotonic()
-                    await visit.check()
-                    shown = await load(visit)
-                    rest = max(pause, REST_PER_WORK * (time.monotonic() - started))
-                    await response.write(await off_loop(_update, sent, shown))
+                    await context.check_access()
+                    shown = await load(context)
+                    rest = max(pause, PAUSE_FACTOR * (time.monotonic() - started))
+                    await response.write(await context.renderer.run(_update, sent, shown))
                     sent = shown
                     await asyncio.sleep(rest)
                     with suppress(TimeoutError):
                         await asyncio.wait_for(changed.wait(), HEARTBEAT)
             except Refusal as refusal:
-                await response.write(_event("end", {"message": texts(visit.host.language)["error"][refusal.code]}))
+                await response.write(_event("end", {"message": texts(context.host.language)["error"][refusal.code]}))
             finally:
                 self._watchers.discard(changed)
         return response

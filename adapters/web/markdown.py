@@ -43,14 +43,14 @@ def _anchor(address: str) -> str:
     return f'<a href="{escape(address)}" rel="noopener noreferrer nofollow" target="_blank">'
 
 
-class _Unwieldy(Exception):
+class _TooComplex(Exception):
     """Tables and link references can turn a few kilobytes into hundreds of megabytes."""
 
 
 def _check_size(state: StateBlock, _start: int, _end: int, _silent: bool) -> bool:
     """A rule that matches nothing, and runs before each block."""
     if len(state.tokens) > LONGEST or state.level > _DEEPEST:
-        raise _Unwieldy
+        raise _TooComplex
     return False
 
 
@@ -64,7 +64,7 @@ def _as_written(text: str) -> Markup:
 
 @lru_cache(maxsize=48)
 def _parsed(text: str) -> Markup:
-    with suppress(_Unwieldy):
+    with suppress(_TooComplex):
         tokens = _parser.parse(text)
         addresses = (str(value) for token in tokens for child in token.children or () for value in child.attrs.values())
         if len(tokens) <= LONGEST and sum(map(len, addresses)) <= 4 * LONGEST:

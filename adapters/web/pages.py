@@ -7,72 +7,74 @@ import structlog
 from aiohttp import web
 
 from adapters.web import rendering
-from adapters.web.access import is_visit
-from adapters.web.responses import gate, page, redirect
+from adapters.web.access import is_navigation
+from adapters.web.context import RequestContext
+from adapters.web.responses import message_page, page, redirect
 from adapters.web.texts import say
 from adapters.web.views import TRANSCRIPT_PAGE, list_view, transcript_view
-from adapters.web.visit import Visit
-from adapters.web.worker import off_loop
 from bridge.model import Json, turn_reference
 
 log = structlog.get_logger()
 
 
-async def login(visit: Visit) -> web.Response:
-    """Only a person's browser or a POST spends the link, so that a link preview does not."""
-    request, code = visit.request, visit.request.match_info["code"]
-    if request.method != "POST" and not is_visit(request):
-        visit.access.check_login(code)
-        return await gate(visit, say(visit.host.language, "nav.welcome"), offers_login=True)
+async def login(context: RequestContext) -> web.Response:
+    """The link is used up by a browser that opens it as a page, or by a POST, but not by a link preview."""
+    request, code = context.request, context.request.match_info["code"]
+    if request.method != "POST" and not is_navigation(request):
+        context.access.check_login(code)
+        return await message_page(context, say(context.host.language, "nav.welcome"), offers_login=True)
     response = redirect("/")
-    visit.access.log_in(code, response, secure=request["secure"])
+    context.access.log_in(code, response, secure=request["secure"])
     log.info("console.logged_in")
     return response
 
 
-async def logout(visit: Visit) -> web.Response:
+async def logout(context: RequestContext) -> web.Response:
     response = redirect("/")
-    await visit.access.log_out(visit.request, response)
+    await context.access.log_out(context.request, response)
     log.info("console.logged_out")
     return response
 
 
-async def list_with_blocks(visit: Visit) -> Json:
-    listing = await list_view(visit) | {"search": visit.search}
-    search = {"q": visit.search} if visit.search else {}
+async def list_with_blocks(context: RequestContext) -> Json:
+    listing = await list_view(context) | {"search": context.search}
+    search = {"q": context.search} if context.search else {}
     listing["older"] = listing["next"] and "/?" + urlencode(search | {"after": listing["next"]})
-    return listing | {"blocks": await off_loop(rendering.list_blocks, visit.host.language, listing)}
+    return listing | {"blocks": await context.renderer.run(rendering.list_blocks, context.host.language, listing)}
 
 
-async def transcript_with_blocks(visit: Visit) -> Json:
-    transcript = await transcript_view(visit)
-    blocks = await off_loop(rendering.transcript_blocks, visit.host.language, transcript)
+async def transcript_with_blocks(context: RequestContext) -> Json:
+    transcript = await transcript_view(context)
+    blocks = await context.renderer.run(rendering.transcript_blocks, context.host.language, transcript)
     return transcript | {"blocks": blocks}
 
 
-async def conversations(visit: Visit) -> web.Response:
-    values = {"web_channels": visit.web_channels, "is_live": not visit.search and "after" not in visit.request.query}
-    return await page(visit, "list.html", await list_with_blocks(visit) | values)
+async def conversations(context: RequestContext) -> web.Response:
+    values = {
+        "web_channels": context.web_channels,
+        "is_live": not context.search and "after" not in context.request.query,
+    }
+    return await page(context, "list.html", await list_with_blocks(context) | values)
 
 
-async def conversation(visit: Visit) -> web.Response:
-    values = {"is_live": "before" not in visit.request.query, "largest_upload": visit.host.limits.download_bytes}
-    return await page(visit, "conversation.html", await transcript_with_blocks(visit) | values)
+async def conversation(context: RequestContext) -> web.Response:
+    values = {"is_live": "before" not in context.request.query, "largest_upload": context.host.limits.download_bytes}
+    return await page(context, "conversation.html", await transcript_with_blocks(context) | values)
 
 
-async def turn(visit: Visit) -> web.Response:
-    """Leads to the page that shows a turn, and to its place there."""
-    found = await visit.turn()
-    latest = await visit.host.history.transcript(visit.conversation_id, TRANSCRIPT_PAGE)
+async def turn(context: RequestContext) -> web.Response:
+    """Redirects to the page of the transcript that holds the turn."""
+    found = await context.turn()
+    latest = await context.host.history.transcript(context.conversation_id, TRANSCRIPT_PAGE)
     is_on_it = not found.ended_at or found.queued_at >= ((latest and latest.earlier) or 0)
     query = "" if is_on_it else f"?before={math.nextafter(found.queued_at, math.inf)}"
-    return redirect(f"{visit.path_of(visit.conversation_id)}{query}#{turn_reference(found.id)}")
+    return redirect(f"{context.path_of(context.conversation_id)}{query}#{turn_reference(found.id)}")
 
 
-async def status(visit: Visit) -> web.Response:
-    return await page(visit, "status.html", {"status": await visit.host.status()})
+async def status(context: RequestContext) -> web.Response:
+    return await page(context, "status.html", {"status": await context.host.status()})
 
 
-async def static(visit: Visit) -> web.StreamResponse:
-    path = rendering.FOLDER / "static" / visit.request.match_info["name"]
+async def static(context: RequestContext) -> web.StreamResponse:
+    path = rendering.FOLDER / "static" / context.request.match_info["name"]
     return web.FileResponse(path, headers={"Cache-Control": "private, no-cache"})

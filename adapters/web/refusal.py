@@ -1,4 +1,4 @@
-"""How the console says no."""
+"""The error with which a handler refuses a request."""
 
 from bridge.model import AttachmentError, Problem
 
@@ -6,7 +6,7 @@ _STATUSES = {Problem.TOO_LARGE: 413, Problem.STALLED: 408, Problem.DISK_FULL: 50
 
 
 class Refusal(Exception):
-    """`code` is stable, for programs, and names a sentence for people among the texts."""
+    """`code` is the API's stable `error`, and also the key of its message in the texts' `[error]` table."""
 
     def __init__(self, status: int, code: str, detail: str = "") -> None:
         super().__init__(code)

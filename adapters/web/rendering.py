@@ -23,13 +23,13 @@ FOLDER = Path(__file__).parent
 
 
 @cache
-def _gate_style() -> Markup:
-    """Pages for those who are not let in carry their style with them, since the static files are not public."""
+def _embedded_style() -> Markup:
+    """The login and error pages embed their style, since the static files need a login."""
     return Markup((FOLDER / "static/base.css").read_text("utf-8"))
 
 
-def gate_style_hash() -> str:
-    return "sha256-" + base64.b64encode(hashlib.sha256(_gate_style().encode()).digest()).decode()
+def embedded_style_hash() -> str:
+    return "sha256-" + base64.b64encode(hashlib.sha256(_embedded_style().encode()).digest()).decode()
 
 
 def _moment(at: float) -> Markup:
@@ -57,7 +57,9 @@ def _environment(language: Language) -> Environment:
         auto_reload=False,
     )
     environment.filters.update(markdown=to_html, moment=_moment, duration=_duration)
-    environment.globals.update(language=language, t=texts(language), word=partial(word, language), style=_gate_style)
+    environment.globals.update(
+        language=language, t=texts(language), word=partial(word, language), style=_embedded_style
+    )
     return environment
 
 

@@ -1,4 +1,4 @@
-"""Taking an upload over HTTP, and taking it back."""
+"""The API's endpoints for adding and removing an upload."""
 
 import asyncio
 import mimetypes
@@ -10,12 +10,12 @@ from aiohttp import BodyPartReader, web
 from aiohttp.http import HttpProcessingError
 
 from adapters.web import uploads
+from adapters.web.context import RequestContext
 from adapters.web.files import requested_file
 from adapters.web.refusal import Refusal
 from adapters.web.responses import json_response
-from adapters.web.views import View
-from adapters.web.visit import Visit
-from adapters.web.worker import in_thread
+from adapters.web.threads import in_thread
+from adapters.web.views import ConversationView
 from bridge.media.headers import PICTURE_TYPES
 from bridge.media.pictures import normal_mime_type
 from bridge.model import AttachmentError, Problem, conversation_key
@@ -27,38 +27,38 @@ _COPY_WAIT = 10
 _Read = Callable[[], Awaitable[bytes]]
 
 
-async def upload(visit: Visit) -> web.Response:
-    """The body is the file itself, or a form whose first field is. What claims to be a picture has to be one."""
-    heading, query = await visit.web_heading(), visit.request.query
+async def upload(context: RequestContext) -> web.Response:
+    """The body is the file itself, or a form whose first field is. A file named or typed as a picture must be one."""
+    heading, query = await context.web_heading(), context.request.query
     if not heading.is_current:
         raise Refusal(409, "ended")
-    if (visit.request.content_length or 0) > visit.host.limits.download_bytes + _PIECE:
+    if (context.request.content_length or 0) > context.host.limits.download_bytes + _PIECE:
         raise AttachmentError(Problem.TOO_LARGE)
-    own_name, label, read = await _body(visit.request)
+    own_name, label, read = await _body(context.request)
     name = query.get("name", own_name)[-LONGEST_NAME:].encode(errors="replace").decode()
     claims = {normal_mime_type(label), mimetypes.guess_type(f"file.{name.rpartition('.')[2]}")[0]}
     named = await uploads.save(
-        visit.host,
+        context.host,
         heading.id,
         name,
-        _pieces(read, visit.host.limits.download_stall),
+        _pieces(read, context.host.limits.download_stall),
         as_picture=not claims.isdisjoint(PICTURE_TYPES),
         compress=query.get("compress", "").lower() not in ("false", "0"),
     )
     file = named.file
     log.info("console.uploaded", conversation=conversation_key(heading.id), mime_type=file.mime_type, bytes=file.size)
-    return json_response(View.of(visit, heading.id).file(named.id, named.name, file), 201)
+    return json_response(ConversationView.of(context, heading.id).file(named.id, named.name, file), 201)
 
 
-async def discard(visit: Visit) -> web.Response:
-    """A message that was just sent may still have to copy the file. If that takes long, the sweep removes it."""
+async def discard(context: RequestContext) -> web.Response:
+    """Waits until sent messages have copied their files. If that takes too long, the upload is left to the sweep."""
 
     async def is_copied() -> bool:
-        return visit.conversation_id not in await visit.host.history.fetching_conversations()
+        return context.conversation_id not in await context.host.history.fetching_conversations()
 
-    named = await requested_file(visit)
-    if await visit.until(is_copied, _COPY_WAIT):
-        await in_thread(uploads.discard, visit.host, visit.conversation_id, named.id)
+    named = await requested_file(context)
+    if await context.wait_until(is_copied, _COPY_WAIT):
+        await in_thread(uploads.discard, context.host, context.conversation_id, named.id)
     return web.Response(status=204)
 
 
@@ -76,16 +76,16 @@ async def _body(request: web.Request) -> tuple[str, str, _Read]:
 
 
 async def _read_field(request: web.Request, part: BodyPartReader) -> bytes:
-    """Gives nothing only at the field's closing boundary."""
+    """Returns no bytes only at the end of the field. A form that is cut short raises instead."""
     while not (piece := await part.read_chunk(_PIECE)) and not part.at_eof():
         if request.content.at_eof():
             raise AttachmentError(Problem.DAMAGED)
     return piece
 
 
-async def _pieces(read: _Read, patience: float) -> AsyncIterator[bytes]:
+async def _pieces(read: _Read, timeout: float) -> AsyncIterator[bytes]:
     try:
-        while piece := await asyncio.wait_for(read(), patience):
+        while piece := await asyncio.wait_for(read(), timeout):
             yield piece
     except TimeoutError:
         raise AttachmentError(Problem.STALLED) from None

@@ -1,6 +1,7 @@
 """Files that the operator has uploaded, in `<state_dir>/uploads/<conversation>/`, until they are swept."""
 
 import asyncio
+import re
 import secrets
 import shutil
 import time
@@ -11,8 +12,9 @@ from pathlib import Path
 
 import structlog
 
+from adapters.web.references import CONVERSATION, number_in
 from adapters.web.screenshots import is_screenshot, recompress
-from adapters.web.worker import in_thread
+from adapters.web.threads import in_thread
 from bridge.channel.host import Host
 from bridge.media.disk import storing, sync_to_disk
 from bridge.media.names import file_type
@@ -31,7 +33,7 @@ class NamedFile:
     file: StoredFile
 
 
-def examine(path: Path, name: str, max_pixels: int, *, must_be_picture: bool = False) -> StoredFile:
+def describe(path: Path, name: str, max_pixels: int, *, must_be_picture: bool = False) -> StoredFile:
     try:
         return check_picture(path, max_pixels)
     except AttachmentError:
@@ -46,7 +48,7 @@ async def save(
     """Raises `AttachmentError`, leaving nothing behind."""
 
     def finish() -> NamedFile:
-        file = examine(path, name, host.limits.picture_pixels, must_be_picture=as_picture)
+        file = describe(path, name, host.limits.picture_pixels, must_be_picture=as_picture)
         if compress and is_screenshot(name, file):
             recompress(file)
         return _commit(name, replace(file, size=path.stat().st_size))
@@ -70,7 +72,7 @@ def find(host: Host, conversation_id: int, upload_id: str) -> NamedFile:
     """Raises `FileNotFoundError`."""
     path = _folder(host, conversation_id) / upload_id
     name = _name_file(path).read_bytes().decode()
-    return NamedFile(upload_id, name, examine(path, name, host.limits.picture_pixels))
+    return NamedFile(upload_id, name, describe(path, name, host.limits.picture_pixels))
 
 
 def discard(host: Host, conversation_id: int, upload_id: str) -> None:
@@ -78,11 +80,19 @@ def discard(host: Host, conversation_id: int, upload_id: str) -> None:
         path.unlink(missing_ok=True)
 
 
+def remove_all(host: Host, conversation_id: int) -> None:
+    shutil.rmtree(_folder(host, conversation_id), ignore_errors=True)
+
+
+def conversations_on_disk(host: Host) -> list[int]:
+    return [number_in(path.name) for path in _root(host).glob("*") if re.fullmatch(CONVERSATION, path.name)]
+
+
 async def sweep_forever(host: Host) -> None:
-    """A message's files are copied when it is recorded. Where that is still to do, the uploads stay."""
+    """Removes old uploads, except in conversations where the core has yet to copy the files of a sent message."""
     while True:
         busy = {_folder(host, conversation_id) for conversation_id in await host.history.fetching_conversations()}
-        if removed := await in_thread(_sweep, host.state_dir / "uploads", busy):
+        if removed := await in_thread(_sweep, _root(host), busy):
             log.info("console.swept", files=removed)
         await asyncio.sleep(SWEEP_INTERVAL)
 
@@ -103,8 +113,12 @@ def _sweep(root: Path, spared: set[Path]) -> int:
     return removed
 
 
+def _root(host: Host) -> Path:
+    return host.state_dir / "uploads"
+
+
 def _folder(host: Host, conversation_id: int) -> Path:
-    return host.state_dir / "uploads" / conversation_key(conversation_id)
+    return _root(host) / conversation_key(conversation_id)
 
 
 def _name_file(path: Path) -> Path:
@@ -126,7 +140,7 @@ def _new_upload(host: Host, conversation_id: int) -> Iterator[Path]:
 
 
 def _commit(name: str, file: StoredFile) -> NamedFile:
-    """An upload exists once its name does. Both are synced, as a recorded message relies on them."""
+    """An upload counts as complete once its `.name` file exists. Both are synced, since a message may rely on them."""
     sync_to_disk(file.path)
     _name_file(file.path).write_bytes(name.encode())
     sync_to_disk(_name_file(file.path))

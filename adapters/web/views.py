@@ -5,10 +5,9 @@ from collections.abc import Iterable, Iterator
 from dataclasses import asdict, dataclass
 from itertools import count
 
+from adapters.web.context import RequestContext
 from adapters.web.references import reference_to
 from adapters.web.refusal import Refusal
-from adapters.web.visit import Visit
-from adapters.web.worker import off_loop
 from bridge.channel.host import LiveTurn
 from bridge.channel.prompts.addresses import without_address_lines
 from bridge.model import Attachment, Json, Part, StoredFile, conversation_key, turn_reference
@@ -20,51 +19,53 @@ TRANSCRIPT_PAGE = 20
 _OPERATOR_STEPS = {"cause"}
 
 
-async def list_view(visit: Visit) -> Json:
-    found = await visit.host.history.conversations(LIST_PAGE + 1, visit.search, visit.position)
+async def list_view(context: RequestContext) -> Json:
+    found = await context.host.history.conversations(LIST_PAGE + 1, context.search, context.position)
     following = "{}_{}".format(*found[LIST_PAGE - 1].position) if len(found) > LIST_PAGE else None
-    return {"conversations": [_listed(visit, listed) for listed in found[:LIST_PAGE]], "next": following}
+    return {"conversations": [_listed(context, listed) for listed in found[:LIST_PAGE]], "next": following}
 
 
-def _listed(visit: Visit, listed: Listed) -> Json:
-    view = View.of(visit, listed.heading.id)
-    return heading_view(visit, listed.heading) | {
+def _listed(context: RequestContext, listed: Listed) -> Json:
+    view = ConversationView.of(context, listed.heading.id)
+    return heading_view(context, listed.heading) | {
         "state": listed.state,
         "previews": [view.preview_url(f"a{picture}") for picture in listed.pictures],
         "found_turn": listed.found_turn and turn_reference(listed.found_turn),
     }
 
 
-def heading_view(visit: Visit, heading: Heading) -> Json:
+def heading_view(context: RequestContext, heading: Heading) -> Json:
     return {
         "id": conversation_key(heading.id),
-        "url": visit.path_of(heading.id),
+        "url": context.path_of(heading.id),
         "title": without_address_lines(heading.title),
         "channel": heading.channel,
         "is_group": heading.chat.is_group,
         "chat_title": heading.chat.title,
         "sender_name": heading.sender_name,
         "is_current": heading.is_current,
-        "writable": heading.channel in visit.web_channels,
+        "writable": heading.channel in context.web_channels,
         "updated_at": heading.updated_at,
     }
 
 
-async def transcript_view(visit: Visit) -> Json:
-    before = visit.seconds("before", math.inf)
-    if not (transcript := await visit.host.history.transcript(visit.conversation_id, TRANSCRIPT_PAGE, before)):
+async def transcript_view(context: RequestContext) -> Json:
+    before = context.seconds("before", math.inf)
+    if not (transcript := await context.host.history.transcript(context.conversation_id, TRANSCRIPT_PAGE, before)):
         raise Refusal.not_found()
-    entries = await off_loop(View.of(visit, visit.conversation_id).entries, transcript.entries)
-    return heading_view(visit, transcript.heading) | {"entries": entries, "earlier": transcript.earlier}
+    entries = await context.renderer.run(
+        ConversationView.of(context, context.conversation_id).entries, transcript.entries
+    )
+    return heading_view(context, transcript.heading) | {"entries": entries, "earlier": transcript.earlier}
 
 
-async def turn_view(visit: Visit) -> Json:
-    turn = await visit.turn()
-    return await off_loop(View.of(visit, visit.conversation_id).turn, turn)
+async def turn_view(context: RequestContext) -> Json:
+    turn = await context.turn()
+    return await context.renderer.run(ConversationView.of(context, context.conversation_id).turn, turn)
 
 
 @dataclass(frozen=True, slots=True)
-class View:
+class ConversationView:
     """The contents of one conversation, as one visitor may see them. Once made, it can be used off the loop."""
 
     conversation_id: int
@@ -73,9 +74,9 @@ class View:
     live: LiveTurn | None
 
     @classmethod
-    def of(cls, visit: Visit, conversation_id: int) -> "View":
-        live = visit.host.live_turn(conversation_id)
-        return cls(conversation_id, visit.path_of(conversation_id), visit.is_guest, live)
+    def of(cls, context: RequestContext, conversation_id: int) -> "ConversationView":
+        live = context.host.live_turn(conversation_id)
+        return cls(conversation_id, context.path_of(conversation_id), context.is_guest, live)
 
     def entries(self, entries: Iterable[Entry]) -> list[Json]:
         # A guest gets turns only: the replies to commands include newer links, which would outlast their own.

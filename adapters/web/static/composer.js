@@ -4,7 +4,7 @@ import { call, on } from "./page.js";
 import { isLocked, lock, unlock } from "./presses.js";
 import { Tray } from "./tray.js";
 
-// Safari ends a composition before the Enter that confirms it, and marks that key only with this code.
+// In Safari, the Enter that confirms an input method's text has `isComposing` false, and only this code reveals it.
 const IME_KEY_CODE = 229;
 
 const newId = () => crypto.getRandomValues(new Uint32Array(4)).join("-");
@@ -32,8 +32,8 @@ export function startComposer(api, onSent) {
   }
 
   function refresh() {
-    const isBlocked = isSending || Boolean(tray.obstacle);
-    document.getElementById("blocked").textContent = tray.obstacle;
+    const isBlocked = isSending || Boolean(tray.whyNotReady);
+    document.getElementById("blocked").textContent = tray.whyNotReady;
     document.getElementById("side").disabled = isBlocked;
     sendButton.disabled = isBlocked || !(box.value.trim() || tray.chips.length);
   }

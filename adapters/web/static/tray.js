@@ -81,7 +81,7 @@ export class Tray {
   }
 
   // Why nothing can be sent yet, if so.
-  get obstacle() {
+  get whyNotReady() {
     if (this.chips.some((chip) => chip.state === "failed")) return texts.upload_failed;
     return this.chips.some((chip) => chip.state !== "ready") ? texts.uploading : "";
   }

@@ -8,10 +8,11 @@ import pytest
 from markupsafe import escape
 
 from adapters.web import access
+from adapters.web.console import WebConsole
 from adapters.web.refusal import Refusal
 from adapters.web.rendering import page, transcript_blocks
 from adapters.web.texts import texts
-from adapters.web.worker import off_loop
+from adapters.web.threads import RenderThread, in_thread
 from bridge.channel.signing import Signer
 from tests.support.bridge import run_command
 
@@ -34,25 +35,25 @@ async def test_importing_the_console_loads_no_heavy_library():
 
 
 def test_links_expire(monkeypatch):
-    gate, now = access.Access(SimpleNamespace(signer=Signer(b"key"))), time.time()
-    code, token = (path.rpartition("/")[2] for path in (gate.login_path(), gate.share_path(7)))
-    gate.check_login(code)
+    links, now = access.ConsoleAccess(SimpleNamespace(signer=Signer(b"key"))), time.time()
+    code, token = (path.rpartition("/")[2] for path in (links.login_path(), links.share_path(7)))
+    links.check_login(code)
 
     monkeypatch.setattr(time, "time", lambda: now + access.LOGIN_LIFETIME + 60)
-    assert gate.shared_conversation(token) == 7
+    assert links.shared_conversation(token) == 7
     with pytest.raises(Refusal):
-        gate.check_login(code)
+        links.check_login(code)
 
     monkeypatch.setattr(time, "time", lambda: now + access.SHARE_LIFETIME + 60)
     with pytest.raises(Refusal):
-        gate.shared_conversation(token)
+        links.shared_conversation(token)
 
 
 def test_an_agents_own_word_for_a_state_is_shown_and_styles_nothing():
-    steps = [{"kind": "tool", "title": "ls", "status": status} for status in ("completed", "top gate")]
+    steps = [{"kind": "tool", "title": "ls", "status": status} for status in ("completed", "top card")]
     html = html_of(steps=steps)
     assert '"badge completed">Done<' in html
-    assert '"badge ">top gate<' in html
+    assert '"badge ">top card<' in html
 
 
 def test_the_status_page_names_work_that_waits_for_a_missing_channel():
@@ -61,9 +62,10 @@ def test_the_status_page_names_work_that_waits_for_a_missing_channel():
     assert b"The channel old is not enabled" in page("en", "status.html", {"status": status, "root": ""})
 
 
-async def test_work_that_raises_stop_iteration_fails_and_does_not_hang():
+@pytest.mark.parametrize("run", [RenderThread().run, in_thread], ids=["rendering", "files"])
+async def test_work_that_raises_stop_iteration_fails_and_does_not_hang(run):
     with pytest.raises(RuntimeError):
-        await asyncio.wait_for(off_loop(next, iter(())), 5)
+        await asyncio.wait_for(run(next, iter(())), 5)
 
 
 @pytest.mark.parametrize(
@@ -78,3 +80,17 @@ def test_a_turn_that_waits_for_the_agent_reads_as_waiting_and_has_no_queue_to_ju
     html = html_of()
     assert ">Queued<" in html
     assert re.findall(r">([^<]+)</button>", html) == ["Cancel"]
+
+
+def test_the_console_lists_and_removes_the_uploads_of_conversations(tmp_path):
+    console = WebConsole(SimpleNamespace(state_dir=tmp_path))
+    assert console.conversations_on_disk() == []
+    for name in ("c7", "c12", "cache"):
+        (tmp_path / "uploads" / name).mkdir(parents=True)
+        (tmp_path / "uploads" / name / "file").touch()
+    assert sorted(console.conversations_on_disk()) == [7, 12]
+
+    for conversation_id in (7, 8):
+        console.remove_files(conversation_id)
+
+    assert console.conversations_on_disk() == [12]

@@ -1,4 +1,4 @@
-"""One request to the console, with who makes it."""
+"""One request to the console: who makes it, what it asks for, and what its handler may use."""
 
 import asyncio
 import math
@@ -8,10 +8,11 @@ from dataclasses import dataclass
 
 from aiohttp import web
 
-from adapters.web.access import Access
+from adapters.web.access import ConsoleAccess
 from adapters.web.references import conversation_path, number_in
 from adapters.web.refusal import Refusal
 from adapters.web.settings import WebSettings
+from adapters.web.threads import RenderThread
 from bridge.channel.host import Host
 from bridge.store.history import TOP, Heading, PastTurn, Position
 
@@ -20,12 +21,13 @@ _WAIT_PAUSE = 0.02
 
 
 @dataclass(frozen=True, slots=True)
-class Visit:
-    """A guest has come by a share link, and everything that they load lies beneath it."""
+class RequestContext:
+    """A guest is someone who came by a share link. Every address that they load starts with that link, `root`."""
 
     request: web.Request
     host: Host
-    access: Access
+    access: ConsoleAccess
+    renderer: RenderThread
 
     @property
     def is_guest(self) -> bool:
@@ -49,7 +51,7 @@ class Visit:
     def path_of(self, conversation_id: int) -> str:
         return self.root or conversation_path(conversation_id)
 
-    async def check(self) -> None:
+    async def check_access(self) -> None:
         if self.is_guest:
             self.access.shared_conversation(self.request.match_info["share"])
         elif not await self.access.is_operator(self.request):
@@ -82,10 +84,10 @@ class Visit:
         at, _, conversation = after.partition("_")
         return Position(_number(at, "after"), int(min(_number(conversation, "after"), 2**62)))
 
-    async def until(self, is_done: Callable[[], Awaitable[object]], patience: float) -> bool:
-        """Asks again whenever the conversation changes. False if the time ran out."""
+    async def wait_until(self, is_done: Callable[[], Awaitable[object]], timeout: float) -> bool:
+        """Waits for `is_done`, checking it whenever the conversation changes. False if the time ran out."""
         with self.host.watch(self.conversation_id) as changed, suppress(TimeoutError):
-            async with asyncio.timeout(patience):
+            async with asyncio.timeout(timeout):
                 while not await is_done():
                     await changed.wait()
                     await asyncio.sleep(_WAIT_PAUSE)

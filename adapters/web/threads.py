@@ -8,13 +8,15 @@ from typing import TypeVar, TypeVarTuple
 T = TypeVar("T")
 Arguments = TypeVarTuple("Arguments")
 
-# Only one, since each busy thread makes the event loop wait longer for the interpreter lock.
-_thread = ThreadPoolExecutor(1, "console")
 
+class RenderThread:
+    """All rendering shares one thread, since each busy thread makes the event loop wait longer for the interpreter."""
 
-async def off_loop(work: Callable[[*Arguments], T], *arguments: *Arguments) -> T:
-    """For rendering, which keeps the interpreter busy."""
-    return await asyncio.get_running_loop().run_in_executor(_thread, lambda: _call(work, *arguments))
+    def __init__(self) -> None:
+        self._executor = ThreadPoolExecutor(1, "console")
+
+    async def run(self, work: Callable[[*Arguments], T], *arguments: *Arguments) -> T:
+        return await asyncio.get_running_loop().run_in_executor(self._executor, lambda: _call(work, *arguments))
 
 
 async def in_thread(work: Callable[[*Arguments], T], *arguments: *Arguments) -> T:
