@@ -8,7 +8,7 @@ from datetime import datetime, timedelta, timezone
 import structlog
 
 from adapters.dingtalk.api.client import AllowanceName
-from adapters.dingtalk.journal import Journal
+from adapters.dingtalk.notes import BatchedNote, BestEffortNotes
 from adapters.dingtalk.settings import DingTalkSettings
 from adapters.dingtalk.texts import say
 from bridge.channel.host import Host
@@ -38,11 +38,11 @@ class Month:
     warned: list[str] = field(default_factory=list)
 
     def forecast(self, name: str, now: float) -> int:
-        """At the pace so far, taken over a day at least so that a busy first hour does not run away with it."""
+        """At the pace so far. That is averaged over a day at least, or one busy first hour would inflate it."""
         return round(self.used[name] * (1 + (self.end - now) / max(now - self.since, DAY)))
 
 
-class Allowances:
+class AllowanceMeter:
     def __init__(
         self,
         channel: str,
@@ -55,16 +55,16 @@ class Allowances:
         self._settings = settings
         self._clock = clock
         self._latest = Month(clock(), month_end(clock()))
-        self._journal = Journal(host.notes(f"dingtalk/{channel}"), "allowances", lambda: asdict(self._latest))
+        self._note = BatchedNote(BestEffortNotes(host, channel), "allowances", lambda: asdict(self._latest))
 
     async def load(self) -> None:
-        if stored := await self._journal.load():
+        if stored := await self._note.load():
             early, self._latest = self._latest, Month(**stored)
             for name, count in early.used.items():
                 self._month.used[name] += count
 
     async def close(self) -> None:
-        await self._journal.close()
+        await self._note.close()
 
     @property
     def running_low(self) -> bool:
@@ -77,7 +77,7 @@ class Allowances:
     def spent(self, name: AllowanceName) -> None:
         month = self._month
         month.used[name] += 1
-        self._journal.save_within(BATCH)
+        self._note.save_within(BATCH)
         near, warned = self._is_near(name), name in month.warned
         if near and not warned:
             month.warned.append(name)
@@ -91,14 +91,14 @@ class Allowances:
         """DingTalk says so, whatever our count: the organisation's other apps spend it too."""
         if not self.is_exhausted(name):
             self._month.exhausted.append(name)
-            self._journal.save_within(0)
+            self._note.save_within(0)
             log.error("allowance.exhausted", channel=self._channel, allowance=name)
         self._alert("allowance_spent", name)
 
     def restored(self, name: AllowanceName) -> None:
         if self.is_exhausted(name):
             self._month.exhausted.remove(name)
-            self._journal.save_within(0)
+            self._note.save_within(0)
             log.info("allowance.restored", channel=self._channel, allowance=name)
 
     def report(self) -> tuple[Allowance, ...]:

@@ -7,24 +7,25 @@ from functools import partial
 import structlog
 
 from adapters.dingtalk import markdown as dialect
-from adapters.dingtalk.allowances import Allowances
-from adapters.dingtalk.api.client import CARD_TOPIC, MESSAGE_TOPIC, Api
+from adapters.dingtalk.allowances import AllowanceMeter
+from adapters.dingtalk.api.client import CARD_TOPIC, MESSAGE_TOPIC, Api, LinkCounts
 from adapters.dingtalk.api.errors import DingTalkError, Fault
 from adapters.dingtalk.api.pacing import Pacer
 from adapters.dingtalk.diagnosis import diagnose
 from adapters.dingtalk.downloads import download
+from adapters.dingtalk.notes import BestEffortNotes
 from adapters.dingtalk.parsing import Malformed, QuotaExhausted, parse_callback, robot_name_in
-from adapters.dingtalk.progress.board import Board
-from adapters.dingtalk.progress.stage import Stage
-from adapters.dingtalk.replies import Delivery
+from adapters.dingtalk.progress.context import ProgressContext
+from adapters.dingtalk.progress.turns import OpenTurns
+from adapters.dingtalk.replies import SendAttempt
 from adapters.dingtalk.settings import DingTalkSettings
 from adapters.dingtalk.stream.connection import Handler
-from adapters.dingtalk.stream.keeper import Stream
 from adapters.dingtalk.stream.outages import Outages
+from adapters.dingtalk.stream.pool import ConnectionPool
 from adapters.dingtalk.texts import say
 from bridge.channel.base import ChannelBase, ReconfigureError
 from bridge.channel.host import Host, LiveTurn, Progress
-from bridge.channel.reports import Check, LinkStatus
+from bridge.channel.reports import ApiCalls, Check, LinkStatus
 from bridge.model import Attachment, Json, Reply, SendError
 
 log = structlog.get_logger()
@@ -37,11 +38,11 @@ class DingTalkChannel(ChannelBase[DingTalkSettings]):
 
     def __init__(self, name: str, settings: DingTalkSettings, host: Host) -> None:
         super().__init__(name, settings, host)
-        self._allowances = Allowances(name, host, lambda: self.settings)
-        self._outages = Outages(host.notes(f"dingtalk/{name}"))
-        self._stage = Stage(name, host, self._allowances, self._api_for)
-        self._board = Board(self._stage, self._send_message)
-        self._api = Api(name, settings, self._allowances)
+        self._allowances = AllowanceMeter(name, host, lambda: self.settings)
+        self._outages = Outages(BestEffortNotes(host, name))
+        self._context = ProgressContext(name, host, self._allowances, self._api_for)
+        self._open_turns = OpenTurns(self._context, self._send_message)
+        self._api = Api(name, settings, self._allowances, LinkCounts())
         self._stream = self._stream_of(self._api)
         # Clients from before a reload, newest first. They finish the work on the messages that they brought.
         self._former: list[Api] = []
@@ -51,7 +52,7 @@ class DingTalkChannel(ChannelBase[DingTalkSettings]):
     async def connect(self) -> None:
         await self._allowances.load()
         await self._outages.load()
-        await self._stage.cleanups.resume()
+        await self._context.cleanups.resume()
         self._stream.start()
         for variable in self._api.network.proxies.unusable:
             log.warning("proxy.ignored", channel=self.name, variable=variable, fix="use an http:// proxy")
@@ -63,21 +64,21 @@ class DingTalkChannel(ChannelBase[DingTalkSettings]):
         return dialect.split(text, markdown=markdown, tables=self.settings.tables)
 
     async def send(self, reply: Reply) -> str:
-        if (receipt := await self._board.show(reply)) is not None:
+        if (receipt := await self._open_turns.take(reply)) is not None:
             return receipt
         return await self._send_message(reply)
 
     async def _send_message(self, reply: Reply) -> str:
         try:
-            return await Delivery(self._api_for(reply.route), self._chat_pacer, reply).run()
+            return await SendAttempt(self._api_for(reply.route), self._chat_pacer, reply).run()
         except DingTalkError as error:
-            # An answer waits for new credentials; nothing else could reach its chat meanwhile.
+            # Bad credentials are not permanent: the reply can be sent once the operator has fixed them.
             raise SendError(str(error), permanent=not error.transient and error.fault != Fault.CREDENTIALS) from None
         except OSError as error:
             raise SendError(f"cannot read or pack the file: {error.strerror}", permanent=True) from None
 
     def show_progress(self, turn: LiveTurn) -> Progress:
-        return self._board.follow(turn, self.settings)
+        return self._open_turns.follow(turn, self.settings)
 
     @classmethod
     async def diagnose(cls, settings: DingTalkSettings) -> list[Check]:
@@ -85,12 +86,14 @@ class DingTalkChannel(ChannelBase[DingTalkSettings]):
 
     def status(self) -> LinkStatus:
         listening = self._stream.connected and not self._outages.is_down
-        cards = self._stage.cards.cause
+        cards = self._context.cards.cause
         return LinkStatus(
             healthy=listening and not self._allowances.is_exhausted("messages"),
             connections=tuple(self._stream.states),
             outages=self._outages.report(),
             allowances=self._allowances.report(),
+            reconnects=self._api.counts.reconnects,
+            api_calls=tuple(ApiCalls(api, outcome, count) for (api, outcome), count in self._api.counts.calls.items()),
             last_error=self._stream.failure or self._allowances.problem() or (cards and f"cards are paused: {cards}"),
         )
 
@@ -99,7 +102,7 @@ class DingTalkChannel(ChannelBase[DingTalkSettings]):
             self.settings = settings
             self._api.apply(settings)
             return
-        api = Api(self.name, settings, self._allowances)
+        api = Api(self.name, settings, self._allowances, self._api.counts)
         stream = self._stream_of(api)
         # The new robot's first message may arrive before it takes over.
         self._former.insert(0, api)
@@ -124,7 +127,7 @@ class DingTalkChannel(ChannelBase[DingTalkSettings]):
 
     async def close(self) -> None:
         await self.stop_intake()
-        await self._board.close()
+        await self._open_turns.close()
         for api in (self._api, *self._former):
             await api.close()
         await self._outages.close()
@@ -135,19 +138,19 @@ class DingTalkChannel(ChannelBase[DingTalkSettings]):
         clients = (self._api, *self._former)
         return next((api for api in clients if api.settings.client_id == origin.get("client_id")), self._api)
 
-    def _stream_of(self, api: Api) -> Stream:
+    def _stream_of(self, api: Api) -> ConnectionPool:
         def alert() -> None:
             if api is self._api:
                 text = say(self.host.language, "bad_credentials", channel=self.name)
                 self.host.alert(f"bad_credentials:{self.name}", text)
 
         on_message = partial(self._on_message, api.settings.client_id)
-        handlers: dict[str, Handler] = {MESSAGE_TOPIC: on_message, CARD_TOPIC: self._board.pressed}
-        return Stream(api, handlers, self._outages, alert)
+        handlers: dict[str, Handler] = {MESSAGE_TOPIC: on_message, CARD_TOPIC: self._open_turns.pressed}
+        return ConnectionPool(api, handlers, self._outages, alert)
 
     async def _on_message(self, client_id: str, data: str) -> None:
         name = self._robot_names[client_id] = robot_name_in(data) or self._robot_names.get(client_id, "")
-        message = parse_callback(data, self.settings.agent_commands, name)
+        message = parse_callback(data, partial(self.is_command, settings=self.settings), name)
         if isinstance(message, QuotaExhausted):
             self._allowances.exhausted("messages")
             if message.envelope:

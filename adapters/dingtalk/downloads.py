@@ -60,7 +60,7 @@ def _check(response: aiohttp.ClientResponse, host: str, limits: Limits) -> None:
 
 
 async def _next_piece(response: aiohttp.ClientResponse, stall: float) -> bytes:
-    """As it came, since joining what has piled up would copy it. Empty at the end."""
+    """One chunk as it arrived, since joining the buffered ones would copy them. Empty at the end."""
     async with asyncio.timeout(stall):
         while not response.content.at_eof():
             piece, _ = await response.content.readchunk()

@@ -67,7 +67,7 @@ def _zip(path: Path, name: str, folder: str) -> Path:
     return packed
 
 
-class Delivery:
+class SendAttempt:
     """One attempt at one reply. Its methods return the receipt, which a webhook does not give."""
 
     def __init__(self, api: Api, pacer: Pacer, reply: Reply) -> None:
@@ -118,7 +118,7 @@ class Delivery:
         return await self._send(Message({"msgtype": "file", "file": file}, "sampleFile", file))
 
     async def _send(self, message: Message) -> str:
-        passing: DingTalkError | None = None
+        temporary: DingTalkError | None = None
         try:
             if await self._send_by_webhook(message):
                 return ""
@@ -127,11 +127,11 @@ class Delivery:
             if error.fault is Fault.UNCERTAIN or error.code in FINAL_REFUSALS:
                 raise
             log.info("webhook.refused", channel=self._api.channel, error=str(error))
-            passing = error if error.transient else None
+            temporary = error if error.transient else None
         try:
             return await self._send_proactively(message)
         except DingTalkError as error:
-            raise passing or error from None
+            raise temporary or error from None
 
     async def _send_by_webhook(self, message: Message) -> bool:
         """False if there is no webhook to use."""

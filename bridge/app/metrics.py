@@ -1,11 +1,11 @@
-"""Prometheus metrics. Counts and latencies come from log events; levels come from the status report."""
+"""Prometheus metrics. The core's counts and latencies come from its log events, and the rest from the status report."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
 from prometheus_client import CollectorRegistry, Counter, Histogram, ProcessCollector, generate_latest
-from prometheus_client.metrics_core import GaugeMetricFamily, Metric
+from prometheus_client.metrics_core import CounterMetricFamily, GaugeMetricFamily, Metric
 from structlog.typing import EventDict, WrappedLogger
 
 from bridge.model import Json
@@ -35,8 +35,6 @@ class Metrics:
         self._pictures = counter("pictures", "Pictures of turns, by what the model got", "outcome")
         self._turns = counter("turns", "Ended turns", "state")
         self._replies = counter("replies", "Attempts to send to a chat", "outcome")
-        self._reconnects = counter("reconnects", "Connections lost or retired")
-        self._api_calls = counter("api_calls", "Calls to the chat platform", "api", "outcome")
         self._stages = Histogram(
             "dingbridge_stage_seconds", "Time taken by each stage", ["stage"], buckets=_SECONDS, registry=registry
         )
@@ -58,18 +56,14 @@ class Metrics:
             self._turns.labels(channel, event["state"]).inc()
         elif name in ("reply.sent", "reply.failed", "reply.undeliverable"):
             self._replies.labels(channel, name.removeprefix("reply.")).inc()
-        elif name == "stream.disconnected":
-            self._reconnects.labels(channel).inc()
-        elif name == "api.called":
-            self._api_calls.labels(channel, event["api"], event["outcome"]).inc()
         return event
 
     def render(self, status: Json) -> bytes:
-        return generate_latest(self._registry) + generate_latest(_Levels(status))
+        return generate_latest(self._registry) + generate_latest(_StatusMetrics(status))
 
 
 @dataclass
-class _Levels:
+class _StatusMetrics:
     status: Json
 
     def collect(self) -> Iterator[Metric]:
@@ -84,6 +78,10 @@ class _Levels:
             "kind",
         )
         yield _gauge("channel_up", "1 when connected", {(name,): c["healthy"] for name, c in channels}, "channel")
+        reconnects = {(name,): c["reconnects"] for name, c in channels}
+        yield _counter("reconnects", "Connections lost or retired", reconnects, "channel")
+        calls = {(name, a["api"], a["outcome"]): a["count"] for name, c in channels for a in c["api_calls"]}
+        yield _counter("api_calls", "Calls to the chat platform", calls, "channel", "api", "outcome")
         depths = {
             (name, queue): c[queue]
             for name, c in channels
@@ -101,7 +99,14 @@ class _Levels:
 
 
 def _gauge(name: str, meaning: str, values: dict[Any, float], *labels: str) -> Metric:
-    family = GaugeMetricFamily(f"dingbridge_{name}", meaning, labels=labels)
+    return _filled(GaugeMetricFamily(f"dingbridge_{name}", meaning, labels=labels), values)
+
+
+def _counter(name: str, meaning: str, values: dict[Any, float], *labels: str) -> Metric:
+    return _filled(CounterMetricFamily(f"dingbridge_{name}", meaning, labels=labels), values)
+
+
+def _filled(family: GaugeMetricFamily | CounterMetricFamily, values: dict[Any, float]) -> Metric:
     for key, value in values.items():
         family.add_metric(key, float(value))
     return family

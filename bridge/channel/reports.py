@@ -24,14 +24,28 @@ class Allowance:
 
 
 @dataclass(frozen=True, slots=True)
+class ApiCalls:
+    """How many calls to one of the platform's APIs have had this outcome."""
+
+    api: str
+    outcome: str
+    count: int
+
+
+@dataclass(frozen=True, slots=True)
 class LinkStatus:
-    """`connections` holds a word or two for each, such as "connected" or "bad credentials"."""
+    """`connections` holds a word or two for each, such as "connected" or "bad credentials".
+
+    `reconnects` and `api_calls` count from the channel's start, and become metrics.
+    """
 
     healthy: bool
     connections: tuple[str, ...] = ()
     outages: tuple[Outage, ...] = ()
     allowances: tuple[Allowance, ...] = ()
     last_error: str = ""
+    reconnects: int = 0
+    api_calls: tuple[ApiCalls, ...] = ()
 
 
 @dataclass(frozen=True, slots=True)

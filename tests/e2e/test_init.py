@@ -7,8 +7,8 @@ import pytest
 from click.testing import CliRunner
 from dotenv import dotenv_values
 
-from adapters.dingtalk.setup.command import init
-from adapters.dingtalk.setup.presets import PRESETS
+from bridge.agents.presets import PRESETS
+from bridge.app.setup.command import init
 from bridge.settings import AcpSettings
 
 PASTED = ("--client-id", "dingabc123", "--client-secret", " s3cret-_ ")
@@ -78,7 +78,7 @@ def test_each_preset_is_a_valid_agent_and_the_secret_is_private(run, tmp_path, a
 
 
 def test_it_asks_for_what_is_missing_and_obeys_the_config_variable(run, tmp_path):
-    result = run(answers="dingabc123\nopencode\nboss\ns3cret\n", DINGBRIDGE_CONFIG="bot/config.toml")
+    result = run(answers="dingabc123\ns3cret\nopencode\nboss\n", DINGBRIDGE_CONFIG="bot/config.toml")
     assert (result.exit_code, "s3cret" in result.output) == (0, False)
     config, env = written(tmp_path / "bot")
     assert config["channels"]["dingtalk"]["client_id"] == "dingabc123"

@@ -2,6 +2,7 @@ import hashlib
 import signal
 import time
 
+import aiohttp
 import pytest
 
 from tests.support.bridge import channel_on
@@ -100,3 +101,14 @@ async def test_empty_files_arrive_with_either_http_parser(start_bridge, dingtalk
         await chat.file(name, b"")
         assert name in (await chat.next_message()).text
     assert [event["bytes"] for event in bridge.events("media.downloaded")] == [0, 0]
+
+
+async def test_reconnects_and_api_calls_are_in_the_metrics(start_bridge, dingtalk):
+    bridge = await start_bridge({"http": {"token": "t" * 32}}, connections=2)
+    dingtalk.drop(dingtalk.live_connections()[0])
+    await bridge.wait_log("stream.connected", 3)
+    url = (await bridge.cli("channel", "status", "--json")).json()["http_url"]
+    async with aiohttp.ClientSession(headers={"Authorization": f"Bearer {'t' * 32}"}) as http:
+        metrics = await (await http.get(f"{url}/metrics")).text()
+    assert 'dingbridge_reconnects_total{channel="team"} 1.0' in metrics
+    assert 'dingbridge_api_calls_total{api="gateway/connections/open",channel="team",outcome="ok"} 3.0' in metrics

@@ -2,11 +2,12 @@
 
 import asyncio
 import json
-import random
+import math
 import time
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Literal, NamedTuple, Protocol
 
@@ -20,6 +21,7 @@ from adapters.dingtalk.api.hosts import HostRules
 from adapters.dingtalk.api.network import USER_AGENT, Network
 from adapters.dingtalk.api.pacing import Pacer
 from adapters.dingtalk.settings import DingTalkSettings
+from bridge.kit.backoff import Backoff
 from bridge.kit.retrying import retried
 from bridge.model import Json
 
@@ -45,6 +47,14 @@ class Meter(Protocol):
     def restored(self, name: AllowanceName) -> None: ...
 
 
+@dataclass(slots=True)
+class LinkCounts:
+    """For the metrics. `calls` is by API and outcome. A channel's clients share one, so a reload resets nothing."""
+
+    calls: Counter[tuple[str, str]] = field(default_factory=Counter)
+    reconnects: int = 0
+
+
 class Call(NamedTuple):
     """A call to `api_url`. It is plain JSON, so that one can be stored and made after a restart."""
 
@@ -59,13 +69,16 @@ def to_json(value: object) -> str:
 
 
 class Api:
-    def __init__(self, channel: str, settings: DingTalkSettings, meter: Meter | None = None) -> None:
+    def __init__(
+        self, channel: str, settings: DingTalkSettings, meter: Meter | None = None, counts: LinkCounts | None = None
+    ) -> None:
         self.channel = channel
         self.settings = settings
         self.network = Network(HostRules(settings))
+        self.counts = counts or LinkCounts()
         self._meter = meter
         self._pacer = Pacer(1)
-        self._places: dict[str, asyncio.Semaphore] = defaultdict(lambda: asyncio.Semaphore(CALLS_AT_ONCE))
+        self._call_slots: dict[str, asyncio.Semaphore] = defaultdict(lambda: asyncio.Semaphore(CALLS_AT_ONCE))
         self._token = ""
         self._renew_at = 0.0
         self._renewal: asyncio.Task[str] | None = None
@@ -105,7 +118,7 @@ class Api:
             return self._token
         if self._renewal is None or self._renewal.done():
             self._renewal = asyncio.create_task(self._renew())
-            # Every waiter may be gone by the time it fails.
+            # Reads the exception, which asyncio would report as lost if every waiter had been cancelled.
             self._renewal.add_done_callback(lambda task: task.cancelled() or task.exception())
         return await asyncio.shield(self._renewal)
 
@@ -139,7 +152,7 @@ class Api:
 
     async def post_webhook(self, url: URL, body: Json) -> None:
         """Tried once: a throttled webhook stays shut for minutes, and the outbox repeats what is uncertain."""
-        async with self._places["webhook"]:
+        async with self._call_slots["webhook"]:
             await self._send("webhook", "POST", url, "messages", data=_encoded(body), headers=JSON_HEADERS)
 
     async def _renew(self) -> str:
@@ -156,7 +169,7 @@ class Api:
         while True:
             token, renewal = await self.token(), self._renewal
             try:
-                async with self._places[name]:
+                async with self._call_slots[name]:
                     await self._pacer.wait(name, self.settings.calls_per_second)
                     return await send(token)
             except DingTalkError as error:
@@ -172,16 +185,15 @@ class Api:
             error = state.outcome and state.outcome.exception()
             return isinstance(error, DingTalkError) and error.fault is Fault.THROTTLED
 
-        def wait(state: RetryCallState) -> float:
-            # A throttled call costs nothing, and its limit is counted by the second.
-            factor = 2.5 if throttled(state) else 2.0 ** (state.attempt_number - 1)
-            return self.settings.retry_delay * factor * random.uniform(1, 1.5)
-
+        delay = self.settings.retry_delay
+        growing = Backoff(delay * 1.5, math.inf, jitter=1 / 3)
+        # A throttled call costs nothing and its limit is counted by the second, so it is tried often and evenly.
+        steady = Backoff(delay * 3.75, math.inf, factor=1, jitter=1 / 3)
         return await retried(
             work,
             retry=retry_if_exception(lambda error: isinstance(error, DingTalkError) and error.transient),
             stop=lambda state: state.attempt_number >= (attempts**2 if throttled(state) else attempts),
-            wait=wait,
+            wait=lambda state: steady(state) if throttled(state) else growing(state),
         )
 
     async def _send_json(self, call: Call, allowance: AllowanceName | None, headers: Json | None = None) -> Json:
@@ -192,19 +204,20 @@ class Api:
     async def _send(
         self, name: str, method: str, url: URL, allowance: AllowanceName | None, seconds: float = 0, **options: Any
     ) -> Json:
-        patience = self.settings.request_timeout
-        timeout = aiohttp.ClientTimeout(total=seconds or patience, connect=patience / 2)
+        usual_timeout = self.settings.request_timeout
+        timeout = aiohttp.ClientTimeout(total=seconds or usual_timeout, connect=usual_timeout / 2)
         try:
             answer = await self.network.call(name, method, url, timeout=timeout, **options)
         except DingTalkError as error:
-            log.debug("api.called", channel=self.channel, api=name, outcome=error.fault.value, code=error.code)
-            self._count(allowance, error)
+            self._count(name, allowance, error)
             raise
-        log.debug("api.called", channel=self.channel, api=name, outcome="ok")
-        self._count(allowance, None)
+        self._count(name, allowance, None)
         return answer
 
-    def _count(self, allowance: AllowanceName | None, error: DingTalkError | None) -> None:
+    def _count(self, name: str, allowance: AllowanceName | None, error: DingTalkError | None) -> None:
+        outcome = error.fault.value if error else "ok"
+        log.debug("api.called", channel=self.channel, api=name, outcome=outcome, code=error.code if error else "")
+        self.counts.calls[name, outcome] += 1
         if self._meter is None or allowance is None:
             return
         if error and error.fault is Fault.ALLOWANCE:

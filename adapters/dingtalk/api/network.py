@@ -1,4 +1,4 @@
-"""The way out of this machine: TLS, proxies and pooled connections."""
+"""Outgoing HTTP: TLS, proxies and pooled connections."""
 
 import functools
 import socket

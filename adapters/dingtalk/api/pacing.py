@@ -4,7 +4,7 @@ import asyncio
 import time
 from collections import OrderedDict, deque
 
-# Calls do not arrive as evenly as they leave.
+# Network delays can bunch calls together, so the period is taken to be a little longer.
 MARGIN = 1.05
 
 

@@ -1,7 +1,7 @@
 """Who sent a callback, where, and how to answer it."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 
 from adapters.dingtalk.parsing.bodies import body_of, read_body, rich_items, tidy
@@ -28,7 +28,7 @@ class Malformed:
 
 
 def parse_callback(
-    data: str, agent_commands: Sequence[str] = (), robot_name: str = ""
+    data: str, is_command: Callable[[Envelope], bool], robot_name: str = ""
 ) -> Envelope | QuotaExhausted | Malformed:
     """Never raises, and every string in the result can be encoded as UTF-8."""
     message = as_fields(data)
@@ -39,7 +39,7 @@ def parse_callback(
         return QuotaExhausted(envelope if isinstance(envelope, Envelope) else None)
     if isinstance(envelope, Malformed):
         return envelope
-    return command_without_mention(_with_content(envelope, message, robot_name), message, agent_commands)
+    return command_without_mention(_with_content(envelope, message, robot_name), message, is_command)
 
 
 def _reports_spent_quota(message: Fields) -> bool:

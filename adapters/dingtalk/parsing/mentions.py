@@ -5,13 +5,12 @@ and a lost word is not, so whatever could be either stays. Once a message has sh
 """
 
 import re
-from collections.abc import Sequence
+from collections.abc import Callable
 from dataclasses import replace
 from itertools import pairwise
 
 from adapters.dingtalk.parsing.bodies import body_of, rich_items, words_of
 from adapters.dingtalk.parsing.values import Fields, as_fields, as_list, first_text, type_of
-from bridge.channel.command_line import is_agent_command, parse_command
 from bridge.model import Envelope
 
 _SPACE = r"[ \u00a0\u2005\u3000]"
@@ -42,14 +41,14 @@ def text_without_mention(text: str, *, in_group: bool) -> str:
     return text.removeprefix(" ") if in_group or not text.startswith("  ") else text
 
 
-def command_without_mention(envelope: Envelope, message: Fields, agent_commands: Sequence[str]) -> Envelope:
+def command_without_mention(envelope: Envelope, message: Fields, is_command: Callable[[Envelope], bool]) -> Envelope:
     """Before a known command, any word is taken for the name. Before "/tmp", it may end in the sender's words."""
     match envelope.parts:
         case (str(words),) if envelope.chat.is_group and _mentions_only_robot(message):
             if name := _BEFORE_DECISION.match(words):
                 return replace(envelope, parts=(words[name.end() :],))
             bare = replace(envelope, parts=(_BEFORE_COMMAND.sub("", words),))
-            return bare if parse_command(bare) or is_agent_command(bare, agent_commands) else envelope
+            return bare if is_command(bare) else envelope
     return envelope
 
 

@@ -1,6 +1,7 @@
 """The card that an answer streams into."""
 
 import asyncio
+import math
 import re
 
 from adapters.dingtalk import markdown
@@ -8,8 +9,9 @@ from adapters.dingtalk.api.client import Api, Call
 from adapters.dingtalk.api.errors import DingTalkError, Fault
 from adapters.dingtalk.markdown.splitting import BYTES_PER_CHARACTER
 from adapters.dingtalk.progress import wire
-from adapters.dingtalk.progress.stage import Stage
+from adapters.dingtalk.progress.context import ProgressContext
 from bridge.channel.host import LiveTurn
+from bridge.kit.backoff import Backoff
 from bridge.model import Json, Sender
 
 # Cards of about 3000 Chinese characters have been seen to render blank.
@@ -28,17 +30,17 @@ def _literal(text: str) -> str:
 
 
 class AnswerCard:
-    def __init__(self, stage: Stage, turn: LiveTurn, asker: Sender) -> None:
+    def __init__(self, context: ProgressContext, turn: LiveTurn, asker: Sender) -> None:
         self.id = wire.new_id()
-        self._stage = stage
+        self._context = context
         self._turn = turn
         self._route = turn.envelope.route
         self._settings = self._api.settings
         self._changed = asyncio.Event()
         self._sending = asyncio.Lock()
         self._ended = False
-        self._receipt = stage.tasks.spawn(self._open(asker))
-        self._streaming = stage.tasks.spawn(self._stream())
+        self._receipt = context.tasks.spawn(self._open(asker))
+        self._streaming = context.tasks.spawn(self._stream())
 
     def changed(self) -> None:
         self._changed.set()
@@ -46,27 +48,27 @@ class AnswerCard:
     def pressed(self, press: wire.Press) -> Json:
         if wire.STOP not in press.values:
             return {}
-        stage = self._stage
-        match stage.host.stop(stage.channel, self._turn.id, Sender(press.user)):
+        context = self._context
+        match context.host.stop(context.channel, self._turn.id, Sender(press.user)):
             case "done":
-                return wire.change({"statusLine": stage.say("stopping"), "stop_action": "false"})
+                return wire.change({"statusLine": context.say("stopping"), "stop_action": "false"})
             case "forbidden":
-                return wire.private_change({"statusLine": stage.say("forbidden")})
+                return wire.private_change({"statusLine": context.say("forbidden")})
         return {}
 
     async def finish(self, answer: str, *, whole: bool) -> str | None:
         """Returns the receipt if the card now holds the answer. Otherwise it must go as a message."""
         if not await self._end():
             return None
-        stage = self._stage
+        context = self._context
         content = markdown.render(answer, tables=self._settings.tables)
         if whole and len(content.encode(errors="replace")) <= CARD_BYTES:
             last_frame, update = self._finishing(content)
             await self._try(last_frame, attempts=2)
             if await self._try(update, attempts=2) is None:
-                await stage.cleanups.forget(self.id)
+                await context.cleanups.forget(self.id)
                 return self._receipt.result()
-        stage.tasks.spawn(self._close_with("see_below"))
+        context.tasks.spawn(self._close_with("see_below"))
         return None
 
     async def close(self, text_key: str) -> None:
@@ -75,41 +77,42 @@ class AnswerCard:
 
     @property
     def _api(self) -> Api:
-        return self._stage.api_for(self._route)
+        return self._context.api_for(self._route)
 
     def _finishing(self, content: str) -> tuple[Call, Call]:
         return wire.finish(self.id, self._settings.card_content_key, content)
 
     async def _open(self, asker: Sender) -> str | None:
-        stage, api, settings = self._stage, self._api, self._settings
-        variables = wire.working(settings.card_content_key, stage.say("working"))
+        context, api, settings = self._context, self._api, self._settings
+        variables = wire.working(settings.card_content_key, context.say("working"))
         robot_code, chat = api.robot_code(self._route), self._turn.envelope.chat
         creation = wire.create(self.id, settings.card_template, variables, robot_code, chat, asker)
-        return await stage.open_card(api, self.id, creation, self._finishing(stage.say("interrupted")))
+        return await context.open_card(api, self.id, creation, self._finishing(context.say("interrupted")))
 
     async def _end(self) -> bool:
         """Stops streaming. True for the first caller only, and only if there is a card to finish."""
         if self._ended:
             return False
         self._ended = True
-        # A frame cut off on its way could still land after the last one.
+        # Waits for a frame under way: if it were cancelled, it could still arrive after the final one.
         async with self._sending:
             self._streaming.cancel()
         return await asyncio.shield(self._receipt) is not None
 
     async def _close_with(self, text_key: str) -> None:
-        await self._stage.cleanups.settle(self.id, self._api, self._finishing(self._stage.say(text_key)))
+        await self._context.cleanups.run(self.id, self._api, self._finishing(self._context.say(text_key)))
 
     async def _stream(self) -> None:
         if await asyncio.shield(self._receipt) is None:
             return
-        stage, settings = self._stage, self._settings
-        shown, frames = stage.say("working"), 0
+        context, settings = self._context, self._settings
+        shown, frames = context.say("working"), 0
+        intervals = Backoff(settings.card_interval, math.inf, factor=SLOWING)
         while frames < settings.card_calls - FIXED_CALLS:
-            await asyncio.sleep(settings.card_interval * SLOWING**frames)
+            await asyncio.sleep(intervals.after(frames + 1))
             await self._changed.wait()
             self._changed.clear()
-            if not stage.allows(stage.cards):
+            if not context.allows(context.cards):
                 return
             if (content := self._snapshot()) == shown:
                 continue
@@ -131,16 +134,16 @@ class AnswerCard:
         blocks = [markdown.render(pieces[0], tables=tables)] if text.strip() and pieces else []
         if len(pieces) > 1 or len(text) > PREVIEW_CHARACTERS:
             blocks.append("…")
-        if activity := self._stage.say("waiting") if turn.asks else _literal(turn.activity):
-            # Ahead of the text, which may end inside a code block.
+        if activity := self._context.say("waiting") if turn.asks else _literal(turn.activity):
+            # It goes first, since the text may end inside a code block.
             blocks.insert(0, f"> {activity}")
-        return "\n\n".join(blocks) or self._stage.say("working")
+        return "\n\n".join(blocks) or self._context.say("working")
 
     async def _try(self, call: Call, *, attempts: int) -> DingTalkError | None:
         try:
             await self._api.call(call, attempts=attempts)
         except DingTalkError as error:
-            self._stage.card_failed(self._api, error)
+            self._context.card_failed(self._api, error)
             return error
-        self._stage.cards.succeeded()
+        self._context.cards.succeeded()
         return None

@@ -6,7 +6,7 @@ import structlog
 
 from adapters.dingtalk.api.client import Call
 from adapters.dingtalk.api.errors import DingTalkError
-from adapters.dingtalk.progress.stage import Stage
+from adapters.dingtalk.progress.context import ProgressContext
 from adapters.dingtalk.progress.wire import new_id
 from bridge.model import Envelope
 
@@ -16,19 +16,19 @@ log = structlog.get_logger()
 class Reaction:
     """Appears only after `delay`, so that a quick turn costs no calls."""
 
-    def __init__(self, stage: Stage, envelope: Envelope, delay: float) -> None:
-        self._stage = stage
+    def __init__(self, context: ProgressContext, envelope: Envelope, delay: float) -> None:
+        self._context = context
         self._envelope = envelope
         self._over = asyncio.Event()
-        self._timer = asyncio.get_running_loop().call_later(delay, lambda: stage.tasks.spawn(self._show()))
+        self._timer = asyncio.get_running_loop().call_later(delay, lambda: context.tasks.spawn(self._show()))
 
     def remove(self) -> None:
         self._timer.cancel()
         self._over.set()
 
     async def _show(self) -> None:
-        stage, route = self._stage, self._envelope.route
-        api, key, label = stage.api_for(route), new_id(), stage.say("reaction")
+        context, route = self._context, self._envelope.route
+        api, key, label = context.api_for(route), new_id(), context.say("reaction")
         body = {
             "robotCode": api.robot_code(route),
             "openMsgId": route["message_id"],
@@ -38,16 +38,16 @@ class Reaction:
             "textEmotion": {"emotionId": "2659900", "emotionName": label, "text": label, "backgroundId": "im_bg_1"},
         }
         recall = [Call("POST", "robot/emotion/recall", body)]
-        if not await stage.cleanups.owe(key, api, recall):
+        if not await context.cleanups.record(key, api, recall):
             return
         try:
             await api.call(Call("POST", "robot/emotion/reply", body), attempts=2)
-            stage.reactions.succeeded()
+            context.reactions.succeeded()
         except DingTalkError as error:
-            log.warning("reaction.failed", channel=stage.channel, error=str(error))
-            stage.reactions.failed(error, api.settings.card_pause)
+            log.warning("reaction.failed", channel=context.channel, error=str(error))
+            context.reactions.failed(error, api.settings.card_pause)
             if not error.transient:
-                await stage.cleanups.forget(key)
+                await context.cleanups.forget(key)
                 return
         await self._over.wait()
-        await stage.cleanups.settle(key, stage.api_for(route), recall)
+        await context.cleanups.run(key, context.api_for(route), recall)

@@ -1,1 +1,1 @@
-"""The `init` command, which writes a first config."""
+"""DingTalk's part of `dingbridge init`."""

@@ -13,8 +13,8 @@ from adapters.dingtalk.api.network import Network
 from adapters.dingtalk.settings import DingTalkSettings
 from bridge.model import Json
 
-# A failed poll, or a FAIL while the person tries again on their phone, is borne for this many polls in a row.
-PATIENCE = 24
+# In a row. Polls also fail while the person tries again on their phone.
+MOST_FAILED_POLLS = 24
 # Chooses the page that creates a robot. DingTalk's own connector sends this value.
 SOURCE = "DING_DWS_CLAW"
 
@@ -49,7 +49,7 @@ async def register(oapi_url: str, show: Callable[[str], None]) -> tuple[str, str
             if poll["status"] == "EXPIRED":
                 break
             failures = failures + 1 if poll["status"] == "FAIL" else 0
-            if failures >= PATIENCE:
+            if failures >= MOST_FAILED_POLLS:
                 raise RegistrationError(f"DingTalk did not create the app: {poll.get('fail_reason')!r}")
         raise RegistrationError("The QR code expired")
     except DingTalkError as error:

@@ -15,7 +15,7 @@
 
 It is strict by default, and `Switches` (`sim.switches`, changeable at any time) loosens or slows it. `Chat` builds
 callbacks, `File` says how a download misbehaves, and `Api` names the calls for `fail`, `hang`, `calls_to` and
-`Switches.delays`. Everything seen is kept in the lists of `Journal`, which the simulator extends. Recorded times
+`Switches.delays`. Everything seen is kept in the lists of `Recording`, which the simulator extends. Recorded times
 are `time.time()`.
 """
 

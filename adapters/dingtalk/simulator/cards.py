@@ -6,8 +6,8 @@ from aiohttp import web
 
 from adapters.dingtalk.simulator.gateway import Gateway, refusal
 from adapters.dingtalk.simulator.records import CORP_ID, Ack, Card, Robot, opaque_id
+from adapters.dingtalk.simulator.state import SharedState, dm_id
 from adapters.dingtalk.simulator.stream import CARD_TOPIC, Stream
-from adapters.dingtalk.simulator.world import World, dm_id
 from bridge.model import Json
 
 _PUBLIC_TEMPLATES = (
@@ -23,8 +23,8 @@ _DONE = {"success": True, "result": True}
 
 
 class Cards:
-    def __init__(self, world: World, gateway: Gateway, stream: Stream) -> None:
-        self._world = world
+    def __init__(self, state: SharedState, gateway: Gateway, stream: Stream) -> None:
+        self._state = state
         self._stream = stream
         self._cards: dict[tuple[Robot, str], Card] = {}
         self._guids: set[tuple[Card, str]] = set()
@@ -43,7 +43,7 @@ class Cards:
     def _variables(self, body: Json) -> dict[str, str]:
         match body.get("cardData"):
             case {"cardParamMap": dict(variables)} if all(isinstance(value, str) for value in variables.values()):
-                if any(map(self._world.is_forbidden, variables.values())):
+                if any(map(self._state.is_forbidden, variables.values())):
                     raise refusal("param.contentUnsafe")
                 return dict(variables)
         raise refusal("param.cardDataInvalid")
@@ -58,18 +58,18 @@ class Cards:
             raise refusal("param.cardAlreadyExist")
         card = Card(card_id, robot, template, self._variables(body), str(body.get("callbackType", "")))
         self._cards[robot, card_id] = card
-        self._world.journal.cards.append(card)
+        self._state.recording.cards.append(card)
         return {"success": True, "result": card_id}
 
     async def _deliver(self, request: web.Request, robot: Robot, body: Json) -> Json:
-        world, card = self._world, self._find(robot, body)
+        state, card = self._state, self._find(robot, body)
         prefix, _, space = str(body.get("openSpaceId")).partition("//")
         kind, _, target = space.partition(".")
         match prefix, kind, body:
             case "dtv1.card", "IM_GROUP", {"imGroupOpenDeliverModel": {"robotCode": robot.client_id}}:
-                chat_id = target if target in world.groups and target not in world.disbanded else ""
+                chat_id = target if target in state.groups and target not in state.disbanded else ""
             case "dtv1.card", "IM_ROBOT", {"imRobotOpenDeliverModel": {"spaceType": "IM_ROBOT"}}:
-                chat_id = dm_id(robot, target) if target in world.users else ""
+                chat_id = dm_id(robot, target) if target in state.users else ""
             case _:
                 raise refusal("param.openSpaceIdInvalid")
         result = {"spaceType": kind, "spaceId": target, "success": bool(chat_id)}
@@ -100,7 +100,7 @@ class Cards:
             "param.stream.keyEmpty": not body.get("key"),
             "param.stream.isFull": body.get("isFull") is not True,
             "param.stream.content": len(content.encode()) > _FRAME_BYTES,
-            "param.contentUnsafe": self._world.is_forbidden(content),
+            "param.contentUnsafe": self._state.is_forbidden(content),
         }
         if code := next((code for code, found in faults.items() if found), None):
             raise refusal(code)
@@ -125,9 +125,9 @@ class Cards:
         push = await self._stream.publish(card.robot, CARD_TOPIC, callback)
         if push.lost:
             raise ConnectionError("no connection subscribes to card callbacks")
-        ack = (await self._world.journal.until(lambda: push.acks))[0]
+        ack = (await self._state.recording.until(lambda: push.acks))[0]
         match ack.data:
             case {"response": {"cardData": dict()} as update}:
                 self._apply(card, update)
-                self._world.journal.changed()
+                self._state.recording.changed()
         return ack

@@ -8,9 +8,9 @@ from typing import Any
 from adapters.dingtalk.simulator.journal import PATIENCE
 from adapters.dingtalk.simulator.messaging import Messaging
 from adapters.dingtalk.simulator.records import CORP_ID, Card, File, Message, Push, Robot, opaque_id
+from adapters.dingtalk.simulator.state import SharedState
 from adapters.dingtalk.simulator.storage import Storage
 from adapters.dingtalk.simulator.stream import MESSAGE_TOPIC, Stream
-from adapters.dingtalk.simulator.world import World
 from bridge.model import Json
 
 Content = File | bytes | Path
@@ -30,23 +30,23 @@ class Chat:
     user: str
     robot: Robot
     title: str | None  # None for a DM
-    _world: World = field(repr=False)
+    _state: SharedState = field(repr=False)
     _stream: Stream = field(repr=False)
     _storage: Storage = field(repr=False)
     _messaging: Messaging = field(repr=False)
 
     @property
     def messages(self) -> list[Message]:
-        return self._world.journal.feed(self.robot.client_id, self.id).messages
+        return self._state.recording.feed(self.robot.client_id, self.id).messages
 
     @property
     def cards(self) -> list[Card]:
-        return [card for card in self._world.journal.cards if card.robot is self.robot and card.chat_id == self.id]
+        return [card for card in self._state.recording.cards if card.robot is self.robot and card.chat_id == self.id]
 
     async def next_message(self, timeout: float | None = PATIENCE) -> Message:
         """The robot's oldest message in this chat that this method has not returned yet."""
-        journal = self._world.journal
-        return await journal.until(journal.feed(self.robot.client_id, self.id).take, timeout)
+        recording = self._state.recording
+        return await recording.until(recording.feed(self.robot.client_id, self.id).take, timeout)
 
     async def text(self, words: str, /, *, quote: Json | None = None, **fields: Any) -> Push:
         """In a group, DingTalk removes the mention and leaves its space."""
@@ -69,7 +69,7 @@ class Chat:
     async def send(self, payload: Json, /, **fields: Any) -> Push:
         """Sends any payload, with the common fields filled in."""
         callback = self.callback(payload, **fields)
-        switches = self._world.switches
+        switches = self._state.switches
         if switches.stream_allowance == 0:
             callback = {key: value for key, value in callback.items() if key not in ("text", "content")} | _QUOTA_NOTICE
         elif switches.stream_allowance:

@@ -8,9 +8,9 @@ from functools import partial
 
 from aiohttp import web
 
-from adapters.dingtalk.simulator.gateway import OK, Gateway, Window, errcode, json_object, refusal
+from adapters.dingtalk.simulator.gateway import OK, Gateway, RateWindow, errcode, json_object, refusal
 from adapters.dingtalk.simulator.records import Call, Message, Reaction, Robot, Upload, opaque_id
-from adapters.dingtalk.simulator.world import World, dm_id
+from adapters.dingtalk.simulator.state import SharedState, dm_id
 from bridge.model import Json
 
 _WEBHOOK_BYTES = 20_000
@@ -26,10 +26,10 @@ _UPLOADS = {
 
 
 class Messaging:
-    def __init__(self, world: World, gateway: Gateway) -> None:
-        self._world = world
+    def __init__(self, state: SharedState, gateway: Gateway) -> None:
+        self._state = state
         self._sessions: dict[str, tuple[Robot, str, float]] = {}
-        self._windows: defaultdict[tuple[Robot, str], Window] = defaultdict(Window)
+        self._windows: defaultdict[tuple[Robot, str], RateWindow] = defaultdict(RateWindow)
         self._blocked_until: dict[tuple[Robot, str], float] = {}
         self._uuids: set[str] = set()
         self._media: dict[str, Upload] = {}
@@ -45,16 +45,16 @@ class Messaging:
 
     def open_session(self, robot: Robot, chat_id: str, message_id: str, life: float) -> str:
         """Notes a person's message, and returns the webhook that answers it."""
-        world = self._world
+        state = self._state
         session = secrets.token_hex(16)
-        self._sessions[session] = robot, chat_id, world.now() + life
+        self._sessions[session] = robot, chat_id, state.now() + life
         self._inbound.add((chat_id, message_id))
-        return f"{world.origin(world.hosts.oapi)}/robot/sendBySession?session={session}"
+        return f"{state.origin(state.hosts.oapi)}/robot/sendBySession?session={session}"
 
     async def _webhook(self, request: web.Request, call: Call) -> Json:
-        world, body = self._world, call.body
+        state, body = self._state, call.body
         session = self._sessions.get(request.query.get("session", ""))
-        if not session or session[2] <= world.now():
+        if not session or session[2] <= state.now():
             raise errcode(300001, "session 不存在")
         robot, chat_id, _ = session
         call.client_id = robot.client_id
@@ -64,24 +64,24 @@ class Messaging:
             raise errcode(460101, "message too long, exceed 20000 bytes")
         if not body:
             raise errcode(40035, "缺少参数 json")
-        if chat_id in world.disbanded:
+        if chat_id in state.disbanded:
             raise errcode(400013, "群已被解散")
         kind = body.get("msgtype")
-        if kind not in ("text", "markdown") and not (kind == "file" and world.switches.webhook_files):
+        if kind not in ("text", "markdown") and not (kind == "file" and state.switches.webhook_files):
             raise errcode(400105, "不支持的消息类型")
         if not (message := self._filled(Message(robot.client_id, chat_id, "webhook", "text"), kind, body.get(kind))):
             raise errcode(40035, f"缺少参数 {kind}")
-        if world.is_forbidden(message.text):
+        if state.is_forbidden(message.text):
             raise errcode(430102, "含有不合适的文本")
         if (uuid := str(body.get("msgUuid", ""))) and uuid in self._uuids:
             return OK
         self._pace(robot, chat_id)
         self._uuids.add(uuid)
-        world.journal.show(replace(message, mentions=_mentions(body.get("at"), message.text)))
+        state.recording.show(replace(message, mentions=_mentions(body.get("at"), message.text)))
         return OK
 
     def _pace(self, robot: Robot, chat_id: str) -> None:
-        now, limit, key = self._world.now(), self._world.switches.webhook_per_minute, (robot, chat_id)
+        now, limit, key = self._state.now(), self._state.switches.webhook_per_minute, (robot, chat_id)
         if limit is None:
             return
         if self._blocked_until.get(key, 0) <= now:
@@ -111,18 +111,18 @@ class Messaging:
             raise refusal("invalidParameter.msgParam.invalid")
         if len(body["msgParam"].encode()) > _PARAM_BYTES:
             raise refusal("invalidParameter.msgParam.tooLong")
-        if self._world.is_forbidden(message.text):
+        if self._state.is_forbidden(message.text):
             raise refusal("contain.notAllowed.text")
         return replace(message, receipt=opaque_id("pqk"))
 
     async def _group_send(self, request: web.Request, robot: Robot, body: Json) -> Json:
         chat_id = str(body.get("openConversationId"))
         message = self._proactive(Message(robot.client_id, chat_id, "group_send", "text"), body)
-        if chat_id in self._world.disbanded:
+        if chat_id in self._state.disbanded:
             raise refusal("group.disbanded")
-        if chat_id not in self._world.groups:
+        if chat_id not in self._state.groups:
             raise refusal("invalid.openConversationId")
-        self._world.journal.show(message)
+        self._state.recording.show(message)
         return {"processQueryKey": message.receipt}
 
     async def _dm_send(self, request: web.Request, robot: Robot, body: Json) -> Json:
@@ -132,10 +132,10 @@ class Messaging:
             raise refusal("miss.param.userIds")
         if len(users) > 20:
             raise refusal("too.many.people")
-        unknown = [user for user in users if str(user) not in self._world.users]
+        unknown = [user for user in users if str(user) not in self._state.users]
         for user in users:
             if user not in unknown:
-                self._world.journal.show(replace(message, chat_id=dm_id(robot, user)))
+                self._state.recording.show(replace(message, chat_id=dm_id(robot, user)))
         return {"processQueryKey": message.receipt, "invalidStaffIdList": unknown, "flowControlledStaffIdList": []}
 
     async def _upload(self, request: web.Request, robot: Robot, body: Json) -> Json:
@@ -148,13 +148,13 @@ class Messaging:
         if kind not in _UPLOADS:
             raise errcode(40004, "不合法的媒体文件类型")
         limit, extensions = _UPLOADS[kind]
-        if self._world.switches.listed_uploads_only and media.filename.rpartition(".")[2].lower() not in extensions:
+        if self._state.switches.listed_uploads_only and media.filename.rpartition(".")[2].lower() not in extensions:
             raise errcode(40005, "不合法的文件类型")
         if not 0 < len(data) <= limit:
             raise errcode(40006, "不合法的文件大小")
         upload = Upload(f"@l{secrets.token_urlsafe(12)}", kind, media.filename, data)
         self._media[upload.media_id] = upload
-        self._world.journal.uploads.append(upload)
+        self._state.recording.uploads.append(upload)
         return {**OK, "type": kind, "media_id": upload.media_id, "created_at": int(time.time() * 1000)}
 
     async def _react(self, request: web.Request, robot: Robot, body: Json, *, add: bool) -> Json:
@@ -172,7 +172,7 @@ class Messaging:
                 raise refusal("invalidParameter")
         if add and key not in self._reactions:
             self._reactions[key] = Reaction(robot.client_id, message_id, label)
-            self._world.journal.reactions.append(self._reactions[key])
+            self._state.recording.reactions.append(self._reactions[key])
         elif not add and key in self._reactions:
             self._reactions.pop(key).removed_at = time.time()
         return {"success": True}

@@ -7,7 +7,7 @@ from aiohttp import web
 
 from adapters.dingtalk.simulator.gateway import OK, Gateway, errcode
 from adapters.dingtalk.simulator.records import Call, Robot
-from adapters.dingtalk.simulator.world import World
+from adapters.dingtalk.simulator.state import SharedState
 from bridge.model import Json
 
 _NONCE_LIFE = 300
@@ -29,10 +29,10 @@ class Registration:
         self.outcome = {"status": "FAIL", "fail_reason": reason}
 
 
-class Registry:
-    def __init__(self, world: World, gateway: Gateway) -> None:
+class Registrations:
+    def __init__(self, state: SharedState, gateway: Gateway) -> None:
         self.by_device: dict[str, Registration] = {}
-        self._world = world
+        self._state = state
         self._nonces: dict[str, float] = {}
         gateway.route("registration_init", "POST", "/app/registration/init", self._init)
         gateway.route("registration_begin", "POST", "/app/registration/begin", self._begin)
@@ -40,17 +40,17 @@ class Registry:
 
     async def _init(self, request: web.Request, call: Call) -> Json:
         nonce = secrets.token_hex(16)
-        self._nonces[nonce] = self._world.now() + _NONCE_LIFE
+        self._nonces[nonce] = self._state.now() + _NONCE_LIFE
         return {**OK, "nonce": nonce, "expires_in": _NONCE_LIFE}
 
     async def _begin(self, request: web.Request, call: Call) -> Json:
-        world = self._world
-        if self._nonces.pop(str(call.body.get("nonce")), 0) < world.now():
+        state = self._state
+        if self._nonces.pop(str(call.body.get("nonce")), 0) < state.now():
             raise errcode(40035, "不合法的参数 nonce")
         device_code = secrets.token_hex(16)
         user_code = "-".join(secrets.token_hex(2).upper() for _ in range(3))
-        page = f"{world.origin(world.hosts.oapi)}/app/registration/verify"
-        self.by_device[device_code] = Registration(f"{page}?user_code={user_code}", world.now() + _CODE_LIFE)
+        page = f"{state.origin(state.hosts.oapi)}/app/registration/verify"
+        self.by_device[device_code] = Registration(f"{page}?user_code={user_code}", state.now() + _CODE_LIFE)
         return {
             **OK,
             "device_code": device_code,
@@ -58,10 +58,10 @@ class Registry:
             "verification_uri": page,
             "verification_uri_complete": self.by_device[device_code].url,
             "expires_in": _CODE_LIFE,
-            "interval": world.switches.poll_interval,
+            "interval": state.switches.poll_interval,
         }
 
     async def _poll(self, request: web.Request, call: Call) -> Json:
         if not (registration := self.by_device.get(str(call.body.get("device_code")))):
             raise errcode(40035, "不合法的参数 device_code")
-        return OK | (registration.outcome if registration.expires_at > self._world.now() else {"status": "EXPIRED"})
+        return OK | (registration.outcome if registration.expires_at > self._state.now() else {"status": "EXPIRED"})

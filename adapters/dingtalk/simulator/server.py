@@ -1,4 +1,4 @@
-"""The simulator as its user sees it: the services behind one port, and the levers that disturb them."""
+"""The simulator as its user sees it: the services behind one port, and the ways to make them fail."""
 
 import secrets
 import ssl
@@ -9,19 +9,20 @@ from aiohttp import web
 
 from adapters.dingtalk.simulator.cards import Cards
 from adapters.dingtalk.simulator.chat import Chat
-from adapters.dingtalk.simulator.gateway import Fault, Gateway, Refusal, refusal
-from adapters.dingtalk.simulator.journal import PATIENCE, Journal
+from adapters.dingtalk.simulator.gateway import Gateway, InjectedFault, Refusal, refusal
+from adapters.dingtalk.simulator.journal import PATIENCE
 from adapters.dingtalk.simulator.messaging import Messaging
+from adapters.dingtalk.simulator.recording import Recording
 from adapters.dingtalk.simulator.records import Ack, Api, Card, File, Push, Robot
-from adapters.dingtalk.simulator.registration import Registration, Registry
+from adapters.dingtalk.simulator.registration import Registration, Registrations
+from adapters.dingtalk.simulator.state import SharedState, dm_id
 from adapters.dingtalk.simulator.storage import Storage
 from adapters.dingtalk.simulator.stream import MESSAGE_TOPIC, Connection, Stream
 from adapters.dingtalk.simulator.switches import Hosts, Switches
-from adapters.dingtalk.simulator.world import World, dm_id
 from bridge.model import Json
 
 
-class Simulator(Journal):
+class Simulator(Recording):
     """Serves inside `async with`. `seed` fixes which connection each push goes to."""
 
     def __init__(
@@ -38,20 +39,20 @@ class Simulator(Journal):
         self.switches = switches or Switches()
         self._address = host, port
         self._tls = tls
-        self._world = world = World(self, self.switches, hosts or Hosts(host, host, host, host), tls is not None)
-        self._gateway = gateway = Gateway(world)
-        self._stream = Stream(world, gateway, seed)
-        self._storage = Storage(world, gateway)
-        self._messaging = Messaging(world, gateway)
-        self._cards = Cards(world, gateway, self._stream)
-        self._registry = Registry(world, gateway)
+        self._state = state = SharedState(self, self.switches, hosts or Hosts(host, host, host, host), tls is not None)
+        self._gateway = gateway = Gateway(state)
+        self._stream = Stream(state, gateway, seed)
+        self._storage = Storage(state, gateway)
+        self._messaging = Messaging(state, gateway)
+        self._cards = Cards(state, gateway, self._stream)
+        self._registrations = Registrations(state, gateway)
         self._runner = web.AppRunner(gateway.app, access_log=None, handler_cancellation=True, shutdown_timeout=0.01)
         self.robot = self.add_robot("dingabc123")
 
     async def __aenter__(self) -> Self:
         await self._runner.setup()
         await web.TCPSite(self._runner, *self._address, ssl_context=self._tls, backlog=1024).start()
-        self._world.port = self._runner.addresses[0][1]
+        self._state.port = self._runner.addresses[0][1]
         return self
 
     async def __aexit__(self, *_: object) -> None:
@@ -61,18 +62,18 @@ class Simulator(Journal):
 
     @property
     def url(self) -> str:
-        return self._world.origin(self._world.hosts.api)
+        return self._state.origin(self._state.hosts.api)
 
     @property
     def oapi_url(self) -> str:
         """The same as `url`, unless the hosts were given names of their own."""
-        return self._world.origin(self._world.hosts.oapi)
+        return self._state.origin(self._state.hosts.oapi)
 
     # Who and what exists
 
     def add_robot(self, client_id: str, client_secret: str | None = None) -> Robot:
         robot = Robot(client_id, client_secret or f"secret-{secrets.token_hex(12)}")
-        self._world.robots[client_id] = robot
+        self._state.robots[client_id] = robot
         return robot
 
     def dm(self, user: str = "user001", *, robot: Robot | None = None) -> Chat:
@@ -83,15 +84,15 @@ class Simulator(Journal):
     def group(
         self, chat_id: str = "cidGroup1==", user: str = "user001", *, title: str = "Team", robot: Robot | None = None
     ) -> Chat:
-        self._world.groups.add(chat_id)
+        self._state.groups.add(chat_id)
         return self._chat(chat_id, user, robot or self.robot, title)
 
     def _chat(self, chat_id: str, user: str, robot: Robot, title: str | None) -> Chat:
-        self._world.users.add(user)
-        return Chat(chat_id, user, robot, title, self._world, self._stream, self._storage, self._messaging)
+        self._state.users.add(user)
+        return Chat(chat_id, user, robot, title, self._state, self._stream, self._storage, self._messaging)
 
     def disband(self, group: Chat) -> None:
-        self._world.disbanded.add(group.id)
+        self._state.disbanded.add(group.id)
 
     def host(self, data: bytes | Path, *, robot: Robot | None = None, **behaviour: Any) -> File:
         """Makes a file downloadable. The keywords are the fields of `File`."""
@@ -101,7 +102,7 @@ class Simulator(Journal):
 
     async def registration(self) -> Registration:
         """Waits for a QR registration to begin, and returns the latest."""
-        return (await self.until(lambda: list(self._registry.by_device.values())))[-1]
+        return (await self.until(lambda: list(self._registrations.by_device.values())))[-1]
 
     # Stream
 
@@ -175,10 +176,10 @@ class Simulator(Journal):
         the call is carried out although its caller is told otherwise.
         """
         answer = refusal(code, status or 500) if body is None else Refusal(status or 200, body)
-        self._gateway.faults[api].append(Fault(answer, times, skip, takes_effect))
+        self._gateway.faults[api].append(InjectedFault(answer, times, skip, takes_effect))
 
     def hang(self, api: Api, times: int | None = 1, *, skip: int = 0, takes_effect: bool = False) -> None:
-        self._gateway.faults[api].append(Fault(None, times, skip, takes_effect))
+        self._gateway.faults[api].append(InjectedFault(None, times, skip, takes_effect))
 
     def heal(self, *apis: Api) -> None:
         """Clears waiting faults; by default, of every API."""
@@ -190,4 +191,4 @@ class Simulator(Journal):
 
     def advance(self, seconds: float) -> None:
         """Ages tickets, tokens, webhooks, signed URLs and rate limits, unknown to clients."""
-        self._world.clock_offset += seconds
+        self._state.clock_offset += seconds

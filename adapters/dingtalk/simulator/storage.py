@@ -13,7 +13,7 @@ from aiohttp import web
 
 from adapters.dingtalk.simulator.gateway import Gateway, hang, refusal
 from adapters.dingtalk.simulator.records import Download, File, FileFault, Robot
-from adapters.dingtalk.simulator.world import World
+from adapters.dingtalk.simulator.state import SharedState
 from bridge.model import Json
 
 _CHUNK = 256 << 10
@@ -23,8 +23,8 @@ _ERROR_PAGE = "<!DOCTYPE html><html><body><h1>The file could not be served</h1><
 
 
 class Storage:
-    def __init__(self, world: World, gateway: Gateway) -> None:
-        self._world = world
+    def __init__(self, state: SharedState, gateway: Gateway) -> None:
+        self._state = state
         self._key = secrets.token_bytes(16)
         self._by_code: dict[str, File] = {}
         self._by_name: dict[str, File] = {}
@@ -50,13 +50,13 @@ class Storage:
             raise refusal("invalidParameter.robotCode.auth")
         if file.url:
             return {"downloadUrl": file.url}
-        world = self._world
+        state = self._state
         name = secrets.token_hex(12)
         self._by_name[name] = file
-        origin = world.origin(world.hosts.files)
-        if world.switches.http_download_urls:
+        origin = state.origin(state.hosts.files)
+        if state.switches.http_download_urls:
             origin = origin.replace("https:", "http:")
-        return {"downloadUrl": origin + self._signed_path(name, str(int(world.now() + world.switches.url_life)))}
+        return {"downloadUrl": origin + self._signed_path(name, str(int(state.now() + state.switches.url_life)))}
 
     def _signed_path(self, name: str, expires: str) -> str:
         path = f"/ddmedia%2F{name}.file?Expires={expires}&OSSAccessKeyId=simulator"
@@ -67,10 +67,10 @@ class Storage:
         name = request.match_info["rest"].removeprefix("/").removesuffix(".file")
         if not (file := self._by_name.get(name)):
             return _store_error(404, "NoSuchKey")
-        journal = self._world.journal
+        recording = self._state.recording
         download = Download(file)
-        journal.downloads.append(download)
-        journal.changed()
+        recording.downloads.append(download)
+        recording.changed()
         try:
             denial = self._denial(request, name)
             response = _store_error(403, denial) if denial else await self._serve(request, download)
@@ -78,18 +78,18 @@ class Storage:
             return response
         finally:
             download.finished_at = download.finished_at or time.time()
-            journal.changed()
+            recording.changed()
 
     def _denial(self, request: web.Request, name: str) -> str | None:
         expires = request.query.get("Expires", "")
         if request.raw_path != self._signed_path(name, expires) or "Content-Type" in request.headers:
             return "SignatureDoesNotMatch"
-        return "AccessDenied" if int(expires) < self._world.now() else None
+        return "AccessDenied" if int(expires) < self._state.now() else None
 
     async def _serve(self, request: web.Request, download: Download) -> web.StreamResponse:
         file = download.file
         fault = file.faults.pop(0) if file.faults else file.always
-        if delay := self._world.switches.first_byte if file.first_byte is None else file.first_byte:
+        if delay := self._state.switches.first_byte if file.first_byte is None else file.first_byte:
             await asyncio.sleep(delay)
         if file.gate:
             await file.gate.wait()
@@ -104,7 +104,7 @@ class Storage:
         return await self._stream(request, download, fault)
 
     async def _stream(self, request: web.Request, download: Download, fault: FileFault | None) -> web.StreamResponse:
-        file, bandwidth = download.file, self._world.switches.bandwidth
+        file, bandwidth = download.file, self._state.switches.bandwidth
         length = file.size // 2 if fault else file.size
         response = web.StreamResponse(headers={"Content-Type": file.content_type})
         response.content_length = length if fault == "truncate" else file.size
@@ -124,7 +124,7 @@ class Storage:
             return response
         download.complete = not fault
         if fault == "stall":
-            self._world.journal.changed()
+            self._state.recording.changed()
             await hang()
         if fault == "cut":
             response.force_close()

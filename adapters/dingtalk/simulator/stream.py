@@ -12,7 +12,7 @@ from aiohttp import WSMsgType, web
 
 from adapters.dingtalk.simulator.gateway import Gateway, hang, json_object, refusal
 from adapters.dingtalk.simulator.records import Ack, Call, Push, Robot
-from adapters.dingtalk.simulator.world import World
+from adapters.dingtalk.simulator.state import SharedState
 from bridge.model import Json
 from bridge.tasks import Tasks
 
@@ -51,10 +51,10 @@ class Connection:
 
 
 class Stream:
-    def __init__(self, world: World, gateway: Gateway, seed: int) -> None:
+    def __init__(self, state: SharedState, gateway: Gateway, seed: int) -> None:
         self.connections: list[Connection] = []
         self.tasks = Tasks()
-        self._world = world
+        self._state = state
         self._random = random.Random(seed)
         self._tickets: dict[str, tuple[Robot, frozenset[str], float]] = {}
         self._frames: dict[str, Push] = {}
@@ -66,30 +66,30 @@ class Stream:
         return [each for each in self.connections if not each.closed_at and robot in (each.robot, None)]
 
     async def _open(self, request: web.Request, call: Call) -> Json | web.Response:
-        world = self._world
-        if world.switches.offline:
+        state = self._state
+        if state.switches.offline:
             raise refusal("ServiceUnavailable", 503)
         subscriptions = call.body.get("subscriptions")
         if not isinstance(subscriptions, list) or not all(map(_is_subscription, subscriptions)):
             raise refusal("invalidParameter.subscriptions")
-        if not (robot := world.sign_in(call.body.get("clientId"), call.body.get("clientSecret"))):
+        if not (robot := state.sign_in(call.body.get("clientId"), call.body.get("clientSecret"))):
             raise refusal("authFailed", 401)
         call.client_id = robot.client_id
         ticket = str(uuid.uuid4())
         topics = frozenset(each["topic"] for each in subscriptions)
-        self._tickets[ticket] = robot, topics, world.now() + _TICKET_LIFE
-        endpoint = f"{world.origin(world.hosts.stream, 'ws')}/connect"
+        self._tickets[ticket] = robot, topics, state.now() + _TICKET_LIFE
+        endpoint = f"{state.origin(state.hosts.stream, 'ws')}/connect"
         if "application/json" in request.headers.get("Accept", ""):
             return {"endpoint": endpoint, "ticket": ticket}
         xml = f"<result><endpoint>{endpoint}</endpoint><ticket>{ticket}</ticket></result>"
         return web.Response(text=xml, content_type="application/xml")
 
     async def _connect(self, request: web.Request, call: Call) -> web.WebSocketResponse:
-        world = self._world
-        if world.switches.offline:
+        state = self._state
+        if state.switches.offline:
             raise refusal("ServiceUnavailable", 503)
         ticket = self._tickets.pop(request.query.get("ticket", ""), None)
-        if not ticket or ticket[2] < world.now():
+        if not ticket or ticket[2] < state.now():
             raise refusal("invalidTicket", 401)
         robot, topics, _ = ticket
         if len(self.open_to(robot)) >= _MOST_CONNECTIONS:
@@ -99,12 +99,12 @@ class Stream:
         call.client_id, call.status = robot.client_id, socket.status
         connection = Connection(robot, topics, socket, request.transport)
         self.connections.append(connection)
-        world.journal.changed()
+        state.recording.changed()
         try:
             await self._listen(connection)
         finally:
             connection.closed_at = connection.closed_at or time.time()
-            world.journal.changed()
+            state.recording.changed()
         if connection.silent:
             await hang()
         return socket
@@ -119,7 +119,7 @@ class Stream:
                     await connection.socket.pong(frame.data)
             elif frame.type is not WSMsgType.PONG:
                 self._acknowledge(frame.data)
-            self._world.journal.changed()
+            self._state.recording.changed()
 
     def _acknowledge(self, text: str | bytes) -> None:
         match json_object(text):
@@ -131,13 +131,13 @@ class Stream:
                 if redelivery := self._redeliveries.pop(push, None):
                     redelivery.cancel()
             case _:
-                self._world.journal.violations.append(f"not an ack: {text[:200]!r}")
+                self._state.recording.violations.append(f"not an ack: {text[:200]!r}")
 
     async def publish(self, robot: Robot, topic: str, data: object) -> Push:
         push = Push(robot, "CALLBACK", topic, data)
-        self._world.journal.pushes.append(push)
+        self._state.recording.pushes.append(push)
         await self.send_copy(push)
-        delay = self._world.switches.redeliver_after
+        delay = self._state.switches.redeliver_after
         if topic == MESSAGE_TOPIC and delay is not None and not (push.lost or push.acks):
             self._redeliveries[push] = self.tasks.spawn(self._redeliver(push, delay))
         return push
@@ -166,7 +166,7 @@ class Stream:
         }
         data = push.data if isinstance(push.data, str) else json.dumps(push.data)
         await to.write(json.dumps({"specVersion": "1.0", "type": push.type, "headers": headers, "data": data}))
-        self._world.journal.changed()
+        self._state.recording.changed()
 
     async def system(self, connection: Connection, topic: str, data: Json) -> Push:
         push = Push(connection.robot, "SYSTEM", topic, data)

@@ -27,7 +27,7 @@ log = structlog.get_logger()
 Handler = Callable[[str], Awaitable[Json | None]]
 
 LARGEST_FRAME = 16 << 20
-FRAMES_IN_HAND = 256
+MOST_UNACKED_FRAMES = 256
 FRAMES_PER_PASS = 4
 CLOCK_JUMP = 30
 DRAIN_TIMEOUT = 5
@@ -37,14 +37,14 @@ _SILENT = logging.Logger("websockets", logging.CRITICAL)
 _tls_context = functools.cache(ssl.create_default_context)
 
 
-class Ending(NamedTuple):
+class Disconnect(NamedTuple):
     """Why a connection stopped delivering. `silent_since` is set if it died without a word."""
 
     reason: str
     silent_since: float | None = None
 
 
-RETIRED = Ending("retired by DingTalk")
+RETIRED = Disconnect("retired by DingTalk")
 
 
 async def open_socket(api: Api) -> ClientConnection:
@@ -78,19 +78,19 @@ class Connection:
         self._api = api
         self._handlers = handlers
         self._heard = heard
-        self._ending: asyncio.Future[Ending] = asyncio.get_running_loop().create_future()
-        self._room = asyncio.Semaphore(FRAMES_IN_HAND)
+        self._ending: asyncio.Future[Disconnect] = asyncio.get_running_loop().create_future()
+        self._room = asyncio.Semaphore(MOST_UNACKED_FRAMES)
         self._handling = Tasks()
         self._loops = Tasks()
         self._reading = self._loops.spawn(self._read())
         self._loops.spawn(self._watch())
 
-    async def ended(self) -> Ending:
+    async def ended(self) -> Disconnect:
         return await asyncio.shield(self._ending)
 
     async def close(self) -> None:
-        """Acknowledges what is being recorded first. A frame that slips in later is still recorded."""
-        self._end(Ending("closed"))
+        """Acknowledges what is being recorded first. A frame that arrives meanwhile is still recorded."""
+        self._end(Disconnect("closed"))
         try:
             with suppress(TimeoutError):
                 async with asyncio.timeout(DRAIN_TIMEOUT):
@@ -103,7 +103,7 @@ class Connection:
             await self._loops.close()
             await self._handling.close()
 
-    def _end(self, ending: Ending) -> None:
+    def _end(self, ending: Disconnect) -> None:
         if not self._ending.done():
             self._ending.set_result(ending)
 
@@ -117,7 +117,7 @@ class Connection:
                     await self._room.acquire()
                     self._handling.spawn(self._handle(frame)).add_done_callback(lambda _: self._room.release())
         finally:
-            self._end(Ending("connection lost"))
+            self._end(Disconnect("connection lost"))
 
     async def _handle(self, frame: Json) -> None:
         headers = json_object(frame.get("headers"))
@@ -148,7 +148,7 @@ class Connection:
                 await self._socket.send(json.dumps(ack))
 
     async def _watch(self) -> None:
-        """A quiet connection carries no frames for hours, so only an unanswered ping counts against it."""
+        """A quiet connection carries no frames for hours, so only an unanswered ping shows that it is dead."""
         pinged_at = time.time()
         while True:
             settings, previous = self._api.settings, pinged_at
@@ -167,5 +167,5 @@ class Connection:
                 return
             if not self._ending.done():
                 self._heard()
-        self._end(Ending(reason, silent_since=pinged_at))
+        self._end(Disconnect(reason, silent_since=pinged_at))
         self._socket.transport.abort()

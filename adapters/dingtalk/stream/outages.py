@@ -3,9 +3,8 @@
 import time
 from collections import deque
 
-from adapters.dingtalk.journal import Journal
+from adapters.dingtalk.notes import BatchedNote, BestEffortNotes
 from bridge.channel.reports import Outage
-from bridge.store.notes import Notes
 
 KEPT = 20
 # After a crash, the outage is taken to have begun up to this much earlier than it did.
@@ -13,14 +12,14 @@ HEARTBEAT = 30
 
 
 class Outages:
-    def __init__(self, notes: Notes) -> None:
+    def __init__(self, notes: BestEffortNotes) -> None:
         self._past: deque[tuple[float, float]] = deque(maxlen=KEPT)
         self._last_up: float | None = None
-        self._journal = Journal(notes, "outages", lambda: {"past": list(self._past), "last_up": self._last_up})
+        self._note = BatchedNote(notes, "outages", lambda: {"past": list(self._past), "last_up": self._last_up})
         self.is_down = True
 
     async def load(self) -> None:
-        if stored := await self._journal.load():
+        if stored := await self._note.load():
             self._past.extend(map(tuple, stored["past"]))
             self._last_up = stored["last_up"]
 
@@ -29,19 +28,19 @@ class Outages:
         now = time.time()
         if self.is_down and self._last_up is not None:
             self._past.append((min(self._last_up, now), now))
-        self._journal.save_within(0 if self.is_down else HEARTBEAT)
+        self._note.save_within(0 if self.is_down else HEARTBEAT)
         self.is_down, self._last_up = False, now
 
     def silent(self, since: float) -> None:
-        """A connection was found dead. Unless another was heard meanwhile, all have been since the last sign."""
+        """A connection has been dead since then. If no other was heard after that, an outage has begun."""
         if self._last_up is not None and self._last_up < since:
             self.is_down = True
-            self._journal.save_within(0)
+            self._note.save_within(0)
 
     def down(self) -> None:
         if not self.is_down:
             self.is_down, self._last_up = True, time.time()
-            self._journal.save_within(0)
+            self._note.save_within(0)
 
     def report(self) -> tuple[Outage, ...]:
         lasting = [Outage(self._last_up, None)] if self.is_down and self._last_up is not None else []
@@ -49,4 +48,4 @@ class Outages:
 
     async def close(self) -> None:
         self.down()
-        await self._journal.close()
+        await self._note.close()

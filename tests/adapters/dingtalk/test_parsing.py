@@ -6,7 +6,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from adapters.dingtalk.parsing import Malformed, QuotaExhausted, parse_callback
+from bridge.channel.base import ChannelBase
 from bridge.model import Attachment, Chat, Excerpt, Sender
+from bridge.settings import ChannelSettings
 
 COMMON = {
     "msgId": "msg+A/==",
@@ -29,8 +31,12 @@ DRIVE_FILE = "dingtalk://page?route=previewDentry&type=file&spaceId=1&fileId=2"
 NO_PICTURE = Attachment("image", {})
 
 
+def is_command(envelope):
+    return ChannelBase.is_command(envelope, ChannelSettings(type="dingtalk", agent="main"))
+
+
 def parse(robot_name="", **fields):
-    return parse_callback(json.dumps({**COMMON, **fields}), (), robot_name)
+    return parse_callback(json.dumps({**COMMON, **fields}), is_command, robot_name)
 
 
 def item(code):
@@ -380,18 +386,18 @@ def test_a_forwarded_record_is_set_apart_entry_by_entry(content, entries):
 @pytest.mark.parametrize("fields", [{"errorMessage": "已暂停"}, {"errMsg": "已暂停"}, {"errCode": 20001}])
 def test_a_spent_allowance_is_not_a_message(fields):
     assert parse(msgtype="text", **fields).envelope.sender.id == "user001"
-    assert parse_callback(json.dumps(fields)) == QuotaExhausted()
+    assert parse_callback(json.dumps(fields), is_command) == QuotaExhausted()
 
 
 @pytest.mark.parametrize("data", ["", "{", "null", "[]", '"a"', "{}", '{"msgId": "m"}', "[" * 100_000], ids=len)
 def test_what_is_not_a_message_is_malformed(data):
-    assert isinstance(parse_callback(data), Malformed)
+    assert isinstance(parse_callback(data, is_command), Malformed)
 
 
 @pytest.mark.parametrize("number", ["9" * 5000, "1e999", "NaN", "-5", "true"], ids=len)
 def test_an_absurd_time_does_not_cost_the_message(number):
     data = json.dumps({**COMMON, "text": {"content": "a\0b\ud83d"}}).replace("1790000000500", number)
-    envelope = parse_callback(data)
+    envelope = parse_callback(data, is_command)
     assert (envelope.created_at, envelope.text) == (0, "a\ufffdb\ufffd")
 
 

@@ -1,12 +1,11 @@
 import asyncio
 import json
 import time
-from types import SimpleNamespace
 
 import pytest
 from structlog.testing import capture_logs
 
-from adapters.dingtalk.stream import connection
+from adapters.dingtalk.stream.connection import MOST_UNACKED_FRAMES
 from bridge.channel.base import ReconfigureError
 from bridge.channel.host import NotRecorded
 from tests.support.channel import eventually, reply_to
@@ -26,17 +25,16 @@ async def test_a_message_is_acked_only_once_recorded_and_holds_up_no_other(rig, 
     assert [envelope.text for envelope in rig.envelopes] == ["slow", "quick"]
 
 
-async def test_a_burst_is_handed_over_in_order_and_within_bounds(rig, dingtalk, monkeypatch):
-    monkeypatch.setattr(connection, "FRAMES_IN_HAND", 5)
+async def test_a_burst_is_handed_over_in_order_and_within_bounds(rig, dingtalk):
     await rig.start(connections=1)
     recorded = asyncio.Event()
     rig.recording = lambda _: recorded.wait()
-    pushes = [await dingtalk.dm().text(str(number)) for number in range(40)]
-    await eventually(lambda: len(rig.envelopes) >= 5)
-    assert len(rig.envelopes) == 5
+    pushes = [await dingtalk.dm().text(str(number)) for number in range(MOST_UNACKED_FRAMES + 40)]
+    await eventually(lambda: len(rig.envelopes) >= MOST_UNACKED_FRAMES)
+    assert len(rig.envelopes) == MOST_UNACKED_FRAMES
     recorded.set()
     await dingtalk.until(lambda: all(push.acks for push in pushes))
-    assert [envelope.text for envelope in rig.envelopes] == [str(number) for number in range(40)]
+    assert [envelope.text for envelope in rig.envelopes] == [str(number) for number in range(MOST_UNACKED_FRAMES + 40)]
 
 
 async def test_a_message_that_was_not_recorded_is_not_acked(rig, dingtalk):
@@ -94,7 +92,7 @@ async def test_a_jump_of_the_clock_brings_new_connections(rig, dingtalk, monkeyp
     await rig.start(ping_interval=0.02)
     before = dingtalk.live_connections()
     await dingtalk.until(lambda: all(each.pings for each in before))
-    monkeypatch.setattr(connection, "time", SimpleNamespace(time=lambda: time.time() + 3600))
+    monkeypatch.setattr(time, "time", lambda real=time.time: real() + 3600)
     await dingtalk.until(lambda: all(each.closed_at for each in before))
     await dingtalk.connected(2)
 

@@ -1,6 +1,6 @@
 from datetime import datetime
 
-from adapters.dingtalk.allowances import CHINA, Allowances
+from adapters.dingtalk.allowances import CHINA, AllowanceMeter
 from tests.support.channel import reply_to
 
 
@@ -20,7 +20,7 @@ async def test_paid_calls_are_counted_and_the_counts_survive_a_restart(rig, ding
 
 async def test_the_month_turns_at_midnight_in_china_and_has_a_forecast(rig):
     now = datetime(2027, 3, 22, tzinfo=CHINA)
-    allowances = Allowances("team", rig, rig.settings, lambda: now.timestamp())
+    allowances = AllowanceMeter("team", rig, rig.settings, lambda: now.timestamp())
 
     def api():
         return allowances.report()[0]

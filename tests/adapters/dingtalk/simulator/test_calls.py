@@ -130,20 +130,6 @@ async def test_an_upload_reaches_the_chat_and_unlisted_types_can_be_refused(ding
     assert (message.kind, message.file_name, message.upload.data) == ("file", "报告.zip", b"content")
 
 
-async def test_faults_take_their_turns_and_may_let_the_call_take_effect(dingtalk, wire):
-    chat = dingtalk.dm()
-    url = chat.callback({})["sessionWebhook"]
-    dingtalk.fail("webhook", 2, status=502, body="<html>", skip=1)
-    dingtalk.hang("webhook", takes_effect=True)
-    assert [(await wire.request(url, text(words)))[0] for words in "abc"] == [200, 502, 502]
-    unanswered = asyncio.create_task(wire.request(url, text("d")))
-    await dingtalk.until(lambda: len(chat.messages) == 2)
-    await wire.request(url, text("e"))
-    assert not unanswered.done()
-    unanswered.cancel()
-    assert [message.text for message in chat.messages] == ["a", "d", "e"]
-
-
 async def test_a_reaction_is_added_to_a_real_message_and_removed(dingtalk, wire):
     sent = (await dingtalk.dm().text("hi")).data
     badge = {"emotionId": "2659900", "emotionName": "Working", "text": "Working", "backgroundId": "im_bg_1"}

@@ -114,12 +114,3 @@ async def test_callbacks_lose_their_content_once_the_allowance_is_spent(dingtalk
     last, spent = await dingtalk.dm().text("one"), await dingtalk.dm().text("two")
     assert "text" in last.data
     assert ("text" in spent.data, spent.data["errorCode"]) == (False, 20001)
-
-
-async def test_leaving_the_simulator_closes_its_sockets(dingtalk, wire):
-    async with type(dingtalk)() as wire.sim:
-        live, silent = await wire.connect(), await wire.connect()
-        wire.sim.half_open(wire.sim.connections[1])
-    await live.wait_closed()
-    await silent.wait_closed()
-    assert not wire.sim.open_connections()

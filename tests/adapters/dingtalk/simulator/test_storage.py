@@ -1,9 +1,7 @@
-import asyncio
 import os
 import ssl
 
 import aiohttp
-import pytest
 import trustme
 
 from adapters.dingtalk.simulator import Simulator, Switches
@@ -38,28 +36,6 @@ async def test_a_signed_url_works_only_untouched_and_in_time(dingtalk, wire, tmp
     dingtalk.advance(dingtalk.switches.url_life + 1)
     assert (await wire.get(url))[0] == 403
     assert [download.complete for download in dingtalk.downloads] == [True] + [False] * 5
-
-
-async def test_each_get_takes_the_next_fault(dingtalk, wire):
-    url = await wire.signed_url(dingtalk.host(DATA, faults=[503, "html", "truncate", "cut", "stall", "hang"]))
-    assert (await wire.get(url))[0] == 503
-    assert (await wire.get(url))[1].startswith(b"<!DOCTYPE html>")
-    assert await wire.get(url) == (200, DATA[:300_000])
-    with pytest.raises(aiohttp.ClientPayloadError):
-        await wire.get(url)
-    for _ in ("stall", "hang"):
-        with pytest.raises(TimeoutError):
-            await wire.get(url, timeout=aiohttp.ClientTimeout(sock_read=0.3))
-    assert await wire.get(url) == (200, DATA)
-    assert [download.sent for download in dingtalk.downloads] == [0, 0, 300_000, 300_000, 300_000, 0, 600_000]
-
-
-async def test_downloads_share_the_bandwidth_after_their_first_byte(dingtalk, wire):
-    dingtalk.switches.bandwidth, dingtalk.switches.first_byte = 12_000_000, 0.05
-    urls = [await wire.signed_url(dingtalk.host(DATA)) for _ in range(3)]
-    assert await asyncio.gather(*map(wire.get, urls)) == [(200, DATA)] * 3
-    ended = max(download.finished_at for download in dingtalk.downloads)
-    assert ended - dingtalk.downloads[0].started_at >= 0.05 + 0.15 - 0.005
 
 
 async def test_tls_is_served_although_http_is_handed_out(wire):

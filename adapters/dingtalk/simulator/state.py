@@ -3,7 +3,7 @@
 import time
 from dataclasses import dataclass, field
 
-from adapters.dingtalk.simulator.journal import Journal
+from adapters.dingtalk.simulator.recording import Recording
 from adapters.dingtalk.simulator.records import Robot
 from adapters.dingtalk.simulator.switches import Hosts, Switches
 
@@ -13,8 +13,8 @@ def dm_id(robot: Robot, user: str) -> str:
 
 
 @dataclass(slots=True)
-class World:
-    journal: Journal
+class SharedState:
+    recording: Recording
     switches: Switches
     hosts: Hosts
     secure: bool

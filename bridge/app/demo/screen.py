@@ -5,7 +5,6 @@ import textwrap
 
 import click
 
-from adapters.dingtalk.simulator import Message
 from bridge.model import Json
 
 _MARGIN = 8
@@ -19,13 +18,6 @@ def show(speaker: str, text: str) -> None:
     lines = [_CONTROL.sub("\N{REPLACEMENT CHARACTER}", line.rstrip()) for line in text.strip().split("\n")]
     body = textwrap.indent("\n".join(lines), " " * _MARGIN)
     click.echo(click.style(speaker.ljust(_MARGIN), fg=_COLOURS[speaker], bold=True) + body[_MARGIN:])
-
-
-def show_message(message: Message) -> None:
-    if upload := message.upload:
-        show("robot", f"[{message.kind}: {message.file_name or upload.name}, {len(upload.data):,} bytes]")
-    else:
-        show("robot", message.text)
 
 
 def show_event(event: Json) -> None:

@@ -7,7 +7,7 @@ from contextlib import suppress
 
 import structlog
 
-from adapters.dingtalk.allowances import Allowances
+from adapters.dingtalk.allowances import AllowanceMeter
 from adapters.dingtalk.api.client import Api, Call
 from adapters.dingtalk.api.errors import DingTalkError, Fault, next_action
 from adapters.dingtalk.progress import wire
@@ -23,8 +23,8 @@ FAILURES_BEFORE_PAUSE = 3
 CLOSING_TIME = 2
 
 
-class Breaker:
-    """Rests an ability that keeps failing, since failed calls are paid for too."""
+class CircuitBreaker:
+    """Pauses cards or reactions when they keep failing, since failed calls are paid for too."""
 
     def __init__(self) -> None:
         self._failures = 0
@@ -33,14 +33,14 @@ class Breaker:
 
     @property
     def cause(self) -> str:
-        """Why the ability is resting, or nothing."""
+        """Why they are paused, or nothing."""
         return self._cause if time.monotonic() < self._until else ""
 
     def succeeded(self) -> None:
         self._failures = 0
 
     def failed(self, error: DingTalkError, pause: float) -> bool:
-        """Whether this failure begins a rest."""
+        """Whether this failure begins a pause."""
         # Throttling and moderation say nothing about the next turn.
         if error.fault is Fault.THROTTLED or error.code == "param.contentUnsafe" or self.cause:
             return False
@@ -52,33 +52,33 @@ class Breaker:
         return True
 
 
-class Stage:
-    def __init__(self, channel: str, host: Host, allowances: Allowances, api_for: Callable[[Json], Api]) -> None:
+class ProgressContext:
+    def __init__(self, channel: str, host: Host, allowances: AllowanceMeter, api_for: Callable[[Json], Api]) -> None:
         self.channel = channel
         self.host = host
         self.allowances = allowances
         self.api_for = api_for
         self.cleanups = Cleanups(channel, host, api_for)
         self.tasks = Tasks()
-        self.cards = Breaker()
-        self.reactions = Breaker()
+        self.cards = CircuitBreaker()
+        self.reactions = CircuitBreaker()
 
     def say(self, key: str, **values: object) -> str:
         return say(self.host.language, key, **values)
 
-    def allows(self, ability: Breaker) -> bool:
-        return not (ability.cause or self.allowances.running_low)
+    def allows(self, breaker: CircuitBreaker) -> bool:
+        return not (breaker.cause or self.allowances.running_low)
 
     async def open_card(self, api: Api, card_id: str, creation: Call, closing: Sequence[Call]) -> str | None:
-        """Returns the receipt if the card reached its chat. `closing` is then owed, should the process die."""
-        if not await self.cleanups.owe(card_id, api, closing):
+        """Returns the receipt if the card reached its chat. `closing` is stored first, in case the process dies."""
+        if not await self.cleanups.record(card_id, api, closing):
             return None
         try:
             return wire.receipt_of(creation, await api.call(creation, attempts=2))
         except DingTalkError as error:
             self.card_failed(api, error)
             may_exist = error.fault is Fault.UNCERTAIN or error.code == "param.cardAlreadyExist"
-            self.tasks.spawn(self.cleanups.settle(card_id, api, closing[-1:] if may_exist else ()))
+            self.tasks.spawn(self.cleanups.run(card_id, api, closing[-1:] if may_exist else ()))
             return None
 
     def card_failed(self, api: Api, error: DingTalkError) -> None:
@@ -90,7 +90,7 @@ class Stage:
             self.host.alert(f"{key}:{self.channel}:{error.scope}", text)
 
     async def close(self) -> None:
-        """What is not cleared away in time stays owed, for the channel's next run."""
+        """Cleanups that do not finish in time stay stored, for the channel's next run."""
         with suppress(TimeoutError):
             await asyncio.wait_for(self.tasks.wait(), CLOSING_TIME)
         await self.tasks.close()

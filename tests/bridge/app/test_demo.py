@@ -14,8 +14,8 @@ import psutil
 import pytest
 from PIL import Image
 
-from adapters.dingtalk.demo.agent import describe
 from adapters.dingtalk.simulator.journal import Changes
+from bridge.app.demo.agent import describe
 from tests.support.bridge import DINGBRIDGE, clean_environment, run_command
 from tests.support.scripted_agent import ScriptedAgent
 
@@ -162,7 +162,7 @@ async def test_an_interrupt_before_the_answer_fails_and_leaves_nothing(terminal,
 
 
 async def test_the_command_loads_without_the_bridge_or_its_libraries():
-    code = "import sys, adapters.dingtalk.demo.command; print(*sys.modules)"
+    code = "import sys, bridge.app.demo.command; print(*sys.modules)"
     loaded = set((await run_command(sys.executable, "-c", code)).stdout.split())
     assert "click" in loaded
     assert not loaded & {"asyncio", "aiohttp", "PIL", "pydantic", "structlog"}

@@ -2,12 +2,12 @@
 
 import json
 import os
+from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
-from adapters.dingtalk.setup.presets import Preset
+from bridge.agents.presets import Preset
 
-SECRET_VARIABLE = "DINGTALK_CLIENT_SECRET"
 STATE_DIR = "state"
 
 
@@ -15,16 +15,20 @@ def _toml(value: object) -> str:
     return json.dumps(value, ensure_ascii=False)
 
 
+def toml_lines(keys: Mapping[str, object]) -> list[str]:
+    return [f"{key} = {_toml(value)}" for key, value in keys.items()]
+
+
 @dataclass(frozen=True, slots=True)
-class Plan:
-    """All but the credentials, which come last: DingTalk shows those of a new app only once."""
+class NewConfig:
+    """All but the credentials, which are obtained last, since a platform may show those of a new app only once."""
 
     config: Path
     workspace: Path
     preset: Preset
     language: str
     people: dict[str, tuple[str, ...]]
-    urls: dict[str, str]
+    channel_type: str
 
     @property
     def env_file(self) -> Path:
@@ -34,11 +38,11 @@ class Plan:
     def exposes_secrets(self) -> bool:
         return any(path.is_relative_to(self.workspace) for path in (self.env_file, self.config.with_name(STATE_DIR)))
 
-    def write(self, client_id: str, secret: str) -> None:
-        _create(self.env_file, f"{SECRET_VARIABLE}='{secret}'\n", 0o600)
-        _create(self.config, self._config_text(client_id), 0o644)
+    def write(self, channel_keys: dict[str, str], secrets: dict[str, str]) -> None:
+        _create(self.env_file, "".join(f"{name}='{secret}'\n" for name, secret in secrets.items()), 0o600)
+        _create(self.config, self._config_text(channel_keys), 0o644)
 
-    def _config_text(self, client_id: str) -> str:
+    def _config_text(self, channel_keys: dict[str, str]) -> str:
         folder, preset = self.config.parent, self.preset
         cwd = self.workspace.relative_to(folder) if self.workspace.is_relative_to(folder) else self.workspace
         lines = [
@@ -53,14 +57,10 @@ class Plan:
             f"approval_mode = {_toml(preset.approval_mode)}",
             *(f"env.{name} = {_toml(value)}" for name, value in preset.env),
             "",
-            "[channels.dingtalk]",
-            'type = "dingtalk"',
-            'agent = "main"',
-            f"client_id = {_toml(client_id)}",
-            f'client_secret = "${{{SECRET_VARIABLE}}}"',
-            *(f"{key} = {_toml(url)}" for key, url in self.urls.items()),
+            f"[channels.{self.channel_type}]",
+            *toml_lines({"type": self.channel_type, "agent": "main", **channel_keys}),
             "# Anyone else gets a pairing code, for `dingbridge pairing approve`.",
-            *(f"{key} = {_toml(ids)}" for key, ids in self.people.items()),
+            *toml_lines(self.people),
         ]
         return "\n".join(lines) + "\n"
 

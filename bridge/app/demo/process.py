@@ -7,15 +7,14 @@ from collections.abc import AsyncIterator, Callable, Sequence
 from contextlib import asynccontextmanager, suppress
 from pathlib import Path
 
-from adapters.dingtalk.api.errors import json_object
-from adapters.dingtalk.simulator import Chat, Simulator
+from bridge.app.setup.files import toml_lines
 from bridge.model import Json
 
-CHANNEL = "dingtalk"
+CHANNEL = "chat"
 
 # -P keeps the current folder off the module path, where it could hide our packages.
 _DINGBRIDGE = (sys.executable, "-P", "-m", "bridge")
-_EXIT_PATIENCE = 10
+_EXIT_TIMEOUT = 10
 _CONFIG = """\
 state_dir = "state"
 language = "en"
@@ -30,13 +29,8 @@ command = {command}
 cwd = "workspace"
 
 [channels.{channel}]
-type = "dingtalk"
 agent = "main"
-client_id = "{robot.client_id}"
-client_secret = "{robot.client_secret}"
-api_url = "{url}"
-oapi_url = "{url}"
-allow_users = ["{user}"]
+{keys}
 
 [channels.web]
 type = "web"
@@ -48,19 +42,26 @@ class DemoError(Exception):
     """The demo cannot go on, for the reason given."""
 
 
+def _event_in(line: bytes) -> Json:
+    with suppress(ValueError):
+        if isinstance(event := json.loads(line), dict):
+            return event
+    return {"level": "error", "event": line.decode(errors="replace").rstrip()}
+
+
 class BridgeProcess:
-    def __init__(self, folder: Path, simulator: Simulator, chat: Chat, agent: Sequence[str]) -> None:
+    def __init__(self, folder: Path, channel_keys: Json, agent: Sequence[str]) -> None:
         (folder / "workspace").mkdir()
         self._config = folder / "config.toml"
-        command = json.dumps(agent, ensure_ascii=False)
-        text = _CONFIG.format(command=command, channel=CHANNEL, robot=chat.robot, url=simulator.url, user=chat.user)
+        keys = "\n".join(toml_lines(channel_keys))
+        text = _CONFIG.format(command=json.dumps(agent, ensure_ascii=False), channel=CHANNEL, keys=keys)
         self._config.write_text(text, encoding="utf-8")
 
     async def run(self, on_event: Callable[[Json], None]) -> None:
         """Hands over each log event until cancelled. A line that is not JSON comes as an error event."""
         async with self._spawned("run") as (process, output):
             async for line in output:
-                on_event(json_object(line) or {"level": "error", "event": line.decode(errors="replace").rstrip()})
+                on_event(_event_in(line))
             raise DemoError(f"the bridge exited with code {await process.wait()}")
 
     async def ask(self, *words: str) -> str:
@@ -88,4 +89,4 @@ class BridgeProcess:
             for end in (process.terminate, process.kill):
                 with suppress(ProcessLookupError, TimeoutError):
                     end()
-                    await asyncio.wait_for(process.communicate(), _EXIT_PATIENCE)
+                    await asyncio.wait_for(process.communicate(), _EXIT_TIMEOUT)

@@ -5,14 +5,16 @@ import json
 import re
 import signal
 import tempfile
+from collections import defaultdict
 from collections.abc import Sequence
 from pathlib import Path
 
-from adapters.dingtalk.demo.keyboard import Keyboard
-from adapters.dingtalk.demo.process import CHANNEL, BridgeProcess, DemoError
-from adapters.dingtalk.demo.samples import draw_samples
-from adapters.dingtalk.demo.screen import show, show_event, show_message
-from adapters.dingtalk.simulator import Simulator
+from bridge.app.demo.chat import SimulatedChat
+from bridge.app.demo.keyboard import Keyboard
+from bridge.app.demo.process import CHANNEL, BridgeProcess, DemoError
+from bridge.app.demo.samples import draw_samples
+from bridge.app.demo.screen import show, show_event
+from bridge.app.plugins import plugins
 from bridge.model import Json
 
 _PICTURE_SUFFIXES = {".png", ".jpg", ".jpeg", ".webp", ".gif", ".bmp", ".tif", ".tiff", ".heic", ".heif"}
@@ -27,8 +29,9 @@ def run(files: Sequence[Path], text: str, agent: Sequence[str], *, stay: bool) -
 
 
 async def _run(folder: Path, files: Sequence[Path], text: str, agent: Sequence[str], stay: bool) -> bool:
-    async with Simulator() as simulator:
-        demo = Demo(simulator, folder, agent)
+    channel_type, point = next(iter(plugins("demo").items()))
+    async with point.load()() as chat:
+        demo = Demo(chat, BridgeProcess(folder, {"type": channel_type, **chat.channel_keys}, agent))
         playing = asyncio.create_task(demo.play(files, text, stay=stay))
         for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
             asyncio.get_running_loop().add_signal_handler(number, playing.cancel)
@@ -49,29 +52,28 @@ async def _run(folder: Path, files: Sequence[Path], text: str, agent: Sequence[s
 
 
 class Demo:
-    def __init__(self, simulator: Simulator, folder: Path, agent: Sequence[str]) -> None:
-        self._simulator = simulator
-        self._chat = simulator.dm("you")
-        self._seen: dict[str, Json] = {}
+    def __init__(self, chat: SimulatedChat, bridge: BridgeProcess) -> None:
+        self._chat = chat
+        self._first_events: defaultdict[str, asyncio.Future[Json]] = defaultdict(asyncio.Future)
         self._keyboard = Keyboard()
-        self.bridge = BridgeProcess(folder, simulator, self._chat, agent)
+        self.bridge = bridge
         self.answered = False
 
     def on_event(self, event: Json) -> None:
         if event.get("channel", CHANNEL) == CHANNEL:
             show_event(event)
-            self._seen.setdefault(event["event"], event)
-            self._simulator.changed()
+            if not (first := self._first_events[event["event"]]).done():
+                first.set_result(event)
 
     async def _logged(self, name: str) -> Json:
         """The bridge's own time-outs bound this wait."""
-        return await self._simulator.until(lambda: self._seen.get(name), timeout=None)
+        return await self._first_events[name]
 
     async def play(self, files: Sequence[Path], text: str, *, stay: bool) -> None:
-        show("demo", "A simulated DingTalk, the real bridge and an agent, all on this machine.")
+        show("demo", f"A simulated {self._chat.platform}, the real bridge and an agent, all on this machine.")
         await self._logged("bridge.ready")
         try:
-            await self._simulator.connected()
+            await self._chat.connected()
         except TimeoutError:
             raise DemoError("the bridge did not connect to the simulator") from None
         await self._send(files, text)
@@ -84,15 +86,14 @@ class Demo:
             await asyncio.Event().wait()
 
     async def _send(self, files: Sequence[Path], text: str) -> None:
-        """As in DingTalk, pictures go in one message with the words, and any other file in a message of its own."""
-        chat = self._chat
+        """Pictures go in one message with the words, and any other file in a message of its own."""
         pictures = [path for path in files if path.suffix.lower() in _PICTURE_SUFFIXES]
         for path in files:
             if path not in pictures:
                 show("you", f"[{path.name}]")
-                await self._simulator.acked(await chat.file(path.name, path))
+                await self._chat.send_file(path)
         show("you", " ".join([text, *(f"[{path.name}]" for path in pictures)]))
-        await (chat.rich_text(text, *pictures) if pictures else chat.text(text))
+        await self._chat.send(text, pictures)
 
     async def _was_answered(self, turn: str) -> bool:
         """Waits until all of the turn's replies have left the outbox."""
@@ -103,16 +104,16 @@ class Demo:
 
     async def show_chat(self) -> None:
         while True:
-            message = await self._chat.next_message(timeout=None)
-            show_message(message)
-            denials = re.findall(r"/deny \d+", message.text) if message.kind == "text" else []
+            text, is_notice = await self._chat.next_message()
+            show("robot", text)
+            denials = re.findall(r"/deny \d+", text) if is_notice else []
             if denials and self._keyboard.is_present:
                 show("demo", "Type your reply and press Enter.")
             elif denials:
                 show("demo", "There is no terminal to ask, so the request is denied.")
                 show("you", denials[-1])
-                await self._chat.text(denials[-1])
+                await self._chat.send(denials[-1])
 
     async def relay_typing(self) -> None:
         async for line in self._keyboard.lines():
-            await self._chat.text(line)
+            await self._chat.send(line)

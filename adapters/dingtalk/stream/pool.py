@@ -1,7 +1,6 @@
 """Keeps a robot's Stream connections open."""
 
 import asyncio
-import random
 import time
 from collections.abc import Callable
 from contextlib import suppress
@@ -13,6 +12,7 @@ from adapters.dingtalk.api.client import Api
 from adapters.dingtalk.api.errors import DingTalkError, Fault, next_action
 from adapters.dingtalk.stream.connection import RETIRED, Connection, Handler, open_socket
 from adapters.dingtalk.stream.outages import Outages
+from bridge.kit.backoff import Backoff
 from bridge.tasks import Tasks
 
 log = structlog.get_logger()
@@ -21,11 +21,12 @@ CONNECTED = "connected"
 # Messages are lost while there is no connection, so the wait stays short unless a person must act first.
 LONGEST_WAIT = 10
 LONGEST_CREDENTIALS_WAIT = 300
-SHORT_LIFE = 1
-RETIREMENT = 10
+# A connection that keeps dropping within this many seconds is reopened with a back-off.
+QUICK_DROP = 1
+REPLACEMENT_TIMEOUT = 10
 
 
-class Stream:
+class ConnectionPool:
     """`states` holds a word or two for each connection, and `failure` says why one cannot be opened."""
 
     def __init__(
@@ -40,7 +41,7 @@ class Stream:
         self._logged: tuple[object, ...] = ()
         self._open: set[Connection] = set()
         self._changed = asyncio.Condition()
-        self._keepers = Tasks()
+        self._maintaining = Tasks()
         self._closing = Tasks()
 
     @property
@@ -49,8 +50,8 @@ class Stream:
 
     def start(self) -> None:
         for slot in range(len(self.states)):
-            self._keepers.spawn(self._keep(slot), detached=True)
-        self._keepers.spawn(self._keep_token(), detached=True)
+            self._maintaining.spawn(self._keep_open(slot), detached=True)
+        self._maintaining.spawn(self._keep_token(), detached=True)
 
     async def first_attempt(self) -> bool:
         """Whether it connected, as soon as that is known."""
@@ -58,7 +59,7 @@ class Stream:
         return self.connected
 
     async def stop(self) -> None:
-        await self._keepers.close()
+        await self._maintaining.close()
         self.states = ["stopped"] * len(self.states)
         for connection in list(self._open):
             self._discard(connection)
@@ -77,26 +78,27 @@ class Stream:
         await self._until(lambda: self.connected)
         await self._api.keep_token()
 
-    async def _keep(self, slot: int) -> None:
-        short_lives = 0
+    async def _keep_open(self, slot: int) -> None:
+        quick_drops = 0
         while True:
             connection = await self._connect(slot)
             opened_at = time.monotonic()
-            ending = await connection.ended()
+            disconnect = await connection.ended()
             await self._set(slot, "reconnecting")
-            report = log.info if ending is RETIRED else log.warning
-            report("stream.disconnected", channel=self._api.channel, connection=slot, reason=ending.reason)
-            if ending.silent_since:
-                self._outages.silent(ending.silent_since)
+            report = log.info if disconnect is RETIRED else log.warning
+            report("stream.disconnected", channel=self._api.channel, connection=slot, reason=disconnect.reason)
+            self._api.counts.reconnects += 1
+            if disconnect.silent_since:
+                self._outages.silent(disconnect.silent_since)
             if not self.connected:
                 self._outages.down()
-            if ending is RETIRED:
-                self._keepers.spawn(self._retire(connection, slot))
+            if disconnect is RETIRED:
+                self._maintaining.spawn(self._retire(connection, slot))
             else:
                 self._discard(connection)
-            short_lives = short_lives + 1 if time.monotonic() - opened_at < SHORT_LIFE else 0
-            if short_lives > 2:
-                await self._back_off(short_lives - 3, LONGEST_WAIT)
+            quick_drops = quick_drops + 1 if time.monotonic() - opened_at < QUICK_DROP else 0
+            if quick_drops > 2:
+                await self._back_off(quick_drops - 2, LONGEST_WAIT)
 
     async def _connect(self, slot: int) -> Connection:
         failures = 0
@@ -105,6 +107,7 @@ class Stream:
                 socket = await open_socket(self._api)
                 break
             except DingTalkError as error:
+                failures += 1
                 refused = error.fault in (Fault.CREDENTIALS, Fault.TOKEN)
                 self._report(error)
                 await self._set(slot, "bad credentials" if refused else "down")
@@ -113,7 +116,6 @@ class Stream:
                     await self._back_off(failures + 5, LONGEST_CREDENTIALS_WAIT)
                 else:
                     await self._back_off(failures, LONGEST_WAIT)
-                failures += 1
         connection = Connection(socket, self._api, self._handlers, self._outages.heard)
         self._open.add(connection)
         self._outages.heard()
@@ -124,8 +126,7 @@ class Stream:
         return connection
 
     async def _back_off(self, failures: int, longest: float) -> None:
-        delay = min(self._api.settings.retry_delay * 2 ** min(failures, 20), longest)
-        await asyncio.sleep(delay * random.uniform(0.75, 1))
+        await asyncio.sleep(Backoff(self._api.settings.retry_delay, longest, jitter=0.25).after(failures))
 
     def _report(self, error: DingTalkError) -> None:
         """Logs a cause once, however long it lasts."""
@@ -146,8 +147,9 @@ class Stream:
             )
 
     async def _retire(self, connection: Connection, slot: int) -> None:
+        """Closes a connection that DingTalk has retired, once its replacement is open."""
         with suppress(TimeoutError):
-            async with asyncio.timeout(RETIREMENT):
+            async with asyncio.timeout(REPLACEMENT_TIMEOUT):
                 await self._until(lambda: self.states[slot] == CONNECTED)
         self._discard(connection)
 

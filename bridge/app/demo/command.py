@@ -6,9 +6,9 @@ from pathlib import Path
 
 import click
 
-from adapters.dingtalk.setup.command_line import agent_command
+from bridge.app.setup.command_line import agent_command
 
-BUILT_IN_AGENT = (sys.executable, "-P", "-m", "adapters.dingtalk.demo.agent")
+BUILT_IN_AGENT = (sys.executable, "-P", "-m", "bridge.app.demo.agent")
 
 
 def _installed_agent(context: click.Context, option: click.Parameter, line: str | None) -> tuple[str, ...]:
@@ -35,9 +35,9 @@ def _regular_files(context: click.Context, argument: click.Parameter, paths: tup
 def demo(files: tuple[Path, ...], text: str, agent: tuple[str, ...], once: bool) -> None:
     """Try the bridge with no account, key or network.
 
-    Sends FILES, or five sample pictures, from a simulated DingTalk through the real bridge to an agent, and prints
+    Sends FILES, or five sample pictures, from a simulated chat through the real bridge to an agent, and prints
     the exchange. On a terminal it then stays up with a link to the web console. Exits 0 only if the answer came back.
     """
-    from adapters.dingtalk.demo.exchange import run
+    from bridge.app.demo.exchange import run
 
     sys.exit(0 if run(files, text, agent, stay=sys.stdout.isatty() and not once) else 1)

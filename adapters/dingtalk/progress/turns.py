@@ -5,8 +5,8 @@ from collections.abc import Awaitable, Callable
 from adapters.dingtalk.progress import wire
 from adapters.dingtalk.progress.answer_card import AnswerCard
 from adapters.dingtalk.progress.ask_card import AskCard
+from adapters.dingtalk.progress.context import ProgressContext
 from adapters.dingtalk.progress.reaction import Reaction
-from adapters.dingtalk.progress.stage import Stage
 from adapters.dingtalk.settings import DingTalkSettings
 from bridge.channel.host import AskOutcome, LiveTurn
 from bridge.model import Ask, Json, Reply, Sender, TurnState
@@ -16,19 +16,24 @@ Send = Callable[[Reply], Awaitable[str]]
 
 class TurnProgress:
     def __init__(
-        self, stage: Stage, turn: LiveTurn, settings: DingTalkSettings, send: Send, on_close: Callable[[], object]
+        self,
+        context: ProgressContext,
+        turn: LiveTurn,
+        settings: DingTalkSettings,
+        send: Send,
+        on_close: Callable[[], object],
     ) -> None:
-        self._stage = stage
+        self._context = context
         self._turn = turn
         self._send = send
         self._on_close = on_close
         envelope = turn.envelope
         self._asker = Sender(envelope.route.get("staff_id", ""), envelope.sender.name)
         self._wants_cards = settings.reply == "card" and bool(envelope.chat.is_group or self._asker.id)
-        self._card = AnswerCard(stage, turn, self._asker) if self._may_open_card else None
+        self._card = AnswerCard(context, turn, self._asker) if self._may_open_card else None
         self._asks: dict[str, AskCard] = {}
-        reacts = settings.reactions and envelope.route.get("message_id") and stage.allows(stage.reactions)
-        self._reaction = Reaction(stage, envelope, settings.reaction_delay) if reacts else None
+        reacts = settings.reactions and envelope.route.get("message_id") and context.allows(context.reactions)
+        self._reaction = Reaction(context, envelope, settings.reaction_delay) if reacts else None
 
     def changed(self) -> None:
         if self._card:
@@ -47,9 +52,10 @@ class TurnProgress:
         if self._reaction:
             self._reaction.remove()
         if self._card:
-            self._stage.tasks.spawn(self._card.close(state.value))
+            self._context.tasks.spawn(self._card.close(state.value))
 
-    async def show(self, reply: Reply) -> str | None:
+    async def take(self, reply: Reply) -> str | None:
+        """The receipt if the reply is now in the chat, or None to leave it to `send`. May raise `SendError`."""
         if ask := reply.ask:
             self.changed()
             if reply.whole and self._needs_form(ask):
@@ -69,40 +75,39 @@ class TurnProgress:
         """The form opens only once the request has reached the chat, so that nobody can approve it unseen."""
         receipt = await self._send(reply)
         if self._needs_form(ask):
-            card = self._asks[ask.id] = AskCard(self._stage, reply, ask, self._asker)
+            card = self._asks[ask.id] = AskCard(self._context, reply, ask, self._asker)
             await card.receipt()
         return receipt
 
     @property
     def _may_open_card(self) -> bool:
-        return self._wants_cards and self._stage.allows(self._stage.cards)
+        return self._wants_cards and self._context.allows(self._context.cards)
 
 
-class Board:
-    def __init__(self, stage: Stage, send: Send) -> None:
+class OpenTurns:
+    def __init__(self, context: ProgressContext, send: Send) -> None:
         self._send = send
-        self._stage = stage
+        self._context = context
         self._turns: dict[int | None, TurnProgress] = {}
 
     def follow(self, turn: LiveTurn, settings: DingTalkSettings) -> TurnProgress:
         self._turns[turn.id] = TurnProgress(
-            self._stage, turn, settings, self._send, lambda: self._turns.pop(turn.id, None)
+            self._context, turn, settings, self._send, lambda: self._turns.pop(turn.id, None)
         )
         return self._turns[turn.id]
 
-    async def show(self, reply: Reply) -> str | None:
-        """Returns a receipt if the reply went into a card, and None if it has yet to be sent."""
+    async def take(self, reply: Reply) -> str | None:
         progress = self._turns.get(reply.turn_id)
-        return await progress.show(reply) if progress else None
+        return await progress.take(reply) if progress else None
 
     async def close(self) -> None:
         for progress in list(self._turns.values()):
             await progress.close(TurnState.INTERRUPTED)
-        await self._stage.close()
+        await self._context.close()
 
     async def pressed(self, data: str) -> Json:
-        """Waits for nothing: DingTalk allows two seconds."""
-        self._stage.allowances.spent("messages")
+        """Answers a press on a card without any I/O, since DingTalk allows only two seconds."""
+        self._context.allowances.spent("messages")
         press = wire.parse_press(data)
         card = next(filter(None, (progress.card(press.card_id) for progress in self._turns.values())), None)
         return card.pressed(press) if card and press.user else {}

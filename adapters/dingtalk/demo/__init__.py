@@ -1,1 +1,0 @@
-"""`dingbridge demo`: the real bridge, between the simulator and an agent."""

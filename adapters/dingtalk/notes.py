@@ -1,0 +1,69 @@
+"""The adapter's state that outlives the process. A disk that refuses it must not stop a message."""
+
+import asyncio
+from collections.abc import Callable
+from contextlib import suppress
+from typing import Any
+
+from bridge.channel.host import Host
+from bridge.store.database import StoreError
+from bridge.tasks import Tasks
+
+
+class BestEffortNotes:
+    """The host's notes, with writes that do not raise."""
+
+    def __init__(self, host: Host, scope: str) -> None:
+        self._notes = host.notes(f"dingtalk/{scope}")
+
+    async def all(self) -> dict[str, Any]:
+        return await self._notes.all()
+
+    async def put(self, key: str, value: object) -> bool:
+        """Whether it was stored."""
+        try:
+            await self._notes.put(key, value)
+        except StoreError:
+            return False
+        return True
+
+    async def delete(self, key: str) -> None:
+        with suppress(StoreError):
+            await self._notes.delete(key)
+
+
+class BatchedNote:
+    """One note that changes often. Each write stores all that `snapshot` returns, so it makes up for a failed one."""
+
+    def __init__(self, notes: BestEffortNotes, key: str, snapshot: Callable[[], object]) -> None:
+        self._notes = notes
+        self._key = key
+        self._snapshot = snapshot
+        self._timer: asyncio.Handle | None = None
+        self._due = 0.0
+        self._writes = Tasks()
+        self._open = False
+
+    async def load(self) -> Any:
+        """Nothing is written before this, or it would replace what an earlier run stored."""
+        stored = (await self._notes.all()).get(self._key)
+        self._open = True
+        return stored
+
+    def save_within(self, seconds: float) -> None:
+        loop = asyncio.get_running_loop()
+        if self._open and (self._timer is None or self._due > loop.time() + seconds):
+            if self._timer:
+                self._timer.cancel()
+            self._timer, self._due = loop.call_later(seconds, self._save), loop.time() + seconds
+
+    async def close(self) -> None:
+        if self._timer:
+            self._timer.cancel()
+            self._save()
+        self._open = False
+        await self._writes.wait()
+
+    def _save(self) -> None:
+        self._timer = None
+        self._writes.spawn(self._notes.put(self._key, self._snapshot()), detached=True)

@@ -1,0 +1,1 @@
+"""`dingbridge demo`: the real bridge, between a simulated chat and an agent."""

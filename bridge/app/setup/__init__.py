@@ -1,0 +1,1 @@
+"""`dingbridge init`, which writes a first config."""
