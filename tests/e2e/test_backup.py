@@ -69,6 +69,26 @@ async def test_no_id_is_used_again_though_the_newer_state_is_gone(bridge, dingta
     assert [len(list(folder.iterdir())) for folder in bridge.workspace.glob(".dingbridge/c*")] == [1, 1, 1]
 
 
+async def test_work_that_was_open_in_the_backup_runs_only_when_asked_for(bridge, dingtalk):
+    chat, archive = dingtalk.dm(), bridge.folder / "backup.tar.gz"
+    await chat.text("<<hold>><<say built>>")
+    await bridge.agent.wait("held")
+    await dingtalk.acked(await chat.text("<<say deployed>>"))
+    await succeed(bridge, "backup", archive)
+    bridge.agent.release()
+    assert [(await chat.next_message()).text for _ in range(2)] == ["built", "deployed"]
+    await bridge.stop()
+
+    await succeed(bridge, "restore", archive)
+    await bridge.start()
+
+    notices = [(await chat.next_message()).text for _ in range(2)]
+    assert all("restored from a backup" in notice and "/retry" in notice for notice in notices)
+    assert await say(chat, "<<say new work>>") == "new work"
+    assert len(bridge.agent.prompts) == 3
+    assert await say(chat, "/retry T2") == "deployed"
+
+
 async def test_a_crashed_state_is_kept_aside_and_its_wal_is_not_replayed(bridge, dingtalk):
     chat, archive = dingtalk.dm(), bridge.folder / "backup.tar.gz"
     await say(chat, "<<say before>>")
