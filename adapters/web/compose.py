@@ -27,6 +27,7 @@ from bridge.store.history import Heading, Said
 
 # A picture in `image_base64` passes through memory. Larger ones are uploaded, which streams them to disk.
 LARGEST_BODY = 32 * MB
+_NOTICE_WAIT = 1
 
 
 class _Body(BaseModel):
@@ -171,12 +172,15 @@ async def _deliver(context: RequestContext, heading: Heading, draft: _Draft, fil
 
 
 async def _why_declined(context: RequestContext, conversation_id: int, envelope: Envelope) -> str:
-    """The notice that the core answered with, if it sent one for this message."""
-    latest = await context.host.history.transcript(conversation_id, TRANSCRIPT_PAGE)
-    for entry in latest.entries if latest else ():
-        if isinstance(entry, Said) and entry.reply.message_id == envelope.message_id:
-            return entry.reply.text
-    return say(context.host.language, "compose.declined")
+    """The core's notice, which is stored just after the message. In a burst, only the first message gets one."""
+
+    async def notice() -> str:
+        latest = await context.host.history.transcript(conversation_id, TRANSCRIPT_PAGE)
+        replies = (entry.reply for entry in (latest.entries if latest else ()) if isinstance(entry, Said))
+        return next((reply.text for reply in replies if reply.message_id == envelope.message_id), "")
+
+    await context.wait_until(notice, _NOTICE_WAIT)
+    return await notice() or say(context.host.language, "compose.declined")
 
 
 def _sent(context: RequestContext, outcome: str, conversation_id: int, turn_id: int | None) -> Json:

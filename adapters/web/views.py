@@ -131,14 +131,13 @@ class ConversationView:
     def _message(self, message: Message, numbers: Iterator[int]) -> Json:
         envelope = message.envelope
         stored = [self._attachment(record, numbers) for record in message.attachments]
-        parts = _parts(envelope.content, iter(stored or map(_not_kept, envelope.attachments)))
         return {
             "id": f"m{message.id}",
             "sender_name": envelope.sender.name,
             "at": message.received_at,
-            "text": "\n".join(filter(None, (part["text"].strip() for part in parts if part["type"] == "text"))),
+            "text": without_address_lines(envelope.text),
             "unsupported": envelope.unsupported,
-            "parts": parts,
+            "parts": _parts(envelope.content, iter(stored or map(_not_kept, envelope.attachments))),
         }
 
     def _attachment(self, record: AttachmentRecord, numbers: Iterator[int]) -> Json:

@@ -176,4 +176,4 @@ async def test_a_declined_message_says_why_and_its_conversation_still_opens(star
         assert "second" in (await console.get(f"/conversations/{conversation}")).text
     assert (declined["parts"][0]["name"], declined["parts"][0]["problem"]) == ("picture.png", "not_kept")
     assert sent["outcome"] == "declined"
-    assert "today's message limit" in sent["message"]
+    assert sent["message"].startswith("You have reached today's message limit")

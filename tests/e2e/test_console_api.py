@@ -340,8 +340,8 @@ async def test_words_on_either_side_of_a_picture_stay_apart(console):
 
     (listed,) = (await console.get("/api/conversations?q=apart")).json["conversations"]
     (turn,) = (await console.transcript(listed["id"]))["entries"]
-    assert turn["messages"][0]["text"] == "dashboard\nthroughput"
-    assert 'data-copy="dashboard\nthroughput"' in (await console.get(listed["url"])).text
+    assert turn["messages"][0]["text"] == "dashboard throughput"
+    assert 'data-copy="dashboard throughput"' in (await console.get(listed["url"])).text
 
 
 async def test_the_cause_of_a_failure_is_shown_to_operators_and_not_to_guests(console):
