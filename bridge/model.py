@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from enum import StrEnum
@@ -59,6 +60,11 @@ class Excerpt:
 Part = str | Attachment | Excerpt
 
 
+def well_formed(text: str) -> str:
+    """Agents cut text at UTF-16 units, which can leave the halves of an emoji in separate chunks."""
+    return text.encode("utf-16", "surrogatepass").decode("utf-16", "replace")
+
+
 def only_words(parts: Iterable[Part]) -> bool:
     return all(isinstance(part, str) for part in parts)
 
@@ -110,6 +116,11 @@ class Envelope:
             if words := "".join(map(str, group)) if is_words else "":
                 text += words if text[-1:].isspace() or words[0].isspace() else f" {words}"
         return text.strip()
+
+    def starts_with_command(self, names: Iterable[str]) -> bool:
+        """Whether it is only words, of which the first is one of these commands."""
+        first = self.text.split(maxsplit=1)[:1] if names and only_words(self.content) else []
+        return any([f"/{name.removeprefix('/')}"] == first for name in names)
 
 
 # Files
@@ -193,6 +204,58 @@ class TurnState(StrEnum):
     INTERRUPTED = "interrupted"
 
 
+class Outcome(StrEnum):
+    """Why a turn ended as it did. Each, but for the first and the last two, has its notice in the texts' `[end]`."""
+
+    ANSWERED = ""
+    CUT_SHORT = "cut_short"
+    EMPTY = "empty"
+    DENIED = "denied"
+    # People and operators
+    STOPPED = "stopped"
+    STEERED = "steered"
+    RESET = "reset"
+    REVOKED = "revoked"
+    # The agent and its model
+    REFUSAL = "refusal"
+    TIMEOUT = "timeout"
+    UNAVAILABLE = "unavailable"
+    LOGIN = "login"
+    UPLOAD = "upload"
+    CRASHED = "crashed"
+    REJECTED = "rejected"
+    MODEL_KEY = "model_key"
+    MODEL_QUOTA = "model_quota"
+    MODEL_BUSY = "model_busy"
+    FILTERED = "filtered"
+    TOO_LONG = "too_long"
+    # The bridge
+    LOST = "lost"
+    STALE = "stale"
+    RESTORED = "restored"
+    UNPREPARABLE = "unpreparable"
+    NOTHING_USABLE = "nothing_usable"
+    DISK = "disk"
+    INTERNAL = "internal"
+    DELETED = "deleted"
+    POSTPONED = "postponed"  # Never stored: the turn stays queued for the next process.
+
+    @property
+    def state(self) -> TurnState:
+        match self:
+            case Outcome.ANSWERED | Outcome.CUT_SHORT | Outcome.EMPTY | Outcome.DENIED:
+                return TurnState.ANSWERED
+            case Outcome.STOPPED | Outcome.STEERED | Outcome.RESET | Outcome.REVOKED | Outcome.STALE | Outcome.DELETED:
+                return TurnState.CANCELLED
+            case Outcome.LOST | Outcome.RESTORED:
+                return TurnState.INTERRUPTED
+        return TurnState.FAILED
+
+
+class StoreError(Exception):
+    """The database cannot be opened, read or written, as on a full disk."""
+
+
 def turn_reference(turn_id: int) -> str:
     """How a turn is named in chats, logs and `trace`."""
     return f"T{turn_id}"
@@ -201,6 +264,11 @@ def turn_reference(turn_id: int) -> str:
 def conversation_key(conversation_id: int) -> str:
     """How a conversation is named in folders, logs and URLs."""
     return f"c{conversation_id}"
+
+
+def conversation_ids_in(folder: Path) -> list[int]:
+    """The conversations that have a folder of their own there."""
+    return [int(path.name[1:]) for path in folder.glob("c*") if re.fullmatch(r"c[0-9]{1,18}", path.name)]
 
 
 # What goes back to the chat

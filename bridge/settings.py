@@ -21,6 +21,8 @@ from pydantic import (
     field_validator,
 )
 
+from bridge.model import Chat, Sender
+
 MB = 1_000_000
 MIB = 1 << 20
 
@@ -187,3 +189,7 @@ class ChannelSettings(Settings):
     def identity(self) -> str:
         """The platform account, if the channel has one. Message ids are unique within it; no two channels share it."""
         return ""
+
+    def owner_of(self, chat: Chat, sender: Sender) -> str:
+        """Whose conversation a message joins; empty where the group shares one."""
+        return "" if self.scope == "chat" and chat.is_group else sender.id

@@ -45,7 +45,7 @@ class Tasks:
             await asyncio.wait(self._running)
 
 
-class Turnstile:
+class LoopThrottle:
     """Lets only so many tasks through on each pass of the event loop, so that together they cannot stall it."""
 
     def __init__(self, per_pass: int) -> None:

@@ -41,7 +41,7 @@ class DingTalkChannel(ChannelBase[DingTalkSettings]):
         self._allowances = AllowanceMeter(name, host, lambda: self.settings)
         self._outages = Outages(BestEffortNotes(host, name))
         self._context = ProgressContext(name, host, self._allowances, self._api_for)
-        self._open_turns = OpenTurns(self._context, self._send_message)
+        self._open_turns = OpenTurns(self._context, self.send)
         self._api = Api(name, settings, self._allowances, LinkCounts())
         self._stream = self._stream_of(self._api)
         # Clients from before a reload, newest first. They finish the work on the messages that they brought.
@@ -64,11 +64,6 @@ class DingTalkChannel(ChannelBase[DingTalkSettings]):
         return dialect.split(text, markdown=markdown, tables=self.settings.tables)
 
     async def send(self, reply: Reply) -> str:
-        if (receipt := await self._open_turns.take(reply)) is not None:
-            return receipt
-        return await self._send_message(reply)
-
-    async def _send_message(self, reply: Reply) -> str:
         try:
             return await SendAttempt(self._api_for(reply.route), self._chat_pacer, reply).run()
         except DingTalkError as error:
@@ -150,7 +145,7 @@ class DingTalkChannel(ChannelBase[DingTalkSettings]):
 
     async def _on_message(self, client_id: str, data: str) -> None:
         name = self._robot_names[client_id] = robot_name_in(data) or self._robot_names.get(client_id, "")
-        message = parse_callback(data, partial(self.is_command, settings=self.settings), name)
+        message = parse_callback(data, partial(self.host.is_command, self.name), name)
         if isinstance(message, QuotaExhausted):
             self._allowances.exhausted("messages")
             if message.envelope:

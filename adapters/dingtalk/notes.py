@@ -6,7 +6,7 @@ from contextlib import suppress
 from typing import Any
 
 from bridge.channel.host import Host
-from bridge.store.database import StoreError
+from bridge.model import StoreError
 from bridge.tasks import Tasks
 
 

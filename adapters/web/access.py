@@ -7,7 +7,7 @@ from aiohttp import web
 
 from adapters.web.references import number_in
 from adapters.web.refusal import Refusal
-from bridge.channel.host import Host
+from bridge.channel.console import ConsoleHost
 from bridge.model import conversation_key
 
 COOKIE = "dingbridge_session"
@@ -18,7 +18,7 @@ OPEN_LOGINS = 100
 
 
 class ConsoleAccess:
-    def __init__(self, host: Host) -> None:
+    def __init__(self, host: ConsoleHost) -> None:
         self._host = host
         # In memory only: a restart voids unused links, and so cannot revive a used one.
         self._logins: dict[str, float] = {}

@@ -19,11 +19,11 @@ from adapters.web.settings import OPERATOR_ID
 from adapters.web.texts import say
 from adapters.web.uploads import NamedFile
 from adapters.web.views import TRANSCRIPT_PAGE, heading_view
+from bridge.addresses import without_address_lines
 from bridge.channel.host import Verdict
-from bridge.channel.prompts.addresses import without_address_lines
 from bridge.model import Chat, Envelope, Json, Sender, conversation_key, turn_reference
+from bridge.records import Heading, Said
 from bridge.settings import MB
-from bridge.store.history import Heading, Said
 
 # A picture in `image_base64` passes through memory. Larger ones are uploaded, which streams them to disk.
 LARGEST_BODY = 32 * MB

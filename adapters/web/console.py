@@ -14,9 +14,9 @@ from adapters.web.references import CONVERSATION, FILE, TURN, UPLOAD
 from adapters.web.refusal import Refusal
 from adapters.web.responses import HEADERS, refused
 from adapters.web.threads import RenderThread
-from bridge.channel.host import Host, NotRecorded
-from bridge.model import AttachmentError
-from bridge.store.database import StoreError
+from bridge.channel.console import ConsoleHost
+from bridge.channel.host import NotRecorded
+from bridge.model import AttachmentError, StoreError
 from bridge.tasks import Tasks
 
 Action = Callable[[RequestContext], Awaitable[web.StreamResponse]]
@@ -32,7 +32,7 @@ _STATIC = r"static/{name:[a-z]+\.(?:css|js|svg)}"
 
 
 class WebConsole:
-    def __init__(self, host: Host) -> None:
+    def __init__(self, host: ConsoleHost) -> None:
         self._host = host
         self._access = ConsoleAccess(host)
         self._live = LivePages()

@@ -13,8 +13,8 @@ from adapters.web.references import conversation_path, number_in
 from adapters.web.refusal import Refusal
 from adapters.web.settings import WebSettings
 from adapters.web.threads import RenderThread
-from bridge.channel.host import Host
-from bridge.store.history import TOP, Heading, PastTurn, Position
+from bridge.channel.console import ConsoleHost
+from bridge.records import TOP, Heading, PastTurn, Position
 
 LONGEST_QUERY = 200
 _WAIT_PAUSE = 0.02
@@ -25,7 +25,7 @@ class RequestContext:
     """A guest is someone who came by a share link. Every address that they load starts with that link, `root`."""
 
     request: web.Request
-    host: Host
+    host: ConsoleHost
     access: ConsoleAccess
     renderer: RenderThread
 

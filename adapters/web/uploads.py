@@ -43,7 +43,13 @@ def describe(path: Path, name: str, max_pixels: int, *, must_be_picture: bool = 
 
 
 async def save(
-    host: Host, conversation_id: int, name: str, pieces: AsyncIterable[bytes], *, as_picture: bool, compress: bool
+    host: Host,
+    conversation_id: int,
+    name: str,
+    pieces: AsyncIterable[bytes],
+    *,
+    as_picture: bool,
+    compress: bool,
 ) -> NamedFile:
     """Raises `AttachmentError`, leaving nothing behind."""
 

@@ -8,11 +8,10 @@ from itertools import count
 from adapters.web.context import RequestContext
 from adapters.web.references import reference_to
 from adapters.web.refusal import Refusal
+from bridge.addresses import without_address_lines
 from bridge.channel.host import LiveTurn
-from bridge.channel.prompts.addresses import without_address_lines
 from bridge.model import Attachment, Json, Part, StoredFile, conversation_key, turn_reference
-from bridge.store.history import Entry, Heading, Listed, PastTurn, Said
-from bridge.store.records import AttachmentRecord, Message
+from bridge.records import AttachmentRecord, Entry, Heading, Listed, Message, PastTurn, Said
 
 LIST_PAGE = 30
 TRANSCRIPT_PAGE = 20

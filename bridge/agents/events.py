@@ -5,24 +5,6 @@ from typing import Literal
 
 
 @dataclass(frozen=True, slots=True)
-class Waiting:
-    """The prompt is held back until the back end has room for its pictures or its session."""
-
-
-@dataclass(frozen=True, slots=True)
-class Reloaded:
-    """The session is no longer as `open_session` described it: the model has lost its pictures, or everything.
-
-    It comes before `Sending`, so the caller can drop this prompt, open the session again and build another.
-    """
-
-
-@dataclass(frozen=True, slots=True)
-class Sending:
-    """Waits and uploads are over. The prompt leaves when the next event is asked for, and not before."""
-
-
-@dataclass(frozen=True, slots=True)
 class Accepted:
     """The back end took the prompt. `handle` lets `recover` find the turn after the bridge restarts."""
 
@@ -73,7 +55,7 @@ class Question:
 
 @dataclass(frozen=True, slots=True)
 class PermissionRequest:
-    """`detail` is the whole command, or a diff. With `questions`, the agent wants answers, not leave to act."""
+    """`detail` is the whole command, or a diff. With `questions`, the agent wants answers, not permission."""
 
     id: str
     title: str
@@ -102,18 +84,7 @@ class Ended:
 
 
 AgentEvent = (
-    Waiting
-    | Reloaded
-    | Sending
-    | Accepted
-    | Working
-    | Text
-    | ImageOutput
-    | ToolCall
-    | PermissionRequest
-    | PermissionWithdrawn
-    | ModeRestored
-    | Ended
+    Accepted | Working | Text | ImageOutput | ToolCall | PermissionRequest | PermissionWithdrawn | ModeRestored | Ended
 )
 
 Failure = Literal[

@@ -1,14 +1,60 @@
-"""The seam between the core and an agent back end."""
+"""What the core asks of an agent back end."""
 
-from collections.abc import AsyncGenerator, Awaitable, Callable, Sequence
-from dataclasses import dataclass
+from collections.abc import AsyncGenerator, Awaitable, Callable, Mapping, Sequence
+from contextlib import AbstractAsyncContextManager
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Literal, Protocol
 
 from bridge.agents.events import AgentEvent
 from bridge.model import Prompt
 
+# Awaited when the back end is full, and the call has to wait for other turns to end.
 OnWait = Callable[[], Awaitable[None]]
+
+
+@dataclass(frozen=True, slots=True)
+class Launch:
+    """How to start an agent's process. `environment` is all that it gets."""
+
+    command: tuple[str, ...]
+    cwd: Path
+    environment: Mapping[str, str] = field(repr=False)
+
+
+# Called with the process key before each start. It may raise `AgentError`.
+Launcher = Callable[[str], Awaitable[Launch]]
+
+
+@dataclass(frozen=True, slots=True)
+class ToolServer:
+    """An MCP server that the agent starts and talks to over stdio."""
+
+    name: str
+    command: tuple[str, ...]
+    env: Mapping[str, str] = field(repr=False)
+
+
+@dataclass(frozen=True, slots=True)
+class SessionSpec:
+    """The session that a turn needs. With no `folder`, it works in the cwd of the agent's process.
+
+    `folder` and `tool_servers` take effect when the session is made or resumed. A daemon heeds only `resume`.
+    """
+
+    process_key: str = ""
+    resume: str | None = None
+    folder: Path | None = None
+    model: str | None = None
+    tool_servers: tuple[ToolServer, ...] = ()
+
+
+@dataclass(frozen=True, slots=True)
+class SessionAddress:
+    """An agent chooses its own ids, so an id means something only together with its process."""
+
+    process_key: str
+    id: str
 
 
 @dataclass(frozen=True, slots=True)
@@ -19,11 +65,15 @@ class Session:
     is the agent's folder, and None unless we share it. `asks` tells whether the approval mode could be set.
     """
 
-    id: str
+    address: SessionAddress
     resumed: bool
     accepts_images: bool
     workspace: Path | None
     asks: bool
+
+
+class SessionChanged(Exception):
+    """The model has lost its pictures, or everything, since `open_session`. Open it again and build another prompt."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -34,39 +84,43 @@ class AgentStatus:
     last_error: str = ""
 
 
+class PreparedPrompt(Protocol):
+    def send(self) -> AsyncGenerator[AgentEvent, None]:
+        """Nothing leaves before this is iterated, and `Ended` comes last. Read it inside the `prepare` block.
+
+        Dropping the generator does not stop the agent; `cancel` does.
+        """
+
+
 class AgentBridge(Protocol):
     """A back end. Calls fail with `AgentError`, may be cancelled, and come one turn at a time per session."""
 
     def start(self) -> None:
         """Starts or contacts the agent in the background, and keeps it up."""
 
-    async def open_session(self, known_id: str | None, on_wait: OnWait | None = None) -> Session:
-        """The known session, resumed if need be. A different id means that it is gone for good.
+    async def open_session(self, spec: SessionSpec, on_wait: OnWait | None = None) -> Session:
+        """Makes or resumes a session. Another id than `spec.resume` means that the old one is gone for good."""
 
-        `on_wait` is called if the back end is full, and the session has to wait for other turns to end.
-        """
+    def prepare(
+        self, session: Session, prompt: Prompt, on_wait: OnWait | None = None, *, accept_change: bool = False
+    ) -> AbstractAsyncContextManager[PreparedPrompt]:
+        """Waits and uploads. Raises `SessionChanged` unless `accept_change`. Leaving without `send` undoes it."""
 
-    def prompt(self, session_id: str, prompt: Prompt) -> AsyncGenerator[AgentEvent, None]:
-        """Yields `Sending` exactly once before the prompt leaves, and `Ended` last.
-
-        Dropping the generator after `Sending` does not stop the agent; `cancel` does.
-        """
-
-    def recover(self, session_id: str, handle: str | None) -> AsyncGenerator[AgentEvent, None]:
+    def recover(self, address: SessionAddress, handle: str | None) -> AsyncGenerator[AgentEvent, None]:
         """Follows, from its start, a turn that an earlier process sent. Fails as "lost" where that cannot be done.
 
-        `handle` is None if that process died between `Sending` and storing `Accepted`.
+        `handle` is None if that process died between sending the prompt and storing `Accepted`.
         """
 
     async def decide(
-        self, session_id: str, request_id: str, option_id: str | None, answers: Sequence[str] = ()
+        self, address: SessionAddress, request_id: str, option_id: str | None, answers: Sequence[str] = ()
     ) -> None:
         """Settles a permission request; None cancels it. `answers` go with its questions, in order."""
 
-    async def cancel(self, session_id: str) -> None:
+    async def cancel(self, address: SessionAddress) -> None:
         """Returns when the session has no turn in flight, by force after `cancel_timeout`. Never fails."""
 
-    async def release(self, session_id: str) -> None:
+    async def release(self, address: SessionAddress) -> None:
         """Frees an idle session, which stays resumable. Never fails. Back ends also do so after `session_idle`."""
 
     def status(self) -> AgentStatus: ...

@@ -9,26 +9,41 @@ from pathlib import Path
 
 from bridge.app.admin_client import LARGEST_REQUEST, SOCKET_NAME, AdminError
 from bridge.app.config_file import ConfigError
-from bridge.app.roster import Roster
-from bridge.app.sending import BadRequest, send
+from bridge.app.reloading import Reloader
+from bridge.app.sending import BadRequest, ScriptSender
 from bridge.app.status import Status
-from bridge.channel.hub import Hub
-from bridge.model import Json
-from bridge.store.database import StoreError
+from bridge.channel.access import Access
+from bridge.channel.console import Console
+from bridge.channel.settings import CurrentSettings
+from bridge.channel.turns.lanes import Lanes
+from bridge.model import Json, StoreError
 from bridge.tasks import Tasks
 
 
 class AdminServer:
-    def __init__(self, hub: Hub, roster: Roster, status: Status) -> None:
-        self._hub = hub
-        self._roster = roster
+    def __init__(
+        self,
+        access: Access,
+        lanes: Lanes,
+        reloader: Reloader,
+        status: Status,
+        sender: ScriptSender,
+        console: Console | None,
+        settings: CurrentSettings,
+    ) -> None:
+        self._access = access
+        self._lanes = lanes
+        self._reloader = reloader
+        self._sender = sender
+        self._console = console
+        self._settings = settings
         self._status = status
         self._tasks = Tasks()
         self._server: asyncio.Server | None = None
 
     async def start(self) -> None:
         listener = socket.socket(socket.AF_UNIX)
-        with chdir(self._hub.state_dir):  # A socket's path may hold only about 100 bytes.
+        with chdir(self._settings().state_dir):  # A socket's path may hold only about 100 bytes.
             Path(SOCKET_NAME).unlink(missing_ok=True)
             listener.bind(SOCKET_NAME)
             Path(SOCKET_NAME).chmod(0o600)
@@ -38,7 +53,7 @@ class AdminServer:
         if self._server:
             self._server.close()
         await self._tasks.close()
-        (self._hub.state_dir / SOCKET_NAME).unlink(missing_ok=True)
+        (self._settings().state_dir / SOCKET_NAME).unlink(missing_ok=True)
 
     def _accept(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
         self._tasks.spawn(self._serve(reader, writer))
@@ -62,13 +77,13 @@ class AdminServer:
 
     async def _run(self, command: str, body: bytes) -> object:
         if command == "send":  # Its body may be large, so it is read off the loop.
-            return await send(self._hub, body)
-        access, arguments = self._hub.access, json.loads(body)
+            return await self._sender.send(body)
+        access, arguments = self._access, json.loads(body)
         match command:
             case "status":
                 return await self._status.report()
             case "reload":
-                return asdict(await self._roster.reload(arguments["channel"]))
+                return asdict(await self._reloader.reload(arguments["channel"]))
             case "console":
                 return {"url": self._login_url()}
             case "pairing.list":
@@ -79,13 +94,12 @@ class AdminServer:
                 raise AdminError("no open request has that code; a code lasts an hour. See `dingbridge pairing list`")
             case "pairing.revoke":
                 if revoked := await access.revoke(arguments["subject"], arguments["channel"]):
-                    self._hub.lanes.drop_revoked()
+                    self._lanes.drop_revoked()
                     return [asdict(pairing) | {"still_listed": access.is_listed(pairing)} for pairing in revoked]
                 raise AdminError("nobody was paired under that id; someone in allow_users is removed in the config")
         raise AdminError(f"the running bridge does not know the command {command!r}; restart it after an upgrade")
 
     def _login_url(self) -> str:
-        shared = self._hub.shared
-        if not shared.console or not self._status.http_url:
+        if not self._console or not self._status.http_url:
             raise AdminError(self._status.http_problem or "no console is installed")
-        return (shared.public_url or self._status.http_url) + shared.console.login_path()
+        return (self._settings().public_url or self._status.http_url) + self._console.login_path()

@@ -16,10 +16,10 @@ class AdminError(Exception):
         self.exit_code = exit_code
 
 
-def call(state_dir: Path, command: str, arguments: dict[str, Any], patience: float = 60) -> Any:
+def call(state_dir: Path, command: str, arguments: dict[str, Any], timeout: float = 60) -> Any:
     try:
         with socket.socket(socket.AF_UNIX) as connection:
-            connection.settimeout(patience)
+            connection.settimeout(timeout)
             with chdir(state_dir):  # A socket's path may hold only about 100 bytes.
                 connection.connect(SOCKET_NAME)
             connection.sendall(f"{command}\n{json.dumps(arguments)}\n".encode())

@@ -2,19 +2,38 @@
 
 import os
 from collections.abc import Collection
+from typing import TYPE_CHECKING
 
-from bridge.agents.protocol import AgentBridge
+from bridge.agents.protocol import AgentBridge, Launch, Launcher
 from bridge.settings import AcpSettings, AgentSettings, DaemonSettings
 
+if TYPE_CHECKING:
+    from bridge.agents.daemon.bridge import SharedDaemon
 
-def make_bridge(name: str, settings: AgentSettings, secret_variables: Collection[str]) -> AgentBridge:
-    """Each back end is imported only when it is configured."""
-    if isinstance(settings, DaemonSettings):
-        from bridge.agents.daemon.bridge import DaemonBridge
 
-        return DaemonBridge(name, settings)
-    from bridge.agents.acp.bridge import AcpBridge
+class BridgeFactory:
+    """There is one for each running bridge. It owns what the back ends that use one daemon have to share."""
 
-    assert isinstance(settings, AcpSettings)
+    def __init__(self) -> None:
+        self._daemons: dict[str, SharedDaemon] = {}
+
+    def make(self, name: str, settings: AgentSettings, secret_variables: Collection[str]) -> AgentBridge:
+        """Each back end is imported only when it is configured."""
+        if isinstance(settings, DaemonSettings):
+            from bridge.agents.daemon.bridge import DaemonBridge
+
+            return DaemonBridge(name, settings, self._daemons)
+        from bridge.agents.acp.bridge import AcpBridge
+
+        assert isinstance(settings, AcpSettings)
+        return AcpBridge(name, settings, plain_launcher(settings, secret_variables))
+
+
+def plain_launcher(settings: AcpSettings, secret_variables: Collection[str]) -> Launcher:
+    """Runs `command` in `cwd`, with our environment less our secrets."""
     inherited = {variable: value for variable, value in os.environ.items() if variable not in secret_variables}
-    return AcpBridge(name, settings, inherited | settings.env)
+
+    async def launch(_process_key: str) -> Launch:
+        return Launch(settings.command, settings.cwd, inherited | settings.env)
+
+    return launch

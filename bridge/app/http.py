@@ -13,11 +13,13 @@ from aiohttp.typedefs import Handler
 from bridge.app.admin_client import LARGEST_REQUEST
 from bridge.app.config import HttpSettings
 from bridge.app.metrics import Metrics
-from bridge.app.sending import BadRequest, send
+from bridge.app.sending import BadRequest, ScriptSender
 from bridge.app.status import Status
-from bridge.channel.hub import Hub
-from bridge.channel.prompts.assembly import FILE_LINK
+from bridge.channel.console import Console
+from bridge.channel.prompts.attachments import FILE_LINK
+from bridge.channel.signing import Signer
 from bridge.loopback import is_loopback
+from bridge.store.inbox import Inbox
 
 log = structlog.get_logger()
 
@@ -25,8 +27,19 @@ _READING = ("GET", "HEAD")
 
 
 class HttpServer:
-    def __init__(self, hub: Hub, status: Status, metrics: Metrics, settings: Callable[[], HttpSettings]) -> None:
-        self._hub = hub
+    def __init__(
+        self,
+        inbox: Inbox,
+        signer: Signer,
+        status: Status,
+        metrics: Metrics,
+        sender: ScriptSender,
+        console: Console | None,
+        settings: Callable[[], HttpSettings],
+    ) -> None:
+        self._inbox = inbox
+        self._signer = signer
+        self._sender = sender
         self._status = status
         self._metrics = metrics
         self._settings = settings
@@ -41,8 +54,8 @@ class HttpServer:
         app.router.add_get("/metrics", self._serve_metrics)
         app.router.add_get("/files/{token}/{name}", self._file)
         app.router.add_post("/api/send", self._send)
-        if hub.shared.console:
-            hub.shared.console.mount(app)
+        if console:
+            console.mount(app)
         self._runner = web.AppRunner(app, access_log=None, shutdown_timeout=0.2, handler_cancellation=True)
 
     async def start(self) -> None:
@@ -71,7 +84,9 @@ class HttpServer:
         )
         host, public = _hostname(f"//{request.host}"), _hostname(settings.public_url or "")
         local = request.transport.get_extra_info("sockname")[0] if request.transport else None
-        is_ours = host and (host in (public, local, _hostname(f"//{settings.listen}")) or is_loopback(host))
+        # Any page can use a name under localhost, so such a name counts only if the operator has configured it.
+        is_local = host and is_loopback(host) and not host.endswith(".localhost")
+        is_ours = is_local or (host and host in (public, local, _hostname(f"//{settings.listen}")))
         if not (is_ours or has_token or request.path == "/healthz"):
             raise web.HTTPForbidden(text="Unknown host name. Set it as [http] public_url.\n")
         request["has_token"] = has_token
@@ -87,10 +102,10 @@ class HttpServer:
         return web.Response(body=body, headers={"Content-Type": "text/plain; version=0.0.4; charset=utf-8"})
 
     async def _file(self, request: web.Request) -> web.StreamResponse:
-        subject = self._hub.signer.verify(FILE_LINK, request.match_info["token"])
+        subject = self._signer.verify(FILE_LINK, request.match_info["token"])
         if not subject:
             raise web.HTTPForbidden(text="This link is wrong or has expired.\n")
-        record = await self._hub.shared.store.inbox.attachment(int(subject))
+        record = await self._inbox.attachment(int(subject))
         if not record or not record.file or record.file.path.name != request.match_info["name"]:
             raise web.HTTPNotFound
         headers = {
@@ -105,7 +120,7 @@ class HttpServer:
     async def _send(self, request: web.Request) -> web.Response:
         _require_token(request)
         try:
-            result = await send(self._hub, await request.clone(client_max_size=LARGEST_REQUEST).read())
+            result = await self._sender.send(await request.clone(client_max_size=LARGEST_REQUEST).read())
         except BadRequest as error:
             return web.json_response({"error": str(error)}, status=400)
         return web.json_response(result, status={"sent": 200, "pending": 504, "undeliverable": 502}[result["state"]])

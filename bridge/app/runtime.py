@@ -20,16 +20,21 @@ from bridge.app.admin import AdminServer
 from bridge.app.alert_webhook import post_alert
 from bridge.app.config import Config
 from bridge.app.config_file import ConfigError
+from bridge.app.health import HealthWatch
 from bridge.app.http import HttpServer
+from bridge.app.live_config import LiveConfig
 from bridge.app.logs import LevelFilter, configure_logging, log_loop_error
 from bridge.app.metrics import Metrics
 from bridge.app.plugins import plugins
-from bridge.app.roster import Roster
+from bridge.app.reloading import Reloader
+from bridge.app.sending import ScriptSender
 from bridge.app.status import Status
-from bridge.channel.hub import Hub
-from bridge.channel.shared import Shared
+from bridge.channel.console import Console, ConsoleHost
+from bridge.channel.core import Core
+from bridge.channel.core_host import CoreHost
+from bridge.channel.registries import Channels, RunningAgent
 from bridge.channel.signing import Signer
-from bridge.store.database import StoreError
+from bridge.model import StoreError
 from bridge.store.store import Store
 from bridge.tasks import TASK_FAILED, Tasks
 
@@ -73,7 +78,54 @@ async def _signer(store: Store) -> Signer:
 
 
 async def _serve(config: Config) -> None:
-    loop, general = asyncio.get_running_loop(), config.general
+    loop, live = asyncio.get_running_loop(), LiveConfig(config)
+    stopping = _stop_on_signals(loop)
+    metrics, level = Metrics(), LevelFilter(config.general.log_level)
+    configure_logging(level, metrics.observe)
+
+    async with AsyncExitStack() as running:
+        store = Store(config.general.state_dir)
+        running.push_async_callback(store.database.close)
+        signer, settings, channels, background = await _signer(store), live.snapshot, Channels(), Tasks()
+        agents: dict[str, RunningAgent] = {}
+
+        def post_to_webhook(key: str, text: str) -> None:
+            if url := live.general.alert_webhook:
+                background.spawn(post_alert(url.get_secret_value(), key, text))
+
+        core = Core(store, channels, agents, settings, signer, lambda: console, post_to_webhook)
+        status = Status(store, channels, agents, core)
+        host: ConsoleHost = CoreHost(core, store, channels, settings, signer, status.report)
+        console: Console | None = next((point.load()(host) for point in plugins("console").values()), None)
+        reloader = Reloader(config.file.path, live, channels, agents, core, host, level)
+        sender = ScriptSender(store.outbox, channels, core.delivery, settings)
+        admin = AdminServer(core.access, core.lanes, reloader, status, sender, console, settings)
+        http = HttpServer(store.inbox, signer, status, metrics, sender, console, lambda: live.general.http)
+        for close in (admin.close, reloader.close, core.close, http.close, background.close):
+            running.push_async_callback(close)
+        loop.set_exception_handler(partial(_on_loop_error, status))
+        loop.add_signal_handler(signal.SIGHUP, lambda: background.spawn(_reload(reloader)))
+
+        await core.load()
+        await admin.start()
+        await http.start()
+        await reloader.start(config)
+        background.spawn(upkeep.sample_loop_lag(metrics))
+        background.spawn(HealthWatch(store, channels, agents, status, core.alerts, settings).run())
+        background.spawn(upkeep.sweep_forever(store, core.deletion, core.access, lambda: live.general))
+        gc.freeze()  # What start-up made lives for good; a full collection over it would stall the loop.
+        gc.enable()
+        log.info("bridge.ready", http_url=status.http_url, channels=list(channels), pid=os.getpid())
+        for name, count in (await status.stranded()).items():
+            log.warning("channel.missing", channel=name, unfinished=count, fix="enable a channel of this name")
+
+        await stopping.wait()
+        status.is_stopping = True
+        await _wind_down(core, reloader, live.general.shutdown_grace)
+    log.info("bridge.stopped")
+
+
+def _stop_on_signals(loop: asyncio.AbstractEventLoop) -> asyncio.Event:
     stopping = asyncio.Event()
 
     def stop() -> None:
@@ -84,57 +136,21 @@ async def _serve(config: Config) -> None:
 
     loop.add_signal_handler(signal.SIGTERM, stop)
     loop.add_signal_handler(signal.SIGINT, stop)
-    metrics, level = Metrics(), LevelFilter(general.log_level)
-    configure_logging(level, metrics.observe)
+    return stopping
 
-    async with AsyncExitStack() as running:
-        store = Store(general.state_dir)
-        running.push_async_callback(store.database.close)
-        shared = Shared(store, await _signer(store), general.language, general.limits)
-        hub = Hub(shared, lambda: status.report())
-        status: Status = Status(hub)
-        loop.set_exception_handler(partial(_on_loop_error, status))
-        roster, background = Roster(config, hub, level), Tasks()
 
-        def post_to_webhook(key: str, text: str) -> None:
-            if url := roster.general.alert_webhook:
-                background.spawn(post_alert(url.get_secret_value(), key, text))
-
-        hub.alerts.on_alert = post_to_webhook
-        shared.console = next((point.load()(hub) for point in plugins("console").values()), None)
-        admin, http = AdminServer(hub, roster, status), HttpServer(hub, status, metrics, lambda: roster.general.http)
-        for close in (admin.close, roster.close, hub.close, http.close, background.close):
-            running.push_async_callback(close)
-        loop.add_signal_handler(signal.SIGHUP, lambda: background.spawn(_reload(roster)))
-
-        await hub.load()
-        await admin.start()
-        await http.start()
-        await roster.start(config)
-        background.spawn(upkeep.sample_loop_lag(metrics))
-        background.spawn(upkeep.watch_health(hub, status))
-        background.spawn(upkeep.sweep_forever(hub, lambda: roster.general))
-        gc.freeze()  # What start-up made lives for good; a full collection over it would stall the loop.
-        gc.enable()
-        log.info("bridge.ready", http_url=status.http_url, channels=list(shared.channels), pid=os.getpid())
-
-        for name, count in (await status.stranded()).items():
-            log.warning("channel.missing", channel=name, unfinished=count, fix="enable a channel of this name")
-
-        await stopping.wait()
-        status.is_stopping = True
-        log.info("bridge.stopping", grace=roster.general.shutdown_grace)
-        hub.lanes.start_no_more()
-        roster.refuse_reloads()
-        with suppress(TimeoutError):
-            await asyncio.wait_for(hub.lanes.until_idle(), roster.general.shutdown_grace)
-        await hub.lanes.close()
-        # The platform keeps nothing for us, so messages are taken until all that is slow has been done.
-        with suppress(TimeoutError):
-            await asyncio.wait_for(hub.flush(), _LAST_SENDS)
-        await roster.close_agents()
-        await roster.stop_intake()
-    log.info("bridge.stopped")
+async def _wind_down(core: Core, reloader: Reloader, grace: float) -> None:
+    """The platform keeps no messages for us, so they are taken until everything slow has been done."""
+    log.info("bridge.stopping", grace=grace)
+    core.lanes.start_no_more()
+    reloader.refuse_reloads()
+    with suppress(TimeoutError):
+        await asyncio.wait_for(core.lanes.until_idle(), grace)
+    await core.lanes.close()
+    with suppress(TimeoutError):
+        await asyncio.wait_for(core.flush(), _LAST_SENDS)
+    await reloader.close_agents()
+    await reloader.stop_intake()
 
 
 def _on_loop_error(status: Status, loop: asyncio.AbstractEventLoop, context: dict[str, Any]) -> None:
@@ -145,6 +161,6 @@ def _on_loop_error(status: Status, loop: asyncio.AbstractEventLoop, context: dic
         log_loop_error(loop, context)
 
 
-async def _reload(roster: Roster) -> None:
+async def _reload(reloader: Reloader) -> None:
     with suppress(ConfigError):  # It is in the log.
-        await roster.reload(None)
+        await reloader.reload(None)

@@ -8,12 +8,14 @@ from typing import Annotated, Self
 import pybase64
 from pydantic import BeforeValidator, PositiveFloat, ValidationError, model_validator
 
-from bridge.channel.hub import Hub
 from bridge.channel.outbox.answers import FILES_PER_ANSWER, save_outgoing
+from bridge.channel.outbox.delivery import Delivery
 from bridge.channel.outbox.replies import Addressee
-from bridge.model import Chat, Json, Reply
+from bridge.channel.registries import Channels
+from bridge.channel.settings import CurrentSettings
+from bridge.model import Chat, Json, Reply, StoreError
 from bridge.settings import Id, Limits, Settings
-from bridge.store.database import StoreError
+from bridge.store.outbox import Outbox
 
 
 class BadRequest(Exception):
@@ -50,32 +52,43 @@ class SendRequest(Settings):
         return self
 
 
-async def send(hub: Hub, body: bytes) -> Json:
-    """Waits for delivery. The state is "sent", "undeliverable", or "pending" if the bridge is still trying."""
-    request = await asyncio.to_thread(_parse, body, hub.limits)
-    if any(hub.shared.secrets.are_in(file.base64) for file in request.files):
-        raise BadRequest("files: one holds a secret of this bridge, so nothing was sent")
-    channel = hub.shared.channels[_channel_for(hub, request)]
-    to = (
-        Addressee(channel, Chat(request.group, True), None, {})
-        if request.group
-        else Addressee.privately(channel, request.user or "")
-    )
-    try:
-        replies = await asyncio.to_thread(_replies, request, to, hub.state_dir / "media" / "sent")
-        parcels = hub.delivery.send(await hub.shared.store.outbox.add(channel.name, None, replies))
-    except (OSError, StoreError) as failure:
-        return {"state": "undeliverable", "error": f"the message could not be stored: {failure}"}
-    with suppress(TimeoutError):
-        async with asyncio.timeout(request.timeout):
-            for parcel in parcels:
-                await parcel.settled.wait()
-    for parcel in parcels:
-        if not parcel.settled.is_set():
-            return {"state": "pending", "error": f"not delivered yet; the bridge keeps trying. {parcel.error}".strip()}
-        if parcel.error:
-            return {"state": "undeliverable", "error": parcel.error}
-    return {"state": "sent", "error": ""}
+class ScriptSender:
+    def __init__(self, outbox: Outbox, channels: Channels, delivery: Delivery, settings: CurrentSettings) -> None:
+        self._outbox = outbox
+        self._channels = channels
+        self._delivery = delivery
+        self._settings = settings
+
+    async def send(self, body: bytes) -> Json:
+        """Waits for delivery. The state is "sent", "undeliverable", or "pending" if the bridge is still trying."""
+        settings = self._settings()
+        request = await asyncio.to_thread(_parse, body, settings.limits)
+        if any(settings.secrets.are_in(file.base64) for file in request.files):
+            raise BadRequest("files: one holds a secret of this bridge, so nothing was sent")
+        channel = self._channels[_channel_for(self._channels, request)]
+        to = (
+            Addressee(channel, Chat(request.group, True), None, {})
+            if request.group
+            else Addressee.privately(channel, request.user or "")
+        )
+        try:
+            replies = await asyncio.to_thread(_replies, request, to, settings.state_dir / "media" / "sent")
+            queued = self._delivery.send(await self._outbox.add(channel.name, None, replies))
+        except (OSError, StoreError) as failure:
+            return {"state": "undeliverable", "error": f"the message could not be stored: {failure}"}
+        with suppress(TimeoutError):
+            async with asyncio.timeout(request.timeout):
+                for pending in queued:
+                    await pending.settled.wait()
+        for pending in queued:
+            if not pending.settled.is_set():
+                return {
+                    "state": "pending",
+                    "error": f"not delivered yet; the bridge keeps trying. {pending.error}".strip(),
+                }
+            if pending.error:
+                return {"state": "undeliverable", "error": pending.error}
+        return {"state": "sent", "error": ""}
 
 
 def _parse(body: bytes, limits: Limits) -> SendRequest:
@@ -97,9 +110,9 @@ def _replies(request: SendRequest, to: Addressee, folder: Path) -> list[Reply]:
     return replies + [to.file(save_outgoing(folder, Path(file.name).name, file.base64)) for file in request.files]
 
 
-def _channel_for(hub: Hub, request: SendRequest) -> str:
+def _channel_for(channels: Channels, request: SendRequest) -> str:
     # A channel with no account on a platform has nobody to write to.
-    able = [name for name, settings in hub.channels.items() if settings.identity]
+    able = [name for name, channel in channels.enabled.items() if channel.settings.identity]
     if request.channel in able:
         return request.channel or ""
     if request.channel is None and len(able) == 1:

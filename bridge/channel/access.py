@@ -11,11 +11,11 @@ import structlog
 
 from bridge.channel.outbox.delivery import Delivery
 from bridge.channel.outbox.replies import Addressee
-from bridge.channel.shared import Shared
-from bridge.model import Envelope
+from bridge.channel.registries import Channels
+from bridge.channel.settings import CurrentSettings
+from bridge.model import Envelope, StoreError
 from bridge.settings import ChannelSettings
-from bridge.store.database import StoreError
-from bridge.store.pairings import Pairing
+from bridge.store.pairings import Pairing, Pairings
 
 log = structlog.get_logger()
 
@@ -43,18 +43,16 @@ def stranger_in(envelope: Envelope, settings: ChannelSettings, paired: Callable[
 
 
 class Access:
-    def __init__(self, shared: Shared, delivery: Delivery) -> None:
-        self._shared = shared
+    def __init__(self, store: Pairings, channels: Channels, delivery: Delivery, settings: CurrentSettings) -> None:
+        self._store = store
+        self._channels = channels
         self._delivery = delivery
+        self._settings = settings
         self._pairings: dict[tuple[str, str, str], Pairing] = {}
         self._issued: list[Pairing] = []
-        shared.paired_admins = self._paired_admins
-
-    def _paired_admins(self, channel: str) -> list[str]:
-        return [subject for name, kind, subject in self._pairings if (name, kind) == (channel, "admin")]
 
     async def load(self) -> None:
-        self._pairings = {_key(pairing): pairing for pairing in await self._shared.store.pairings.all()}
+        self._pairings = {_key(pairing): pairing for pairing in await self._store.all()}
         self._issued = [pairing for pairing in self._pairings.values() if not pairing.approved_at]
 
     def stranger(self, channel: str, envelope: Envelope) -> Stranger | None:
@@ -62,21 +60,25 @@ class Access:
             pairing = self._pairings.get((channel, kind, subject))
             return bool(pairing and pairing.approved_at)
 
-        return stranger_in(envelope, self._shared.settings(channel), paired)
+        return stranger_in(envelope, self._channels.settings(channel), paired)
+
+    def admins(self, channel: str) -> list[str]:
+        paired = (subject for name, kind, subject in self._pairings if (name, kind) == (channel, "admin"))
+        return list(dict.fromkeys([*self._channels.settings(channel).admins, *paired]))
 
     def admits(self, channel: str, envelope: Envelope) -> bool:
-        return channel not in self._shared.retired and not self.stranger(channel, envelope)
+        return channel in self._channels.enabled and not self.stranger(channel, envelope)
 
     async def refuse(self, channel: str, envelope: Envelope, stranger: Stranger) -> None:
         log.info("message.refused", add=stranger.subject, to=f"allow_{stranger.kind}s")
-        addressee = Addressee.of(self._shared.channels[channel], envelope)
-        pairing = self._issue_code(channel, stranger) if self._shared.settings(channel).pairing else None
+        addressee = Addressee.of(self._channels[channel], envelope)
+        pairing = self._issue_code(channel, stranger) if self._channels.settings(channel).pairing else None
         with suppress(StoreError):
-            await self._shared.store.pairings.note_refusal(channel, envelope.message_id, *stranger[:2])
+            await self._store.note_refusal(channel, envelope.message_id, *stranger[:2])
             if pairing:
-                await self._shared.store.pairings.save(pairing)
+                await self._store.save(pairing)
                 log.info("pairing.requested", kind=stranger.kind, subject=stranger.subject)
-                text = self._shared.say(f"pairing.{stranger.kind}", code=pairing.code)
+                text = self._settings().say(f"pairing.{stranger.kind}", code=pairing.code)
                 await self._delivery.post(channel, None, addressee.notice(text))
 
     def _issue_code(self, channel: str, stranger: Stranger) -> Pairing | None:
@@ -108,7 +110,7 @@ class Access:
         grants = [replace(request, approved_at=request.approved_at or time.time()) for request in found[:1]]
         grants += [replace(grant, kind="admin", approved_at=time.time()) for grant in grants if as_admin]
         for grant in grants:
-            await self._shared.store.pairings.save(grant)
+            await self._store.save(grant)
             self._pairings[_key(grant)] = grant
             self._issued = [pairing for pairing in self._issued if _key(pairing) != _key(grant)]
             log.info("pairing.approved", channel=grant.channel, kind=grant.kind, subject=grant.subject)
@@ -124,9 +126,9 @@ class Access:
 
     def is_listed(self, pairing: Pairing) -> bool:
         """Whether the config may admit its subject with no pairing."""
-        if pairing.channel not in self._shared.channels:
+        if pairing.channel not in self._channels:
             return False
-        settings = self._shared.settings(pairing.channel)
+        settings = self._channels.settings(pairing.channel)
         listed = settings.allow_groups if pairing.kind == "group" else (*settings.allow_users, *settings.admins)
         return bool({pairing.subject, "*"} & set(listed))
 
@@ -136,7 +138,7 @@ class Access:
                 await self._forget(pairing)
 
     async def _forget(self, pairing: Pairing) -> None:
-        await self._shared.store.pairings.delete(pairing)
+        await self._store.delete(pairing)
         if self._pairings.get(_key(pairing)) is pairing:
             del self._pairings[_key(pairing)]
 

@@ -6,7 +6,6 @@ from abc import ABC, abstractmethod
 from collections.abc import AsyncGenerator
 from typing import ClassVar, Generic, TypeVar
 
-from bridge.channel.command_line import is_agent_command, parse_command
 from bridge.channel.host import Host, Intake, LiveTurn, Progress
 from bridge.channel.reports import Check, LinkStatus
 from bridge.model import Attachment, Envelope, Reply
@@ -36,11 +35,6 @@ class ChannelBase(ABC, Generic[S]):
         has told the sender.
         """
         return await self.host.receive(self.name, envelope)
-
-    @classmethod
-    def is_command(cls, envelope: Envelope, settings: S) -> bool:
-        """Whether the core would take it for a command, which helps to tell a mention from the words after it."""
-        return bool(parse_command(envelope)) or is_agent_command(envelope, settings.agent_commands)
 
     @abstractmethod
     async def connect(self) -> None:

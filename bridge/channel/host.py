@@ -1,23 +1,14 @@
 """What an adapter may ask of the core."""
 
-from __future__ import annotations
-
-import asyncio
-from collections.abc import Mapping, Sequence
-from contextlib import AbstractContextManager
+import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Literal, Protocol
+from typing import Any, Literal, Protocol
 
-from bridge.model import Ask, Chat, Envelope, Json, Language, Sender, TurnState
-from bridge.settings import ChannelSettings, Limits
-
-if TYPE_CHECKING:
-    from aiohttp import web
-
-    from bridge.channel.signing import Signer
-    from bridge.store.history import History
-    from bridge.store.notes import Notes
+from bridge.model import Ask, Envelope, Language, OutboundFile, Sender, TurnState
+from bridge.records import TOP, AttachmentRecord, Heading, Listed, PastTurn, Position, Transcript
+from bridge.settings import Limits
 
 Verdict = Literal["done", "forbidden", "gone"]
 AskOutcome = Literal["approved", "denied", "answered", "expired", "cancelled"]
@@ -60,7 +51,8 @@ class LiveTurn(Protocol):
 class Progress(Protocol):
     """Shows that a turn is under way. Its failures never affect the turn.
 
-    The answer and each `Ask` still arrive through `send`, with the turn's id, before `close`.
+    It may also have `async def take(self, reply: Reply) -> str | None`, which is offered each of the turn's replies
+    until `close`. It returns a receipt if it has shown the reply itself, and None to let it go through `send`.
     """
 
     def changed(self) -> None:
@@ -69,6 +61,34 @@ class Progress(Protocol):
     def settled(self, ask_id: str, outcome: AskOutcome) -> None: ...
 
     async def close(self, state: TurnState) -> None: ...
+
+
+class Notes(Protocol):
+    """A durable key-value space. Values are JSON. Calls raise `StoreError` when the disk refuses them."""
+
+    async def all(self) -> dict[str, Any]: ...
+
+    async def put(self, key: str, value: object) -> None: ...
+
+    async def delete(self, key: str) -> None: ...
+
+
+class History(Protocol):
+    """Stored conversations, for reading. Each call costs a page's worth, however much is stored."""
+
+    async def conversations(self, limit: int, query: str = "", after: Position = TOP) -> list[Listed]: ...
+
+    async def heading(self, conversation_id: int) -> Heading | None: ...
+
+    async def transcript(self, conversation_id: int, limit: int, before: float = math.inf) -> Transcript | None: ...
+
+    async def turn(self, conversation_id: int, turn_id: int) -> PastTurn | None: ...
+
+    async def attachment(self, conversation_id: int, attachment_id: int) -> AttachmentRecord | None: ...
+
+    async def sent_file(self, conversation_id: int, outbox_id: int) -> OutboundFile | None: ...
+
+    async def fetching_conversations(self) -> set[int]: ...
 
 
 class Host(Protocol):
@@ -82,25 +102,15 @@ class Host(Protocol):
     def state_dir(self) -> Path: ...
 
     @property
-    def channels(self) -> Mapping[str, ChannelSettings]:
-        """The settings of each running channel."""
-
-    @property
     def history(self) -> History: ...
-
-    @property
-    def signer(self) -> Signer: ...
 
     def notes(self, scope: str) -> Notes:
         """A durable key-value space for an adapter's own state."""
 
     async def receive(self, channel: str, envelope: Envelope) -> Intake: ...
 
-    async def open_conversation(self, channel: str, chat: Chat, sender: Sender) -> int:
-        """The id of the conversation that this sender's next message in this chat will join."""
-
-    async def delete_conversation(self, conversation_id: int) -> bool:
-        """Stops its turns and removes it with its files. False if there is none."""
+    def is_command(self, channel: str, envelope: Envelope) -> bool:
+        """Whether the core would take it for a command, which helps to tell a mention from the words after it."""
 
     def stop(self, channel: str, turn_id: int, by: Sender) -> Verdict:
         """Stops a running or waiting turn, under the rules of `/stop`."""
@@ -111,37 +121,8 @@ class Host(Protocol):
     async def move_to_front(self, turn_id: int) -> bool:
         """Makes a waiting turn the next to run. False if it is not waiting."""
 
-    def live_turn(self, conversation_id: int) -> LiveTurn | None: ...
-
-    def watch(self, conversation_id: int | None) -> AbstractContextManager[asyncio.Event]:
-        """An event set whenever that conversation changes, streamed text included. The watcher clears it.
-
-        With None, whenever something is stored about any conversation.
-        """
-
-    async def status(self) -> Json:
-        """What `channel status --json` prints."""
-
     def mask(self, text: str) -> str:
         """The text without any secret that the bridge knows. Replies are masked already."""
 
     def alert(self, key: str, text: str) -> None:
         """Tells the admins of something that needs a person, once a day at most for each key."""
-
-
-class Console(Protocol):
-    """Pages on the bridge's HTTP port, registered under the entry point group `dingbridge.console`.
-
-    The server has refused foreign `Host` headers already, and sets `request["has_token"]` to whether the request
-    bears `[http] token` and `request["secure"]` to whether it came by way of an https `public_url`.
-    """
-
-    def __init__(self, host: Host) -> None: ...
-
-    def mount(self, app: web.Application) -> None: ...
-
-    def login_path(self) -> str:
-        """The path of a new one-time login link."""
-
-    def share_path(self, conversation_id: int) -> str:
-        """The path of an expiring, read-only link to one conversation."""

@@ -10,7 +10,8 @@ from contextlib import closing, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from bridge.store.database import FILE_NAME, Database, StoreError
+from bridge.model import StoreError
+from bridge.store.database import FILE_NAME, Database
 from bridge.store.inspection import format_of, grants, has_database, last_ids, note, reading, verify
 from bridge.store.pairings import Pairing
 

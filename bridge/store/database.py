@@ -11,6 +11,7 @@ from contextlib import closing
 from pathlib import Path
 from typing import Any, NamedTuple, TypeVar
 
+from bridge.model import StoreError
 from bridge.store.search import index_ended_turns
 
 T = TypeVar("T")
@@ -20,17 +21,15 @@ _Outcome = tuple[asyncio.Future[Any], Any, Exception | None]
 FILE_NAME = "dingbridge.db"
 MIGRATIONS = sorted((Path(__file__).parent / "migrations").glob("*.sql"))
 LARGEST_BATCH = 64
+# More than one, so that a turn's read does not wait for a slow search.
+_READERS = 3
 _REINDEXED_IN = 2
-
-
-class StoreError(Exception):
-    """The database cannot be opened, read or written, as on a full disk."""
 
 
 class _Job(NamedTuple):
     work: Work[Any]
     future: asyncio.Future[Any]
-    insists: bool
+    retries_later: bool
 
 
 def _blames_statement(error: sqlite3.Error) -> bool:
@@ -82,15 +81,16 @@ def read_once(state_dir: Path, work: Work[T]) -> T:
 def _migrate(connection: sqlite3.Connection, state_dir: Path) -> None:
     version = _version(connection)
     connection.executescript("PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL; PRAGMA foreign_keys = ON")
-    for number, script in enumerate(MIGRATIONS[version:], version + 1):
+    if version < len(MIGRATIONS):
+        scripts = "".join(script.read_text("utf-8") for script in MIGRATIONS[version:])
         with connection:
-            connection.executescript(f"BEGIN; {script.read_text('utf-8')} PRAGMA user_version = {number}")
-            if number == _REINDEXED_IN:
+            connection.executescript(f"BEGIN; {scripts} PRAGMA user_version = {len(MIGRATIONS)}")
+            if version < _REINDEXED_IN:
                 index_ended_turns(connection, state_dir)
 
 
 class Database:
-    """One writer thread, which commits whatever is waiting under a single sync, and one reader thread.
+    """One writer thread, which commits whatever is waiting under a single sync, and a few reader threads.
 
     Writes run and resolve in the order of the calls. `failure` says why the latest one failed, until one succeeds.
     `damage` is set for good once any part of the file is found corrupt.
@@ -103,37 +103,43 @@ class Database:
         try:
             self._writer = _connect(state_dir / FILE_NAME)
             _migrate(self._writer, state_dir)
-            self._reader = _connect(state_dir / FILE_NAME)
         except sqlite3.Error as error:
             hint = ". Its disk may be full" if _is_disk_trouble(error) else ""
             raise StoreError(f"cannot open {state_dir / FILE_NAME}: {error}{hint}") from error
         self._loop = asyncio.get_running_loop()
         self._jobs: queue.SimpleQueue[_Job | None] = queue.SimpleQueue()
         self._owed: list[_Job] = []
-        self._reading = ThreadPoolExecutor(1, "store-reader")
+        self._reading = ThreadPoolExecutor(_READERS, "store-reader")
+        self._idle_readers: list[sqlite3.Connection] = []
         self._writing = threading.Thread(target=self._write_forever, name="store-writer", daemon=True)
         self._writing.start()
 
-    def write(self, work: Work[T], *, insist: bool = False) -> asyncio.Future[T]:
+    def write(self, work: Work[T], *, retry_later: bool = False) -> asyncio.Future[T]:
         """Runs `work` atomically, even if the caller stops waiting. Resolves once it is on disk.
 
-        `insist` is for what happens whether or not it is written down. If the disk refuses, the caller hears so,
+        `retry_later` is for what happens whether or not it is written down. If the disk refuses, the caller hears so,
         and `work` is done ahead of the next write that the disk takes.
         """
         future = self._loop.create_future()
-        self._jobs.put(_Job(work, future, insist))
+        self._jobs.put(_Job(work, future, retry_later))
         return future
 
     async def read(self, work: Work[T]) -> T:
         """Runs `work` on one consistent snapshot."""
 
         def on_snapshot() -> T:
-            with self._reader:
-                self._reader.execute("BEGIN")
-                try:
-                    return work(self._reader)
-                except StopIteration as error:
-                    raise _fit_for_a_future(error) from error
+            try:
+                reader = self._idle_readers.pop()
+            except IndexError:
+                reader = _connect(self.state_dir / FILE_NAME)
+            try:
+                with reader:
+                    reader.execute("BEGIN")
+                    return work(reader)
+            except StopIteration as error:
+                raise _fit_for_a_future(error) from error
+            finally:
+                self._idle_readers.append(reader)
 
         try:
             return await self._loop.run_in_executor(self._reading, on_snapshot)
@@ -148,8 +154,8 @@ class Database:
         self._jobs.put(None)
         await asyncio.to_thread(self._writing.join)
         await asyncio.to_thread(self._reading.shutdown)
-        self._reader.close()
-        self._writer.close()
+        for connection in (*self._idle_readers, self._writer):
+            connection.close()
 
     def _write_forever(self) -> None:
         while True:
@@ -170,7 +176,7 @@ class Database:
         except Exception as error:
             if _is_disk_trouble(error):
                 self.failure = str(error)
-                self._owed += [job for job in jobs if job.insists]
+                self._owed += [job for job in jobs if job.retries_later]
                 return [(job.future, None, StoreError(str(error))) for job in jobs]
             # One job's own fault must not fail those that shared its commit.
             if len(jobs) > 1:

@@ -6,18 +6,25 @@ import json
 import math
 import sqlite3
 from collections.abc import Iterator
-from dataclasses import dataclass
 from itertools import islice
 from operator import itemgetter
 from pathlib import Path
-from typing import NamedTuple
 
-from bridge.model import Chat, OutboundFile, Reply, TurnState
+from bridge.model import Chat, OutboundFile, TurnState
+from bridge.records import (
+    TOP,
+    AttachmentRecord,
+    Entry,
+    Heading,
+    Listed,
+    PastTurn,
+    Position,
+    Said,
+    Step,
+    Transcript,
+)
 from bridge.store.database import Database
 from bridge.store.records import (
-    AttachmentRecord,
-    Message,
-    Step,
     attachment_from,
     load_message,
     load_turn_messages,
@@ -28,76 +35,6 @@ from bridge.store.search import match_expression
 PREVIEW_PICTURES = 3
 PREVIEW_MESSAGES = 10
 PAGE_CHARACTERS = 300_000
-
-
-class Position(NamedTuple):
-    """A place in the list of conversations, which runs from the latest to the earliest."""
-
-    at: float
-    conversation_id: int
-
-
-TOP = Position(math.inf, 0)
-
-
-@dataclass(frozen=True, slots=True)
-class Heading:
-    id: int
-    channel: str
-    chat: Chat
-    sender_name: str
-    title: str
-    is_current: bool
-    updated_at: float
-
-
-@dataclass(frozen=True, slots=True)
-class Listed:
-    """`pictures` are the ids of a few recent ones. `found_turn` is the latest turn that matched a search."""
-
-    heading: Heading
-    position: Position
-    state: TurnState | None
-    pictures: tuple[int, ...]
-    found_turn: int | None
-
-
-@dataclass(frozen=True, slots=True)
-class Said:
-    """A reply in the outbox, and how its delivery went."""
-
-    id: int
-    reply: Reply
-    at: float
-    state: str
-    error: str
-
-
-@dataclass(frozen=True, slots=True)
-class PastTurn:
-    id: int
-    state: TurnState
-    outcome: str
-    rank: int
-    queued_at: float
-    sent_at: float | None
-    ended_at: float | None
-    answer: str
-    messages: list[Message]
-    steps: list[Step]
-    replies: list[Said]
-
-
-Entry = PastTurn | Message | Said
-
-
-@dataclass(frozen=True, slots=True)
-class Transcript:
-    """Turns, with the commands and notices between them. `earlier` is the `before` of the previous page, if any."""
-
-    heading: Heading
-    entries: list[Entry]
-    earlier: float | None
 
 
 class History:

@@ -1,6 +1,5 @@
 """Recording messages, once each, and what became of their attachments."""
 
-import asyncio
 import sqlite3
 import time
 from collections.abc import Collection, Iterable, Sequence
@@ -8,12 +7,11 @@ from dataclasses import dataclass
 from functools import partial
 
 from bridge.model import Envelope
+from bridge.records import AttachmentRecord, Message
 from bridge.store.conversations import close_conversation, current_conversation
 from bridge.store.database import Database
 from bridge.store.records import (
-    AttachmentRecord,
     Conversation,
-    Message,
     Turn,
     attachment_from,
     conversation_from,
@@ -50,9 +48,9 @@ class Inbox:
     def __init__(self, database: Database) -> None:
         self._database = database
 
-    def record(self, arrival: Arrival) -> asyncio.Future[Recorded | None]:
-        """Takes its place in the order at once. Resolves to None for a duplicate."""
-        return self._database.write(lambda db: self._record(db, arrival))
+    async def record(self, arrival: Arrival) -> Recorded | None:
+        """None for a duplicate."""
+        return await self._database.write(lambda db: self._record(db, arrival))
 
     def _record(self, db: sqlite3.Connection, arrival: Arrival) -> Recorded | None:
         envelope, now = arrival.envelope, time.time()
@@ -91,7 +89,7 @@ class Inbox:
             rows.append((path, *details, record.problem, at, record.id))
         query = """UPDATE attachments
             SET path = ?, mime_type = ?, size = ?, width = ?, height = ?, problem = ?, settled_at = ? WHERE id = ?"""
-        await self._database.write(partial(_run_many, query, rows), insist=True)
+        await self._database.write(partial(_run_many, query, rows), retry_later=True)
 
     async def attachment(self, attachment_id: int) -> AttachmentRecord | None:
         def find(db: sqlite3.Connection) -> AttachmentRecord | None:
@@ -100,7 +98,8 @@ class Inbox:
 
         return await self._database.read(find)
 
-    async def unhandled_commands(self, channels: Collection[str]) -> list[Recorded]:
+    async def unhandled(self, channels: Collection[str]) -> list[Recorded]:
+        """Commands and declined messages whose sender has not been told anything yet."""
         return await self._messages(channels, "NOT m.handled")
 
     async def unfetched(self, channels: Collection[str]) -> list[Recorded]:

@@ -7,7 +7,8 @@ from contextlib import closing, contextmanager
 from pathlib import Path
 from typing import Any
 
-from bridge.store.database import FILE_NAME, MIGRATIONS, StoreError
+from bridge.model import StoreError
+from bridge.store.database import FILE_NAME, MIGRATIONS
 from bridge.store.pairings import Pairing
 
 

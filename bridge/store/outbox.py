@@ -53,7 +53,7 @@ class Outbox:
             db.execute("UPDATE messages SET handled = 1 WHERE id = ?", (answering,))
             return add_replies(db, self._database.state_dir, channel, conversation_id, replies, answering)
 
-        return await self._database.write(add, insist=conversation_id is not None)
+        return await self._database.write(add, retry_later=conversation_id is not None)
 
     async def record_attempt(self, outgoing: Outgoing, state: str, *, receipt: str = "", error: str = "") -> None:
         if outgoing.id is None and outgoing.conversation_id is None:
@@ -63,7 +63,7 @@ class Outbox:
         # A reply that the disk refused at first has no row id.
         query = """UPDATE outbox SET state = ?, receipt = ?, error = ?, settled_at = ?, attempts = attempts + 1
             WHERE id = coalesce(?, (SELECT id FROM outbox WHERE state != 'sent' AND json_extract(reply, '$.id') = ?))"""
-        await self._database.write(lambda db: db.execute(query, row).rowcount, insist=is_settled)
+        await self._database.write(lambda db: db.execute(query, row).rowcount, retry_later=is_settled)
 
     async def withdraw(self, outgoing: Outgoing) -> None:
         await self._database.write(lambda db: db.execute("DELETE FROM outbox WHERE id = ?", (outgoing.id,)).rowcount)

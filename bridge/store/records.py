@@ -5,64 +5,59 @@ import time
 from dataclasses import dataclass, field, replace
 from functools import cache
 from pathlib import Path
-from typing import Literal
+from typing import Literal, NamedTuple
 
 from pydantic import TypeAdapter
 
-from bridge.model import Envelope, Json, Problem, Reply, StoredFile, TurnState
+from bridge.model import Envelope, Problem, Reply, StoredFile, TurnState
+from bridge.records import AttachmentRecord, Message
+
+Origin = Literal["person"]
 
 
-@dataclass(slots=True)
+@dataclass(frozen=True, slots=True)
 class Conversation:
-    """`briefed` and `picture_bytes` describe the agent session: has it had the instructions, and how much it holds."""
+    """`owner` is the id of the person whose conversation it is, or empty where the chat shares it."""
 
     id: int
     channel: str
+    chat_id: str
+    owner: str
+
+
+class SessionRecord(NamedTuple):
+    """`agents_id` is the agent's own id for it. `folder` is where the agent works, if the bridge can reach that."""
+
+    id: int | None
     agent: str
-    session_id: str | None
-    workspace: str | None
-    briefed: bool
-    picture_bytes: int
-
-
-@dataclass(slots=True)
-class AttachmentRecord:
-    """With neither a file nor a problem, the download is still to come."""
-
-    id: int
-    kind: str
-    name: str
-    file: StoredFile | None = None
-    problem: Problem | None = None
-    is_suspect: bool = False
-
-
-@dataclass(slots=True)
-class Message:
-    """`attachments` line up with `envelope.attachments`."""
-
-    id: int
-    envelope: Envelope
-    received_at: float
-    attachments: list[AttachmentRecord] = field(default_factory=list)
+    process_key: str
+    agents_id: str
+    folder: Path | None
+    is_briefed: bool = False
+    picture_bytes: int = 0
 
 
 @dataclass(slots=True, eq=False)
 class Turn:
-    """`absorbed` are the turns merged into this one. A turn moved to the front of its queue runs `alone`."""
+    """`absorbed` are the turns merged into this one. A turn moved to the front of its queue runs `alone`.
+
+    `waiting_since` is on the monotonic clock. The fields from `is_recovered` on are as an earlier process left them.
+    """
 
     id: int
     conversation: Conversation
     messages: list[Message]
     asked_by: Message
     queued_at: float
-    state: TurnState = TurnState.QUEUED
-    handle: str | None = None
+    origin: Origin = "person"
+    waiting_since: float = field(default_factory=time.monotonic)
     alone: bool = False
     absorbed: list[int] = field(default_factory=list)
     is_recovered: bool = False
+    state: TurnState = TurnState.QUEUED
+    session_id: int | None = None
+    handle: str | None = None
     was_preparing: bool = False
-    waiting_since: float = field(default_factory=time.monotonic)
 
     @property
     def sender_id(self) -> str:
@@ -71,13 +66,6 @@ class Turn:
     @property
     def attachments(self) -> list[AttachmentRecord]:
         return [record for message in self.messages for record in message.attachments]
-
-
-@dataclass(frozen=True, slots=True)
-class Step:
-    at: float
-    kind: Literal["tool", "ask", "wait", "picture", "cause"]
-    data: Json
 
 
 @dataclass(frozen=True, slots=True)
@@ -110,15 +98,7 @@ def reply_json() -> TypeAdapter[Reply]:
 
 
 def conversation_from(row: sqlite3.Row) -> Conversation:
-    return Conversation(
-        row["id"],
-        row["channel"],
-        row["agent"],
-        row["session_id"],
-        row["workspace"],
-        bool(row["briefed"]),
-        row["picture_bytes"],
-    )
+    return Conversation(row["id"], row["channel"], row["chat_id"], row["sender_id"])
 
 
 def attachment_from(row: sqlite3.Row, state_dir: Path) -> AttachmentRecord:

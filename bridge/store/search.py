@@ -5,7 +5,8 @@ import sqlite3
 from collections.abc import Iterable
 from pathlib import Path
 
-from bridge.store.records import Message, load_turn_messages
+from bridge.records import Message
+from bridge.store.records import load_turn_messages
 
 INDEXED_CHARACTERS = 20_000
 # Chinese has no spaces, so each character is indexed as a word and a query is a phrase of them.

@@ -9,6 +9,7 @@ from bridge.store.inbox import Inbox
 from bridge.store.notes import Notes
 from bridge.store.outbox import Outbox
 from bridge.store.pairings import Pairings
+from bridge.store.sessions import Sessions
 from bridge.store.turns import Turns
 
 
@@ -20,6 +21,7 @@ class Store:
         self.inbox = Inbox(self.database)
         self.outbox = Outbox(self.database)
         self.pairings = Pairings(self.database)
+        self.sessions = Sessions(self.database)
         self.turns = Turns(self.database)
 
     def notes(self, scope: str) -> Notes:

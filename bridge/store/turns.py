@@ -7,16 +7,17 @@ import time
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from datetime import date
+from typing import Self
 
-from bridge.model import Reply, TurnState
+from bridge.model import Outcome, Reply, TurnState
+from bridge.records import AttachmentRecord, Message, Step
+from bridge.settings import ChannelSettings, Limits
 from bridge.store.database import Database
 from bridge.store.outbox import add_replies
 from bridge.store.records import (
-    AttachmentRecord,
     Conversation,
-    Message,
     Outgoing,
-    Step,
+    SessionRecord,
     Turn,
     attachment_from,
     conversation_from,
@@ -24,6 +25,7 @@ from bridge.store.records import (
     load_turn_messages,
 )
 from bridge.store.search import index_turn
+from bridge.store.sessions import save_session
 
 _RETRY_LOOKS_BACK = 200
 
@@ -33,14 +35,21 @@ class Caps:
     waiting: int
     daily: int | None
 
+    @classmethod
+    def of(cls, limits: Limits, channel: ChannelSettings) -> Self:
+        return cls(limits.waiting_messages, channel.daily_limit)
+
 
 @dataclass(frozen=True, slots=True)
 class Ending:
-    state: TurnState
-    outcome: str = ""
+    """`suspects` are the ids of pictures that the agent may have failed on. `session` is as the turn left it."""
+
+    outcome: Outcome
     answer: str = ""
     replies: Sequence[Reply] = ()
+    steps: Sequence[Step] = ()
     suspects: Sequence[int] = ()
+    session: SessionRecord | None = None
 
 
 def cap_reached(db: sqlite3.Connection, conversation: Conversation, sender_id: str, caps: Caps) -> str:
@@ -116,25 +125,21 @@ class Turns:
         self._database = database
         self._state_dir = database.state_dir
 
-    def mark_running(
-        self, turn: Turn, conversation: Conversation, steps: Sequence[Step], notices: Sequence[Reply]
-    ) -> asyncio.Future[list[Outgoing]]:
-        """Also saves the session, as `conversation` will be once the prompt is sent."""
-        c = conversation
-        session = (c.agent, c.session_id, c.workspace, c.briefed, c.picture_bytes, c.id)
+    def start(
+        self, turn: Turn, session: SessionRecord, steps: Sequence[Step], notices: Sequence[Reply]
+    ) -> asyncio.Future[tuple[int | None, list[Outgoing]]]:
+        """Marks it as running. Gives the id of its session's row, and the notices as stored."""
 
-        def mark(db: sqlite3.Connection) -> list[Outgoing]:
-            db.execute("UPDATE turns SET state = 'running', sent_at = ? WHERE id = ?", (time.time(), turn.id))
-            db.execute(
-                """UPDATE conversations SET agent = ?, session_id = ?, workspace = ?, briefed = ?, picture_bytes = ?
-                WHERE id = ?""",
-                session,
-            )
+        def start(db: sqlite3.Connection) -> tuple[int | None, list[Outgoing]]:
+            conversation = turn.conversation
+            session_id = save_session(db, conversation.id, session)
+            query = "UPDATE turns SET state = 'running', sent_at = ?, session_id = ? WHERE id = ?"
+            db.execute(query, (time.time(), session_id, turn.id))
             _save_merge(db, turn)
             _add_steps(db, turn.id, steps)
-            return add_replies(db, self._state_dir, c.channel, c.id, notices)
+            return session_id, add_replies(db, self._state_dir, conversation.channel, conversation.id, notices)
 
-        return self._database.write(mark)
+        return self._database.write(start)
 
     async def set_handle(self, turn_id: int, handle: str) -> None:
         query = "UPDATE turns SET handle = ? WHERE id = ?"
@@ -145,26 +150,28 @@ class Turns:
         await self._database.write(lambda db: db.execute(query, (is_preparing, turn_id)).rowcount)
 
     async def add_steps(self, turn_id: int, steps: Sequence[Step]) -> None:
-        await self._database.write(lambda db: _add_steps(db, turn_id, steps), insist=True)
+        await self._database.write(lambda db: _add_steps(db, turn_id, steps), retry_later=True)
 
-    async def end(self, turn: Turn, ending: Ending, steps: Sequence[Step]) -> list[Outgoing]:
+    async def end(self, turn: Turn, ending: Ending) -> list[Outgoing]:
         """The ending and its replies commit together."""
 
         def end(db: sqlite3.Connection) -> list[Outgoing]:
             now, conversation = time.time(), turn.conversation
             if not db.execute(
                 "UPDATE turns SET state = ?, outcome = ?, answer = ?, ended_at = ? WHERE id = ? AND ended_at IS NULL",
-                (ending.state, ending.outcome, ending.answer, now, turn.id),
+                (ending.outcome.state, ending.outcome, ending.answer, now, turn.id),
             ).rowcount:
                 return []
             db.execute("UPDATE conversations SET updated_at = ? WHERE id = ?", (now, conversation.id))
             _save_merge(db, turn)
-            _add_steps(db, turn.id, steps)
+            _add_steps(db, turn.id, ending.steps)
+            if ending.session:
+                save_session(db, conversation.id, ending.session)
             db.executemany("UPDATE attachments SET is_suspect = 1 WHERE id = ?", zip(ending.suspects))
             index_turn(db, turn.id, turn.messages, ending.answer)
             return add_replies(db, self._state_dir, conversation.channel, conversation.id, ending.replies)
 
-        return await self._database.write(end, insist=True)
+        return await self._database.write(end, retry_later=True)
 
     async def move_to_front(self, turn_id: int) -> None:
         row = (-time.time_ns(), turn_id)
@@ -188,8 +195,7 @@ class Turns:
                 WHERE message IN (SELECT message FROM turn_messages WHERE turn_id = ?)""",
                 (last["id"],),
             )
-            fresh = db.execute("SELECT * FROM conversations WHERE id = ?", (conversation.id,)).fetchone()
-            return add_turn(db, conversation_from(fresh), load_turn_messages(db, last["id"], self._state_dir), command)
+            return add_turn(db, conversation, load_turn_messages(db, last["id"], self._state_dir), command)
 
         return await self._database.write(retry)
 
@@ -198,7 +204,8 @@ class Turns:
 
         def find(db: sqlite3.Connection) -> list[Turn]:
             rows = db.execute(
-                """SELECT c.*, t.id AS turn_id, asked_by, queued_at, state, handle, rank, is_preparing
+                """SELECT c.*, t.id AS turn_id, asked_by, queued_at, state, handle, rank, is_preparing,
+                session_id, origin
                 FROM turns t INDEXED BY turns_open CROSS JOIN conversations c ON c.id = t.conversation_id
                 WHERE ended_at IS NULL ORDER BY state = 'queued', rank"""
             ).fetchall()
@@ -209,8 +216,10 @@ class Turns:
                     load_turn_messages(db, row["turn_id"], self._state_dir),
                     load_message(db, row["asked_by"], self._state_dir),
                     row["queued_at"],
-                    TurnState(row["state"]),
-                    row["handle"],
+                    row["origin"],
+                    state=TurnState(row["state"]),
+                    session_id=row["session_id"],
+                    handle=row["handle"],
                     alone=row["rank"] < 0,
                     is_recovered=True,
                     was_preparing=bool(row["is_preparing"]),

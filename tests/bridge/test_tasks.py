@@ -1,14 +1,14 @@
 import asyncio
 from collections import Counter
 
-from bridge.tasks import Turnstile
+from bridge.tasks import LoopThrottle
 
 
-async def test_a_turnstile_spreads_tasks_over_passes_of_the_loop_in_order():
-    turnstile, passes, through = Turnstile(2), 0, []
+async def test_a_throttle_spreads_tasks_over_passes_of_the_loop_in_order():
+    throttle, passes, through = LoopThrottle(2), 0, []
 
     async def enter(number):
-        await turnstile.wait()
+        await throttle.wait()
         through.append((number, passes))
 
     crowd = asyncio.gather(*map(enter, range(9)))

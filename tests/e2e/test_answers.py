@@ -63,7 +63,7 @@ async def test_a_file_that_may_not_be_sent_is_refused_in_words(shared_bridge, pa
 
 
 async def test_a_long_answer_arrives_whole_and_in_order(shared_bridge):
-    pieces = await answer_to(shared_bridge, "<<big 400 100>>", 3)
+    pieces = await answer_to(shared_bridge, "<<big 400 100>>", 12)
     assert "".join(piece.text for piece in pieces).replace("\n", "").replace(" ", "") == "".join(
         big_answer(400, 100).split()
     )

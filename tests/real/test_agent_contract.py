@@ -6,9 +6,18 @@ import pytest
 
 from bridge.agents.acp.bridge import AcpBridge
 from bridge.agents.daemon.bridge import DaemonBridge
-from bridge.agents.events import AgentError, Ended, PermissionRequest, Question, Sending, Text, ToolCall
+from bridge.agents.events import AgentError, Ended, PermissionRequest, Question, Text, ToolCall
+from bridge.agents.protocol import SessionSpec
 from bridge.settings import AcpSettings, DaemonSettings
-from tests.support.agent_turns import RunningTurn, five_pictures, option, prompt_images, run_turn
+from tests.support.agent_turns import (
+    Prepared,
+    RunningTurn,
+    five_pictures,
+    launcher,
+    option,
+    prompt_images,
+    run_turn,
+)
 from tests.support.fake_model import Call, HttpError, SeenImage, Shell
 
 UNKNOWN_SESSION = "00000000-0000-4000-8000-000000000000"
@@ -23,9 +32,13 @@ async def connect(request, qwen_acp, stopped_daemon):
 
     def connect():
         if request.param == "acp":
-            backend = AcpBridge("main", AcpSettings(command=qwen_acp.command, cwd=qwen_acp.cwd), qwen_acp.env)
+            backend = AcpBridge(
+                "main",
+                AcpSettings(command=qwen_acp.command, cwd=qwen_acp.cwd),
+                launcher(qwen_acp.command, qwen_acp.cwd, qwen_acp.env),
+            )
         else:
-            backend = DaemonBridge("main", DaemonSettings(url=stopped_daemon.url, token=stopped_daemon.token))
+            backend = DaemonBridge("main", DaemonSettings(url=stopped_daemon.url, token=stopped_daemon.token), {})
         made.append(backend)
         backend.start()
         return backend
@@ -42,14 +55,14 @@ async def backend(connect):
 
 @pytest.fixture
 async def session(backend):
-    return await backend.open_session(None)
+    return await backend.open_session(SessionSpec())
 
 
-async def test_pictures_reach_the_model_in_order_once_sending_is_passed(backend, session, model, tmp_path):
+async def test_pictures_reach_the_model_in_order_once_the_prompt_is_sent(backend, session, model, tmp_path):
     assert (session.resumed, session.accepts_images, session.asks) == (False, True, True)
     assert (backend.status().state, backend.status().sessions) == ("ready", 1)
     unsent = RunningTurn(backend, session, "never sent")
-    await unsent.until(Sending)
+    await unsent.until(Prepared)
     await unsent.stream.aclose()
 
     pictures = five_pictures()
@@ -59,18 +72,18 @@ async def test_pictures_reach_the_model_in_order_once_sending_is_passed(backend,
         assert len(model.requests) == number
         assert model.requests[-1].images == [SeenImage.of(*picture) for picture in pictures]
         assert model.requests[-1].text == "哪里不一样？"
-        assert (turn.events[0], turn.events[-1], turn.answer) == (Sending(), Ended("end_turn"), "saw 5 images")
-        assert turn.events.count(Sending()) == 1
+        assert (turn.events[0], turn.events[-1], turn.answer) == (Prepared(), Ended("end_turn"), "saw 5 images")
+        assert turn.events.count(Prepared()) == 1
 
 
 async def test_sessions_run_side_by_side_and_share_nothing(backend, model):
-    sessions = await asyncio.gather(*(backend.open_session(None) for _ in range(3)))
+    sessions = await asyncio.gather(*(backend.open_session(SessionSpec()) for _ in range(3)))
     model.answer = lambda request: request.all_text
     model.hold()
-    turns = [RunningTurn(backend, each, f"I am {each.id}").in_background() for each in sessions]
+    turns = [RunningTurn(backend, each, f"I am {each.address.id}").in_background() for each in sessions]
     await model.request(3)
     model.release()
-    assert [turn.answer for turn in await asyncio.gather(*turns)] == [f"I am {each.id}" for each in sessions]
+    assert [turn.answer for turn in await asyncio.gather(*turns)] == [f"I am {each.address.id}" for each in sessions]
 
 
 async def test_a_command_runs_only_if_allowed_and_narration_is_told_from_the_answer(backend, session, model):
@@ -79,7 +92,7 @@ async def test_a_command_runs_only_if_allowed_and_narration_is_told_from_the_ans
         turn = RunningTurn(backend, session, "go")
         request = await turn.until(PermissionRequest)
         assert request.detail == f"touch {name}"
-        await backend.decide(session.id, request.id, option(request, kind))
+        await backend.decide(session.address, request.id, option(request, kind))
         await turn.finish()
         assert (session.workspace / name).exists() == (kind == "allow_once")
     assert any(isinstance(event, ToolCall) and event.status == "completed" for event in turn.events)
@@ -97,23 +110,23 @@ async def test_an_edit_is_shown_as_a_diff_and_a_question_is_answered(backend, se
     turn = RunningTurn(backend, session, "go")
     edit = await turn.until(PermissionRequest)
     assert edit.detail.endswith("notes.txt\n@@ -0,0 +1,2 @@\n+one\n+two")
-    await backend.decide(session.id, edit.id, option(edit, "allow_once"))
+    await backend.decide(session.address, edit.id, option(edit, "allow_once"))
     asked = await turn.until(PermissionRequest)
     assert asked.questions == (Question("Which colour?", ("Red", "Blue")),)
-    await backend.decide(session.id, asked.id, option(asked, "allow_once"), ["Blue"])
+    await backend.decide(session.address, asked.id, option(asked, "allow_once"), ["Blue"])
     await turn.finish()
     assert notes.read_text() == "one\ntwo\n"
     assert "Blue" in model.requests[-1].tool_results[0]
 
 
 async def test_cancelled_and_failed_turns_leave_the_session_usable(backend, session, model):
-    await backend.cancel(session.id)
+    await backend.cancel(session.address)
 
     model.script("one two three")
     model.hold(after_words=1)
     streaming = RunningTurn(backend, session, "count")
     await streaming.until(Text)
-    await backend.cancel(session.id)
+    await backend.cancel(session.address)
     assert ((await streaming.finish()).events[-1], streaming.answer) == (Ended("cancelled"), "one ")
     model.release()
 
@@ -121,7 +134,7 @@ async def test_cancelled_and_failed_turns_leave_the_session_usable(backend, sess
     asking = RunningTurn(backend, session, "go")
     await asking.until(PermissionRequest)
     await asking.stream.aclose()
-    await backend.cancel(session.id)
+    await backend.cancel(session.address)
 
     model.script(HttpError(400))
     with pytest.raises(AgentError) as caught:
@@ -136,35 +149,35 @@ async def test_cancelled_and_failed_turns_leave_the_session_usable(backend, sess
 
 async def test_a_session_outlives_a_release_and_a_restart_with_its_history_and_its_mode(connect, model, tmp_path):
     backend, images = connect(), prompt_images(tmp_path, five_pictures()[1:2])
-    session = await backend.open_session(None)
+    session = await backend.open_session(SessionSpec())
     await run_turn(backend, session, "remember the word plum", images)
-    assert await backend.open_session(session.id) == session
+    assert await backend.open_session(SessionSpec(resume=session.address.id)) == session
 
     for event in ("release", "restart"):
         if event == "release":
-            await backend.release(session.id)
+            await backend.release(session.address)
             assert backend.status().sessions == 0
         else:
             await backend.close()
             assert backend.status().state == "stopped"
             backend = connect()
-        reopened = await backend.open_session(session.id)
-        assert (reopened.id, reopened.asks) == (session.id, True)
+        reopened = await backend.open_session(SessionSpec(resume=session.address.id))
+        assert (reopened.address.id, reopened.asks) == (session.address.id, True)
         written = session.workspace / event
         model.script(Call("write_file", {"file_path": str(written), "content": "x"}), f"after the {event}")
         turn = RunningTurn(backend, reopened, "go", images)
         request = await turn.until(PermissionRequest)
-        await backend.decide(session.id, request.id, option(request, "allow_once"))
+        await backend.decide(session.address, request.id, option(request, "allow_once"))
         await turn.finish()
         assert "".join(each.text for each in turn.events if isinstance(each, Text)) == f"after the {event}"
         assert "plum" in model.requests[-1].all_text
         pictures_were_lost = len(model.requests[-1].all_images) == 1
         assert reopened.resumed == pictures_were_lost
-        assert not (await backend.open_session(session.id)).resumed
+        assert not (await backend.open_session(SessionSpec(resume=session.address.id))).resumed
 
-    assert (await backend.open_session(UNKNOWN_SESSION)).id != UNKNOWN_SESSION
+    assert (await backend.open_session(SessionSpec(resume=UNKNOWN_SESSION))).address.id != UNKNOWN_SESSION
     with pytest.raises(AgentError) as caught:
-        async for _ in backend.recover(session.id, "no-such-turn"):
+        async for _ in backend.recover(session.address, "no-such-turn"):
             pass
     assert caught.value.failure == "lost"
 
@@ -176,7 +189,7 @@ async def test_no_offered_option_leaves_the_asking_mode(backend, session, model)
     for _ in ("the plan", "the edit"):
         request = await turn.until(PermissionRequest)
         assert [each.id for each in request.options] == ["proceed_once", "cancel"]
-        await backend.decide(session.id, request.id, "proceed_once")
+        await backend.decide(session.address, request.id, "proceed_once")
     assert (await turn.finish()).answer == "tool finished"
 
 

@@ -5,10 +5,12 @@ import asyncio
 import pytest
 
 from bridge.agents.daemon.bridge import DaemonBridge
-from bridge.agents.events import PermissionRequest, Sending, Text
+from bridge.agents.events import PermissionRequest, Text
+from bridge.agents.protocol import SessionSpec
 from bridge.model import Prompt
 from bridge.settings import DaemonSettings
 from daemon_client import DaemonClient
+from tests.support.agent_turns import Prepared, turn_events
 from tests.support.daemon_tap import DaemonTap
 from tests.support.fake_model import Shell
 from tests.support.listening import Listener
@@ -25,7 +27,7 @@ async def connect(stopped_daemon, tap):
     bridges = []
 
     def connect():
-        bridges.append(DaemonBridge("main", DaemonSettings(url=tap.url, token=stopped_daemon.token)))
+        bridges.append(DaemonBridge("main", DaemonSettings(url=tap.url, token=stopped_daemon.token), {}))
         bridges[-1].start()
         return bridges[-1]
 
@@ -35,12 +37,12 @@ async def connect(stopped_daemon, tap):
 
 
 def ask(bridge, session):
-    return Listener(bridge.prompt(session.id, Prompt((), "the same words each time")))
+    return Listener.asking(bridge, session, Prompt((), "the same words each time"))
 
 
 async def test_a_prompt_is_found_without_its_receipt_and_never_confused_with_the_last(daemon, model, tap, connect):
     model.script("first", "second", Shell("touch settled"), Shell("touch open"), "third")
-    session = await (bridge := connect()).open_session(None)
+    session = await (bridge := connect()).open_session(SessionSpec())
     assert await ask(bridge, session).answer() == "first"
 
     tap.lose["prompt"] = 1
@@ -48,20 +50,20 @@ async def test_a_prompt_is_found_without_its_receipt_and_never_confused_with_the
     assert len(tap.posts("/prompt")) == 2
 
     turn = ask(bridge, session)
-    await bridge.decide(session.id, (await turn.next(PermissionRequest)).id, "proceed_once")
+    await bridge.decide(session.address, (await turn.next(PermissionRequest)).id, "proceed_once")
     request = await turn.next(PermissionRequest, 2)
     await bridge.close()
-    recovered = Listener((bridge := connect()).recover(session.id, None))
+    recovered = Listener((bridge := connect()).recover(session.address, None))
     assert await recovered.next(PermissionRequest) == request
-    await bridge.decide(session.id, request.id, "proceed_once")
+    await bridge.decide(session.address, request.id, "proceed_once")
     assert await recovered.answer() == "third"
     assert (daemon.workspace / "open").exists()
 
-    unsent = bridge.prompt(session.id, Prompt((), "never leaves"))
-    assert await anext(unsent) == Sending()
+    unsent = turn_events(bridge, session, Prompt((), "never leaves"))
+    assert await anext(unsent) == Prepared()
     await bridge.close()
     await unsent.aclose()
-    assert await Listener(connect().recover(session.id, None)).outcome() == "lost"
+    assert await Listener(connect().recover(session.address, None)).outcome() == "lost"
     assert len(model.requests) == 5
 
 
@@ -69,10 +71,10 @@ async def test_a_long_answer_and_a_request_outlast_the_daemon_s_memory_of_events
     await stopped_daemon.start("--event-ring-size", "16")
     answer = " ".join(f"{number}{'字👍' * 200}" for number in range(100))
     model.script(answer, Shell("touch asked", narration="word " * 40), "done")
-    session = await (bridge := connect()).open_session(None)
+    session = await (bridge := connect()).open_session(SessionSpec())
 
     async with DaemonClient(stopped_daemon.url, stopped_daemon.token) as client:
-        direct = client.session(session.id)
+        direct = client.session(session.address.id)
         model.hold(after_words=2)
         turn = ask(bridge, session)
         await turn.next(Text)
@@ -94,5 +96,5 @@ async def test_a_long_answer_and_a_request_outlast_the_daemon_s_memory_of_events
         tap.streaming.set()
         request = await turn.next(PermissionRequest)
         assert request.detail == "touch asked"
-        await bridge.decide(session.id, request.id, "proceed_once")
+        await bridge.decide(session.address, request.id, "proceed_once")
         assert await turn.answer() == "done"

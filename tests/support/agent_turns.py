@@ -4,8 +4,11 @@ import asyncio
 import gc
 import hashlib
 import tracemalloc
+from contextlib import aclosing
+from dataclasses import dataclass
 
 from bridge.agents.events import Text, ToolCall
+from bridge.agents.protocol import Launch, SessionAddress
 from bridge.model import Prompt, PromptImage
 from tests.support.pictures import photo, picture
 
@@ -32,11 +35,35 @@ def sha256(image):
     return hashlib.sha256(image.path.read_bytes()).hexdigest()
 
 
+def launcher(command, cwd, environment):
+    async def launch(_):
+        return Launch(tuple(command), cwd, environment)
+
+    return launch
+
+
+def at(session_id):
+    return SessionAddress("", session_id)
+
+
+@dataclass(frozen=True)
+class Prepared:
+    """Stands among a turn's events where `prepare` had returned and nothing had been sent."""
+
+
+async def turn_events(backend, session, prompt, on_wait=None, **options):
+    async with backend.prepare(session, prompt, on_wait, **options) as prepared:
+        yield Prepared()
+        async with aclosing(prepared.send()) as events:
+            async for event in events:
+                yield event
+
+
 class RunningTurn:
     """A prompt whose events are read on demand, and kept in `events`."""
 
     def __init__(self, backend, session, text, images=()):
-        self.stream = backend.prompt(session.id, Prompt(tuple(images), text))
+        self.stream = turn_events(backend, session, Prompt(tuple(images), text))
         self.events = []
 
     async def until(self, kind):

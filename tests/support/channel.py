@@ -35,6 +35,9 @@ class Rig:
     def notes(self, scope):
         return Notes(self.database, scope)
 
+    def is_command(self, channel, envelope):
+        return envelope.text.startswith("/")
+
     def alert(self, key, text):
         self.alerts[key] = text
 

@@ -16,8 +16,9 @@ from contextlib import closing
 from pathlib import Path
 
 from bridge.model import Attachment, Chat, Envelope, Reply, Sender
+from bridge.records import Message
 from bridge.store.database import FILE_NAME, Database
-from bridge.store.records import Message, envelope_json, reply_json
+from bridge.store.records import envelope_json, reply_json
 from bridge.store.search import index_turn
 from tests.support.pictures import picture
 
@@ -57,7 +58,7 @@ def _add_turn(db, channel, conversation, turn, at, question, answer, picture_siz
     who = {"chat_id": chat.id, "sender_id": sender.id, "is_group": 0, "chat_title": "", "sender_name": sender.name}
     when = {"created_at": at, "updated_at": at + 5}
     touch = "ON CONFLICT (id) DO UPDATE SET updated_at = excluded.updated_at"
-    insert("conversations", touch, id=conversation, channel=channel, title=question, agent="main", **who, **when)
+    insert("conversations", touch, id=conversation, channel=channel, title=question, **who, **when)
 
     owned = {"id": turn, "conversation_id": conversation}
     encoded = envelope_json().dump_json(envelope, exclude_defaults=True).decode()

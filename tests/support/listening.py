@@ -2,8 +2,15 @@
 
 import asyncio
 from contextlib import aclosing
+from dataclasses import dataclass
 
 from bridge.agents.events import Accepted, AgentError, Ended, Text
+from tests.support.agent_turns import turn_events
+
+
+@dataclass(frozen=True)
+class Waited:
+    """Stands among a turn's events where the back end called `on_wait`."""
 
 
 class Listener:
@@ -13,6 +20,15 @@ class Listener:
         self._arrived = asyncio.Event()
         self._task = asyncio.create_task(self._read(turn))
         self._task.add_done_callback(lambda _: self._arrived.set())
+
+    @classmethod
+    def asking(cls, backend, session, prompt, **options):
+        async def on_wait():
+            listener.events.append(Waited())
+            listener._arrived.set()
+
+        listener = cls(turn_events(backend, session, prompt, on_wait, **options))
+        return listener
 
     async def _read(self, turn):
         try:

@@ -39,7 +39,7 @@ class Proxies:
     def for_url(self, url: URL) -> URL | None:
         scheme = "https" if url.scheme in ("https", "wss") else "http"
         proxy = self._by_scheme.get(scheme) or self._by_scheme.get("all")
-        if proxy is None or is_loopback(host := host_of(url)) or host.endswith(".localhost"):
+        if proxy is None or is_loopback(host := host_of(url)):
             return None
         bypassed = request.proxy_bypass_environment(f"{host}:{url.port}", self._variables)  # type: ignore[attr-defined]
         return None if bypassed else proxy

@@ -96,10 +96,6 @@ class OpenTurns:
         )
         return self._turns[turn.id]
 
-    async def take(self, reply: Reply) -> str | None:
-        progress = self._turns.get(reply.turn_id)
-        return await progress.take(reply) if progress else None
-
     async def close(self) -> None:
         for progress in list(self._turns.values()):
             await progress.close(TurnState.INTERRUPTED)

@@ -20,7 +20,7 @@ from adapters.dingtalk.api.errors import DingTalkError, Fault, describe, json_ob
 from adapters.dingtalk.api.network import USER_AGENT
 from bridge.channel.host import NotRecorded
 from bridge.model import Json
-from bridge.tasks import Tasks, Turnstile
+from bridge.tasks import LoopThrottle, Tasks
 
 log = structlog.get_logger()
 
@@ -108,11 +108,11 @@ class Connection:
             self._ending.set_result(ending)
 
     async def _read(self) -> None:
-        turnstile = Turnstile(FRAMES_PER_PASS)
+        throttle = LoopThrottle(FRAMES_PER_PASS)
         try:
             with suppress(ConnectionClosed):
                 while True:
-                    await turnstile.wait()
+                    await throttle.wait()
                     frame = json_object(await self._socket.recv(decode=False))
                     await self._room.acquire()
                     self._handling.spawn(self._handle(frame)).add_done_callback(lambda _: self._room.release())

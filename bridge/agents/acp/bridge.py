@@ -1,121 +1,95 @@
-"""The `AgentBridge` for an ACP agent, whose one process serves every session."""
+"""The `AgentBridge` for an ACP agent, which runs as one child process for each process key."""
 
 import asyncio
-from collections.abc import AsyncGenerator, Mapping, Sequence
+from collections.abc import AsyncGenerator, AsyncIterator, Sequence
+from contextlib import asynccontextmanager
 from functools import partial
 
-from bridge.agents.acp.prompt_line import check_pictures, prompt_line
-from bridge.agents.acp.rpc import AUTH_REQUIRED, NOT_FOUND, RpcError
-from bridge.agents.acp.sessions import LiveSession, Sessions
+from bridge.agents.acp.prepared import AcpPrompt
+from bridge.agents.acp.prompt_line import check_pictures
+from bridge.agents.acp.sessions import MOST_SESSIONS, Sessions
 from bridge.agents.acp.supervisor import Supervisor
-from bridge.agents.acp.turn import Turn
-from bridge.agents.events import AgentError, AgentEvent, Ended, Sending
-from bridge.agents.protocol import AgentStatus, OnWait, Session
-from bridge.agents.updates import object_at, text_at
+from bridge.agents.events import AgentError, AgentEvent
+from bridge.agents.protocol import AgentStatus, Launcher, OnWait, Session, SessionAddress, SessionChanged, SessionSpec
+from bridge.agents.updates import object_at
 from bridge.model import Prompt
 from bridge.settings import AcpSettings
 
 
 class AcpBridge:
-    def __init__(self, name: str, settings: AcpSettings, environment: Mapping[str, str]) -> None:
-        """`environment` is all that the agent gets."""
+    def __init__(self, name: str, settings: AcpSettings, launcher: Launcher) -> None:
+        self._name = name
         self._settings = settings
-        self._supervisor = Supervisor(name, settings, environment)
+        self._launcher = launcher
+        self._supervisors: dict[str, Supervisor] = {}
+        # How each recent session was opened, in case `prepare` has to resume it.
+        self._specs: dict[SessionAddress, SessionSpec] = {}
 
     def start(self) -> None:
-        self._supervisor.start()
+        self._supervisor("").start()
 
     def status(self) -> AgentStatus:
-        return self._supervisor.status()
+        return self._supervisor("").status()
 
     async def close(self) -> None:
-        await self._supervisor.close()
+        await asyncio.gather(*(supervisor.close() for supervisor in self._supervisors.values()))
 
-    async def open_session(self, known_id: str | None, on_wait: OnWait | None = None) -> Session:
-        await self._supervisor.refresh_login()
-        sessions = await self._supervisor.running()
-        had_sessions = bool(sessions)
-        try:
-            session = (await sessions.find(known_id) if known_id else None) or await sessions.create()
-        except AgentError as error:
-            self._supervisor.note_failure(error)
-            raise
-        # Sessions from before a login expired still open, which proves nothing.
-        if not had_sessions:
-            self._supervisor.note_login()
-        sees = object_at(sessions.agent.abilities, "promptCapabilities").get("image") is True
-        return Session(session.id, session.resumed, sees and self._settings.images, self._settings.cwd, session.asks)
+    async def open_session(self, spec: SessionSpec, on_wait: OnWait | None = None) -> Session:
+        sessions, live = await self._supervisor(spec.process_key).open_session(spec)
+        address = SessionAddress(spec.process_key, live.id)
+        self._specs.pop(address, None)
+        self._specs[address] = spec
+        if len(self._specs) > MOST_SESSIONS:
+            del self._specs[next(iter(self._specs))]
+        sees = object_at(sessions.process.abilities, "promptCapabilities").get("image") is True
+        return Session(address, live.resumed, sees and self._settings.images, live.folder, live.asks)
 
-    async def prompt(self, session_id: str, prompt: Prompt) -> AsyncGenerator[AgentEvent, None]:
+    @asynccontextmanager
+    async def prepare(
+        self, session: Session, prompt: Prompt, on_wait: OnWait | None = None, *, accept_change: bool = False
+    ) -> AsyncIterator[AcpPrompt]:
+        address = session.address
         # A second prompt would abort one that was dropped, or run beside it.
-        await self.cancel(session_id)
+        await self.cancel(address)
         check_pictures(prompt)
-        sessions = await self._supervisor.running()
-        if (session := await sessions.find(session_id)) is None:
+        supervisor = self._supervisor(address.process_key)
+        sessions, spec = await supervisor.running(), self._specs.get(address)
+        live = await sessions.find(address.id, spec) if spec else None
+        is_changed = live is None or (live.resumed and not session.resumed)
+        if is_changed and not accept_change:
+            raise SessionChanged
+        if live is None:
             raise AgentError("unavailable", "the session was lost in a restart")
-        agent = sessions.agent
-        turn = agent.turns[session_id] = Turn(agent.connection)
+        await sessions.restore_mode(live)
+        prepared = AcpPrompt(supervisor, sessions, live, prompt, knows_of_resume=session.resumed)
         try:
-            yield Sending()
-            await sessions.restore_mode(session)
-            if not turn.cancelled:
-                agent.redactor.note_prompt(prompt.text)
-                call = agent.connection.stream(partial(prompt_line, session_id, prompt))
-                turn.begin(call)
-                while event := await turn.next_event():
-                    yield event
-                if agent.alive and (session.must_be_restored or session.mode_lock.locked()):
-                    await sessions.restore_mode(session)
-                while event := await turn.next_event():
-                    yield event
-            _retire(sessions, session, turn, prompt)
-            yield self._ending(sessions, session_id, turn, prompt)
+            yield prepared
         finally:
-            turn.abandon()
-            if turn.call and turn.in_flight:
-                turn.call.outcome.add_done_callback(lambda _: _retire(sessions, session, turn, prompt))
-            else:
-                _retire(sessions, session, turn, prompt)
+            prepared.leave()
 
-    def _ending(self, sessions: Sessions, session_id: str, turn: Turn, prompt: Prompt) -> Ended:
-        if turn.failure:
-            raise AgentError("rejected", turn.failure)
-        if turn.cancelled or turn.call is None:
-            return Ended("cancelled")
-        outcome = turn.call.outcome.result()
-        if isinstance(outcome, AgentError):
-            raise AgentError(outcome.failure, str(outcome))
-        if isinstance(outcome, RpcError):
-            if outcome.code in (AUTH_REQUIRED, NOT_FOUND) or "session not found" in outcome.words.lower():
-                sessions.forget(session_id)
-            # An error kept in a variable would form a cycle with its traceback, which holds the turn's pictures.
-            raise self._supervisor.note_failure(sessions.agent.explain(outcome, "rejected"))
-        if not prompt.is_command:
-            self._supervisor.note_answer()
-        return Ended(text_at(outcome, "stopReason") or "end_turn")
-
-    async def recover(self, session_id: str, handle: str | None) -> AsyncGenerator[AgentEvent, None]:
+    async def recover(self, address: SessionAddress, handle: str | None) -> AsyncGenerator[AgentEvent, None]:
         raise AgentError("lost", "an ACP agent ends with the bridge that started it")
         yield  # Makes this a generator, which fails when it is first read.
 
     async def decide(
-        self, session_id: str, request_id: str, option_id: str | None, answers: Sequence[str] = ()
+        self, address: SessionAddress, request_id: str, option_id: str | None, answers: Sequence[str] = ()
     ) -> None:
-        if (sessions := self._supervisor.sessions) is not None and (turn := sessions.agent.turns.get(session_id)):
+        if (sessions := self._sessions_at(address)) is not None and (turn := sessions.process.turns.get(address.id)):
             turn.decide(request_id, option_id, answers)
 
-    async def cancel(self, session_id: str) -> None:
-        if (sessions := self._supervisor.sessions) is not None and (turn := sessions.agent.turns.get(session_id)):
-            await asyncio.wait([sessions.agent.stop_turn(session_id, turn)])
+    async def cancel(self, address: SessionAddress) -> None:
+        if (sessions := self._sessions_at(address)) is not None and (turn := sessions.process.turns.get(address.id)):
+            await asyncio.wait([sessions.process.stop_turn(address.id, turn)])
 
-    async def release(self, session_id: str) -> None:
-        if (sessions := self._supervisor.sessions) is not None:
-            await sessions.release(session_id)
+    async def release(self, address: SessionAddress) -> None:
+        if (sessions := self._sessions_at(address)) is not None:
+            await sessions.release(address.id)
 
+    def _sessions_at(self, address: SessionAddress) -> Sessions | None:
+        supervisor = self._supervisors.get(address.process_key)
+        return supervisor.sessions if supervisor else None
 
-def _retire(sessions: Sessions, session: LiveSession, turn: Turn, prompt: Prompt) -> None:
-    if sessions.agent.turns.get(session.id) is turn:
-        del sessions.agent.turns[session.id]
-        sessions.touch(session.id)
-        if turn.was_taken and not prompt.is_command:
-            session.resumed = False
+    def _supervisor(self, key: str) -> Supervisor:
+        if key not in self._supervisors:
+            self._supervisors[key] = Supervisor(self._name, self._settings, partial(self._launcher, key))
+        return self._supervisors[key]

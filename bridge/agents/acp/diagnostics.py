@@ -24,7 +24,7 @@ class Diagnostics:
         self._recent: deque[str] = deque(maxlen=_KEPT_LINES)
 
     @property
-    def last_words(self) -> str:
+    def last_lines(self) -> str:
         """Its last lines, masked, after the last one that names an error, since a stack trace often follows that."""
         lines = [text for text in map(self._redactor.clean, self._recent) if re.search(r"\w", text)]
         errors = [text for text in lines if re.search(r"(?i)(error|fatal|exception)\b[^:]{0,30}:", text)]

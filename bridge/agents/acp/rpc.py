@@ -18,7 +18,7 @@ NOT_FOUND = -32002
 METHOD_NOT_FOUND = -32601
 _WAITING_LINES = 10_000
 # Yielding after every piece would starve the one pipe that all chats share whenever downloads keep the loop busy.
-_WRITING_SPELL = 0.002
+_WRITE_WITHOUT_YIELDING = 0.002
 
 RequestId = int | float | str
 
@@ -41,7 +41,7 @@ class Call:
 
     id: int
     outcome: asyncio.Future[Json | RpcError | AgentError] = field(default_factory=asyncio.Future)
-    left: bool = False
+    sent: bool = False
 
     def settle(self, outcome: Json | RpcError | AgentError) -> None:
         if not self.outcome.done():
@@ -109,8 +109,8 @@ class Connection:
             if call:
                 if call.outcome.done():
                     continue
-                call.left = True
-            yield_at = time.monotonic() + _WRITING_SPELL
+                call.sent = True
+            yield_at = time.monotonic() + _WRITE_WITHOUT_YIELDING
             for piece in pieces:
                 try:
                     async with asyncio.timeout(stall_timeout):
@@ -121,7 +121,7 @@ class Connection:
                     return None
                 if time.monotonic() >= yield_at:
                     await asyncio.sleep(0)
-                    yield_at = time.monotonic() + _WRITING_SPELL
+                    yield_at = time.monotonic() + _WRITE_WITHOUT_YIELDING
             await asyncio.sleep(0)
 
     def receive(self, line: str) -> None:
@@ -145,7 +145,7 @@ class Connection:
         """Fails every open call, and every later one."""
         self._closed = AgentError("unavailable", reason)
         for call in self._calls.values():
-            call.settle(AgentError("crashed" if call.left else "unavailable", reason))
+            call.settle(AgentError("crashed" if call.sent else "unavailable", reason))
 
 
 def _line(**message: object) -> bytes:

@@ -4,14 +4,16 @@ import asyncio
 from collections.abc import Callable, Coroutine
 from contextlib import suppress
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any, TypeVar
 
 import structlog
 
-from bridge.agents.acp.agent import Agent
+from bridge.agents.acp.agent_process import AgentProcess
 from bridge.agents.acp.modes import ModeSwitch, offered_modes
 from bridge.agents.acp.rpc import AUTH_REQUIRED, RpcError
 from bridge.agents.events import AgentError
+from bridge.agents.protocol import SessionSpec
 from bridge.agents.updates import PLANNING_MODE, object_at, text_at
 from bridge.model import Json
 
@@ -20,13 +22,14 @@ T = TypeVar("T")
 
 _ASKING_MODE = "default"
 # Only an agent that cannot close or resume its sessions ever has this many.
-_MOST_SESSIONS = 10_000
+MOST_SESSIONS = 10_000
 _MODE_CHARS = 40
 
 
 @dataclass(slots=True)
 class LiveSession:
     id: str
+    folder: Path
     resumed: bool
     asks: bool
     switch: ModeSwitch | None  # How its approval mode was set, if it was.
@@ -40,32 +43,32 @@ class LiveSession:
 
 
 class Sessions:
-    def __init__(self, agent: Agent, on_missing_mode: Callable[[list[str]], None]) -> None:
-        self.agent = agent
+    def __init__(self, process: AgentProcess, on_missing_mode: Callable[[list[str]], None]) -> None:
+        self.process = process
         self._on_missing_mode = on_missing_mode
         self._live: dict[str, LiveSession] = {}
         self._changes: dict[str, asyncio.Task[Any]] = {}
         self._modes: dict[str, ModeSwitch] | None = None
-        agent.on_update = self._watch_mode
+        process.on_update = self._watch_mode
 
     def __len__(self) -> int:
         return len(self._live)
 
-    async def create(self) -> LiveSession:
-        return await self._whole(self._create())
+    async def create(self, spec: SessionSpec) -> LiveSession:
+        return await self._uninterrupted(self._create(spec))
 
-    async def find(self, session_id: str) -> LiveSession | None:
+    async def find(self, session_id: str, spec: SessionSpec) -> LiveSession | None:
         """The session, resumed if need be; None if the agent no longer has it."""
         while change := self._changes.get(session_id):
             await asyncio.wait([change])
         self.touch(session_id)
-        return self._live.get(session_id) or await self._whole(self._resume(session_id), session_id)
+        return self._live.get(session_id) or await self._uninterrupted(self._resume(session_id, spec), session_id)
 
     async def release(self, session_id: str) -> None:
-        """A session stays where it could not be closed, or not be had back."""
-        busy = session_id in self.agent.turns or session_id in self._changes
+        """Does nothing if the agent cannot close sessions, or could not resume this one afterwards."""
+        busy = session_id in self.process.turns or session_id in self._changes
         if not busy and self._close_method and self._resume_methods and self.forget(session_id):
-            await self._whole(self._close(session_id), session_id)
+            await self._uninterrupted(self._close(session_id), session_id)
 
     async def restore_mode(self, session: LiveSession) -> None:
         """Returns once the session is in its approval mode. If that fails, it has to be opened again."""
@@ -73,7 +76,7 @@ class Sessions:
             while session.switch and (mode := session.drifted_to):
                 session.drifted_to = ""
                 try:
-                    async with asyncio.timeout(self.agent.settings.cancel_timeout):
+                    async with asyncio.timeout(self.process.settings.cancel_timeout):
                         await self._apply(session.switch, session.id)
                 except (RpcError, TimeoutError):
                     session.drifted_to = mode
@@ -82,7 +85,7 @@ class Sessions:
                 except BaseException:
                     session.drifted_to = mode
                     raise
-                if mode != PLANNING_MODE and (turn := self.agent.turns.get(session.id)):
+                if mode != PLANNING_MODE and (turn := self.process.turns.get(session.id)):
                     turn.report_mode(mode[:_MODE_CHARS])
 
     def _watch_mode(self, session_id: str, update: Json) -> None:
@@ -90,14 +93,14 @@ class Sessions:
             was_due = session.must_be_restored
             session.drifted_to = "" if mode == session.switch.mode else mode
             if session.must_be_restored and not was_due:
-                self.agent.tasks.spawn(self._restore_or_end_turn(session))
+                self.process.tasks.spawn(self._restore_or_end_turn(session))
 
     async def _restore_or_end_turn(self, session: LiveSession) -> None:
         try:
             await self.restore_mode(session)
         except AgentError as error:
-            if turn := self.agent.turns.get(session.id):
-                self.agent.fail_turn(session.id, turn, str(error))
+            if turn := self.process.turns.get(session.id):
+                self.process.fail_turn(session.id, turn, str(error))
 
     def touch(self, session_id: str) -> None:
         """Starts its idle time again."""
@@ -114,29 +117,29 @@ class Sessions:
             self.forget(session_id)
 
     def _keep(self, session: LiveSession) -> LiveSession:
-        if self.agent.alive:
+        if self.process.alive:
             self._live[session.id] = session
             session.idle_timer = asyncio.get_running_loop().call_later(
-                self.agent.settings.session_idle, lambda: self.agent.tasks.spawn(self.release(session.id))
+                self.process.settings.session_idle, lambda: self.process.tasks.spawn(self.release(session.id))
             )
-        if len(self._live) > _MOST_SESSIONS:
+        if len(self._live) > MOST_SESSIONS:
             self.forget(next(iter(self._live)))
         return session
 
-    async def _whole(self, change: Coroutine[Any, Any, T], session_id: str = "") -> T:
+    async def _uninterrupted(self, change: Coroutine[Any, Any, T], session_id: str = "") -> T:
         """Runs to its end even if the caller leaves, so that no session is left open without its mode or timer."""
 
         async def run() -> T | AgentError:
             try:
                 return await change
             except RpcError as error:
-                return self.agent.explain(error, "unavailable")
+                return self.process.explain(error, "unavailable")
             except AgentError as error:
                 return error
             finally:
                 self._changes.pop(session_id, None)
 
-        task = self.agent.tasks.spawn(run())
+        task = self.process.tasks.spawn(run())
         if session_id:
             self._changes[session_id] = task
         if isinstance(outcome := await asyncio.shield(task), AgentError):
@@ -144,62 +147,66 @@ class Sessions:
         return outcome
 
     def _offers(self, ability: str) -> bool:
-        return object_at(self.agent.abilities, "sessionCapabilities").get(ability) not in (None, False)
+        return object_at(self.process.abilities, "sessionCapabilities").get(ability) not in (None, False)
 
     @property
     def _resume_methods(self) -> list[str]:
-        offered = {"session/resume": self._offers("resume"), "session/load": self.agent.abilities.get("loadSession")}
+        offered = {"session/resume": self._offers("resume"), "session/load": self.process.abilities.get("loadSession")}
         return [method for method in offered if offered[method]]
 
     @property
     def _close_method(self) -> str:
         if self._offers("close"):
             return "session/close"
-        return "qwen/control/session/close" if self.agent.program == "qwen-code" else ""
+        return "qwen/control/session/close" if self.process.program == "qwen-code" else ""
 
-    @property
-    def _place(self) -> Json:
-        return {"cwd": str(self.agent.settings.cwd), "mcpServers": []}
+    def _folder(self, spec: SessionSpec) -> Path:
+        return spec.folder or self.process.launch.cwd
 
-    async def _create(self) -> LiveSession:
-        opened = await self.agent.request_logged_in("session/new", self._place)
+    def _opening_params(self, spec: SessionSpec) -> Json:
+        return {"cwd": str(self._folder(spec)), "mcpServers": []}
+
+    async def _create(self, spec: SessionSpec) -> LiveSession:
+        opened = await self.process.request_logged_in("session/new", self._opening_params(spec))
         if not (session_id := text_at(opened, "sessionId")):
             raise AgentError("unavailable", "it answered session/new without a session id")
         self._modes = offered_modes(opened)
-        return await self._adopt(session_id, resumed=False)
+        return await self._set_up(session_id, spec, resumed=False)
 
-    async def _resume(self, session_id: str) -> LiveSession | None:
-        """What a load replays finds no turn open, and is dropped."""
+    async def _resume(self, session_id: str, spec: SessionSpec) -> LiveSession | None:
+        """The history that `session/load` replays is dropped, because no turn is open."""
         problem = "it cannot resume sessions"
         for method in self._resume_methods:
-            self.agent.redactor.in_conversation = True
+            self.process.redactor.in_conversation = True
             try:
-                opened = await self.agent.request_logged_in(method, {"sessionId": session_id, **self._place})
+                opened = await self.process.request_logged_in(
+                    method, {"sessionId": session_id, **self._opening_params(spec)}
+                )
             except RpcError as error:
                 # Agents do not agree on a code for a session that they do not know.
                 if error.code == AUTH_REQUIRED:
                     raise
-                problem = str(self.agent.explain(error, "lost"))
+                problem = str(self.process.explain(error, "lost"))
             else:
                 self._modes = offered_modes(opened) or self._modes
-                return await self._adopt(session_id, resumed=True)
-        log.info("agent.session_lost", agent=self.agent.name, reason=problem)
+                return await self._set_up(session_id, spec, resumed=True)
+        log.info("agent.session_lost", agent=self.process.name, reason=problem)
         return None
 
-    async def _adopt(self, session_id: str, *, resumed: bool) -> LiveSession:
+    async def _set_up(self, session_id: str, spec: SessionSpec, *, resumed: bool) -> LiveSession:
         try:
             switch = await self._set_mode(session_id)
         except RpcError as error:
             await self._close(session_id)
-            cause = self.agent.explain(error, "unavailable")
+            cause = self.process.explain(error, "unavailable")
             raise AgentError(cause.failure, f"the approval mode could not be set: {cause}") from None
-        asks = switch is not None and switch.mode == self.agent.settings.approval_mode
+        asks = switch is not None and switch.mode == self.process.settings.approval_mode
         if not asks:
             self._on_missing_mode(list(self._modes or ()))
-        return self._keep(LiveSession(session_id, resumed, asks, switch))
+        return self._keep(LiveSession(session_id, self._folder(spec), resumed, asks, switch))
 
     async def _set_mode(self, session_id: str) -> ModeSwitch | None:
-        wanted = self.agent.settings.approval_mode
+        wanted = self.process.settings.approval_mode
         if self._modes is None:
             # A resume need not list the modes, so only trying tells whether the agent has this one.
             with suppress(RpcError):
@@ -210,11 +217,11 @@ class Sessions:
         return await self._apply(switch, session_id) if switch else None
 
     async def _apply(self, switch: ModeSwitch, session_id: str) -> ModeSwitch:
-        if switch.contradicted_by(await self.agent.request(*switch.request(session_id))):
+        if switch.contradicted_by(await self.process.request(*switch.request(session_id))):
             raise RpcError({"message": "it stayed in another mode"})
         return switch
 
     async def _close(self, session_id: str) -> None:
         if self._close_method:
             with suppress(RpcError, AgentError):
-                await self.agent.request(self._close_method, {"sessionId": session_id})
+                await self.process.request(self._close_method, {"sessionId": session_id})

@@ -25,14 +25,14 @@ _UNREAD_BYTES = 256 << 20
 _EVENT_BYTES = 256
 
 
-class Turn:
+class AcpTurn:
     def __init__(self, connection: Connection) -> None:
         self.call: Call | None = None
         self.stopping: asyncio.Task[None] | None = None
         self.failure = ""
         self.cancelled = False
         self._connection = connection
-        self._followed = True
+        self._has_reader = True
         self._events: deque[AgentEvent] = deque()
         self._unread = 0
         self._news = asyncio.Event()
@@ -48,15 +48,15 @@ class Turn:
     def was_taken(self) -> bool:
         """Whether the agent got the whole prompt and has answered it."""
         call = self.call
-        return bool(call and call.left and call.outcome.done() and not isinstance(call.outcome.result(), AgentError))
+        return bool(call and call.sent and call.outcome.done() and not isinstance(call.outcome.result(), AgentError))
 
     @property
     def overflowing(self) -> bool:
         return self._unread > _UNREAD_BYTES
 
     @property
-    def _heard(self) -> bool:
-        return self.in_flight and self._followed and not self.cancelled
+    def _is_wanted(self) -> bool:
+        return self.in_flight and self._has_reader and not self.cancelled
 
     def begin(self, call: Call) -> None:
         self.call = call
@@ -68,7 +68,7 @@ class Turn:
 
     def abandon(self) -> None:
         """Nobody reads its events any more."""
-        self._followed = False
+        self._has_reader = False
         self._events.clear()
         self._tool_calls.clear()
 
@@ -91,7 +91,7 @@ class Turn:
         return event
 
     def add(self, event: AgentEvent) -> None:
-        if not self._heard or (self._events and isinstance(event, Working)):
+        if not self._is_wanted or (self._events and isinstance(event, Working)):
             return
         payload = event.text if isinstance(event, Text) else event.base64 if isinstance(event, ImageOutput) else ""
         self._unread += _EVENT_BYTES + len(payload)
@@ -100,7 +100,7 @@ class Turn:
 
     def report_mode(self, mode: str) -> None:
         """Unlike other events, this one may come just after the agent has ended the turn."""
-        if self._followed and mode not in self._modes_reported:
+        if self._has_reader and mode not in self._modes_reported:
             self._modes_reported.add(mode)
             self._events.append(ModeRestored(mode))
             self._news.set()
@@ -115,7 +115,7 @@ class Turn:
 
     def ask(self, rpc_id: RequestId, params: Json) -> bool:
         """False if nobody would see the request."""
-        if not self._heard or len(self._requests) >= _OPEN_REQUESTS:
+        if not self._is_wanted or len(self._requests) >= _OPEN_REQUESTS:
             return False
         call = object_at(params, "toolCall")
         call = _completed(call, self._tool_calls.get(text_at(call, "toolCallId"), {}))

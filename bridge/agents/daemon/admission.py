@@ -14,7 +14,7 @@ from bridge.agents.updates import object_at
 from daemon_client import Cursor, DaemonSession, SessionNotFound
 
 # How long a prompt that is still on its way is given to show up.
-_STRAGGLER_WAIT = 1.5
+_LATE_PROMPT_WAIT = 1.5
 
 
 class Admission(NamedTuple):
@@ -55,7 +55,7 @@ async def find_admission(session: DaemonSession, mode: str, sender: str) -> Admi
                         found, client_id = None, event.originator_client_id if is_ours else ""
                 elif event.type == "replay_complete" and not replayed:
                     replayed = True
-                    deadline.reschedule(asyncio.get_running_loop().time() + _STRAGGLER_WAIT)
+                    deadline.reschedule(asyncio.get_running_loop().time() + _LATE_PROMPT_WAIT)
                 elif event.id and event.prompt_id and event.prompt_id not in earlier:
                     earlier.add(event.prompt_id)
                     if client_id and event.originator_client_id == client_id and not found:

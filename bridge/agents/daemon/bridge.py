@@ -1,19 +1,21 @@
 """`AgentBridge` over a running `qwen serve`."""
 
 import asyncio
-from collections.abc import AsyncGenerator, Sequence
-from contextlib import aclosing, suppress
+from collections.abc import AsyncGenerator, AsyncIterator, Sequence
+from contextlib import aclosing, asynccontextmanager, suppress
+from dataclasses import dataclass, field
+from weakref import WeakSet
 
 import structlog
 
 from bridge.agents.daemon.admission import Admission
-from bridge.agents.daemon.budget import budget_for
+from bridge.agents.daemon.budget import Budget
 from bridge.agents.daemon.link import NOT_LIVE, Link, as_agent_error
-from bridge.agents.daemon.sessions import Sessions, Slot, new_session_id
-from bridge.agents.daemon.turn import Turn
+from bridge.agents.daemon.sessions import Sessions, SessionState, new_session_id
+from bridge.agents.daemon.turn import DaemonTurn
 from bridge.agents.daemon.workspace import Workspace
 from bridge.agents.events import AgentError, AgentEvent, Ended
-from bridge.agents.protocol import AgentStatus, OnWait, Session
+from bridge.agents.protocol import AgentStatus, OnWait, Session, SessionAddress, SessionSpec
 from bridge.agents.updates import permission_outcome
 from bridge.model import Prompt
 from bridge.settings import DaemonSettings
@@ -28,99 +30,118 @@ _CANCEL_AGAIN = 0.2
 _CLOSE_TIMEOUT = 3
 
 
+@dataclass(frozen=True)
+class SharedDaemon:
+    """Several agents can use one daemon, as do an agent's old and new back end during a reload. They share this."""
+
+    budget: Budget = field(default_factory=Budget)
+    sessions: WeakSet[Sessions] = field(default_factory=WeakSet)
+
+
 class DaemonBridge:
-    def __init__(self, name: str, settings: DaemonSettings) -> None:
+    def __init__(self, name: str, settings: DaemonSettings, daemons: dict[str, SharedDaemon]) -> None:
+        """`daemons` is keyed by address, and gains an entry if this daemon is new."""
         self._name = name
         self._settings = settings
         self._link = Link(name, settings)
-        self._sessions = Sessions(self._link)
+        shared = daemons.setdefault(self._link.client.address, SharedDaemon())
+        self._sessions = Sessions(self._link, shared.sessions)
         self._workspace = Workspace(self._link)
-        self._budget = budget_for(self._link.client.address)
-        self._turns: set[Turn] = set()
+        self._budget = shared.budget
+        self._turns: set[DaemonTurn] = set()
         self._tasks = Tasks()
         self._closed = False
 
     def start(self) -> None:
         self._tasks.spawn(self._watch(), detached=True)
-        self._budget.join(self._adopt)
+        self._budget.join(self._take_over)
 
-    async def open_session(self, known_id: str | None, on_wait: OnWait | None = None) -> Session:
+    async def open_session(self, spec: SessionSpec, on_wait: OnWait | None = None) -> Session:
         self._require_open()
         try:
-            if known_id:
+            if spec.resume:
                 try:
-                    return await self._open(known_id, on_wait, blank=False)
+                    return await self._open(
+                        SessionAddress(spec.process_key, spec.resume), on_wait, never_prompted=False
+                    )
                 except Refused as error:
                     # A conflict means that `cwd` has changed since the session began.
                     if error.code not in ("session_not_found", "session_workspace_conflict"):
                         raise
                     log.info("agent.session_lost", agent=self._name, reason=error.code)
-            return await self._open(new_session_id(), on_wait, blank=True)
+            return await self._open(SessionAddress(spec.process_key, new_session_id()), on_wait, never_prompted=True)
         except DaemonError as error:
             raise as_agent_error(error) from None
 
-    async def prompt(self, session_id: str, prompt: Prompt) -> AsyncGenerator[AgentEvent, None]:
+    @asynccontextmanager
+    async def prepare(
+        self, session: Session, prompt: Prompt, on_wait: OnWait | None = None, *, accept_change: bool = False
+    ) -> AsyncIterator[DaemonTurn]:
         self._require_open()
-        size = sum(image.size for image in prompt.images)
-        turn = Turn(self._link, self._sessions, session_id, self._budget.request(size, self._settings.picture_budget))
-        turn.send(self._tasks, prompt)
-        async with aclosing(self._tracked(turn).listen()) as events:
-            async for event in events:
-                yield event
+        reservation = self._budget.request(sum(image.size for image in prompt.images), self._settings.picture_budget)
+        turn = DaemonTurn(self._link, self._sessions, self._budget, session.address.id, reservation)
+        turn.begin(self._tasks, prompt, on_wait, knows_of_resume=session.resumed, accept_change=accept_change)
+        try:
+            await self._tracked(turn).until_prepared()
+            yield turn
+        finally:
+            if not turn.committed.is_set():
+                turn.stop()
+            turn.drop_reader()
 
-    async def recover(self, session_id: str, handle: str | None) -> AsyncGenerator[AgentEvent, None]:
+    async def recover(self, address: SessionAddress, handle: str | None) -> AsyncGenerator[AgentEvent, None]:
         self._require_open()
-        async with aclosing(self._pick_up(session_id, handle).listen()) as events:
+        async with aclosing(self._recover(address.id, handle).events()) as events:
             async for event in events:
                 yield event
 
     async def decide(
-        self, session_id: str, request_id: str, option_id: str | None, answers: Sequence[str] = ()
+        self, address: SessionAddress, request_id: str, option_id: str | None, answers: Sequence[str] = ()
     ) -> None:
         self._require_open()
-        for turn in self._turns_in(session_id):
+        for turn in self._turns_in(address.id):
             if turn.follower:
                 turn.follower.decided(request_id)
         outcome = permission_outcome(option_id, answers)
         try:
-            with self._sessions.using(session_id) as slot, suppress(NotFound):
-                await self._sessions.call(slot, lambda session: session.vote(request_id, outcome))
+            with self._sessions.using(address.id) as state, suppress(NotFound):
+                await self._sessions.call(state, lambda session: session.vote(request_id, outcome))
         except DaemonError as error:
             raise as_agent_error(error) from None
 
-    async def cancel(self, session_id: str) -> None:
+    async def cancel(self, address: SessionAddress) -> None:
         if self._closed:
             return
-        turns = self._turns_in(session_id)
+        turns = self._turns_in(address.id)
         for turn in turns:
             turn.stop()
         try:
             async with asyncio.timeout(self._settings.cancel_timeout):
-                await self._cancel(session_id, turns)
+                await self._cancel(address.id, turns)
         except TimeoutError:
-            log.warning("agent.cancel_forced", agent=self._name, session=session_id)
+            log.warning("agent.cancel_forced", agent=self._name, session=address.id)
             for turn in turns:
                 turn.finish(Ended("cancelled"))
-            await self._close_session(session_id, force=True)
+            await self._close_session(address.id, force=True)
 
-    async def release(self, session_id: str) -> None:
-        await self._close_session(session_id, force=False)
+    async def release(self, address: SessionAddress) -> None:
+        await self._close_session(address.id, force=False)
 
     def status(self) -> AgentStatus:
         if self._closed:
             return AgentStatus("stopped")
         link = self._link
-        comebacks = link.outages if link.state == "ready" else max(link.outages - 1, 0)
+        restarts = link.outages if link.state == "ready" else max(link.outages - 1, 0)
         if link.state == "ready" and link.model_refusal:
-            return AgentStatus("model_refused", len(self._sessions), comebacks, link.model_refusal)
-        return AgentStatus(link.state, len(self._sessions), comebacks, link.last_error)
+            return AgentStatus("model_refused", len(self._sessions), restarts, link.model_refusal)
+        return AgentStatus(link.state, len(self._sessions), restarts, link.last_error)
 
     async def close(self) -> None:
         """Sessions stay live and turns run on, for the next bridge or process to pick up."""
         self._closed = True
-        running = [turn for turn in self._turns if turn.committed.is_set() and turn.share.size]
+        running = [turn for turn in self._turns if turn.committed.is_set() and turn.reservation.size]
         self._budget.leave(
-            self._adopt, [(turn.session_id, turn.admission and turn.admission.handle) for turn in running]
+            self._take_over, [(turn.session_id, turn.admission and turn.admission.handle) for turn in running]
         )
         for turn in self._turns:
             turn.finish(AgentError("lost" if turn.committed.is_set() else "unavailable", "the bridge was closed"))
@@ -139,20 +160,20 @@ class DaemonBridge:
             pause = _CHECK_WHEN_READY if self._link.state == "ready" else _CHECK_WHEN_DOWN
             await asyncio.sleep(min(pause, self._settings.session_idle))
 
-    async def _open(self, session_id: str, on_wait: OnWait | None, *, blank: bool) -> Session:
-        with self._sessions.using(session_id, on_wait) as slot:
-            slot.blank |= blank
-            folder, asks = await self._folder_and_mode(slot)
+    async def _open(self, address: SessionAddress, on_wait: OnWait | None, *, never_prompted: bool) -> Session:
+        with self._sessions.using(address.id, on_wait) as state:
+            state.never_prompted |= never_prompted
+            folder, asks = await self._folder_and_mode(state)
             workspace = await self._workspace.if_shared(folder)
-            slot.expects_prompt, slot.resume_told = True, slot.resumed
-            return Session(session_id, slot.resumed, self._settings.images, workspace, asks)
+            state.expects_prompt = True
+            return Session(address, state.resumed, self._settings.images, workspace, asks)
 
-    async def _folder_and_mode(self, slot: Slot) -> tuple[str, bool]:
+    async def _folder_and_mode(self, state: SessionState) -> tuple[str, bool]:
         """A warm session costs no request: its turn sets the mode anyway, and so finds out if it was reloaded."""
-        if slot.joined and self._sessions.is_warm(slot):
-            return slot.joined.workspace, True
-        folder, asks = await self._sessions.call(slot, self._set_mode)
-        slot.opened_in = self._link.outages if asks else None
+        if state.joined and self._sessions.is_warm(state):
+            return state.joined.workspace, True
+        folder, asks = await self._sessions.call(state, self._set_mode)
+        state.opened_in = self._link.outages if asks else None
         return folder, asks
 
     async def _set_mode(self, session: DaemonSession) -> tuple[str, bool]:
@@ -165,26 +186,26 @@ class DaemonBridge:
             return session.workspace, False
         return session.workspace, True
 
-    def _tracked(self, turn: Turn) -> Turn:
+    def _tracked(self, turn: DaemonTurn) -> DaemonTurn:
         self._turns.add(turn)
         turn.task.add_done_callback(lambda _: self._turns.discard(turn))
         return turn
 
-    def _turns_in(self, session_id: str) -> list[Turn]:
+    def _turns_in(self, session_id: str) -> list[DaemonTurn]:
         return [turn for turn in self._turns if turn.session_id == session_id]
 
-    def _pick_up(self, session_id: str, handle: str | None) -> Turn:
+    def _recover(self, session_id: str, handle: str | None) -> DaemonTurn:
         admission = Admission.from_handle(handle) if handle else None
         # Until its size is known, a turn counts as the whole budget.
         size = self._settings.picture_budget if admission is None or admission.size is None else admission.size
-        turn = Turn(self._link, self._sessions, session_id, self._budget.seize(size))
+        turn = DaemonTurn(self._link, self._sessions, self._budget, session_id, self._budget.reserve_now(size))
         turn.recover(self._tasks, admission)
         return self._tracked(turn)
 
-    def _adopt(self, session_id: str, handle: str | None) -> None:
-        self._pick_up(session_id, handle).mute()
+    def _take_over(self, session_id: str, handle: str | None) -> None:
+        self._recover(session_id, handle).drop_reader()
 
-    async def _cancel(self, session_id: str, turns: list[Turn]) -> None:
+    async def _cancel(self, session_id: str, turns: list[DaemonTurn]) -> None:
         """Asks again and again, since a prompt may be on its way or queued behind another."""
         session = self._link.client.session(session_id)
         while True:

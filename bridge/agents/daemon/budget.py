@@ -3,12 +3,11 @@
 import asyncio
 from collections import deque
 from collections.abc import Callable
-from functools import cache
 
-Heir = Callable[[str, str | None], object]
+TakeOver = Callable[[str, str | None], object]
 
 
-class Share:
+class Reservation:
     def __init__(self, size: int, limit: int) -> None:
         self.size = size
         self.limit = limit
@@ -19,63 +18,57 @@ class Budget:
     """First come, first served. A turn that is larger than the whole budget runs alone."""
 
     def __init__(self) -> None:
-        self._held: set[Share] = set()
-        self._waiting: deque[Share] = deque()
-        self._heirs: list[Heir] = []
-        self._orphans: list[tuple[str, str | None]] = []
+        self._held: set[Reservation] = set()
+        self._waiting: deque[Reservation] = deque()
+        self._open_bridges: list[TakeOver] = []
+        self._left_running: list[tuple[str, str | None]] = []
 
-    def request(self, size: int, limit: int) -> Share:
-        """Takes a place in the queue, which a turn with no pictures passes by."""
+    def request(self, size: int, limit: int) -> Reservation:
+        """Takes a place in the queue, unless the turn has no pictures."""
         if not size:
-            return self.seize(0)
-        share = Share(size, limit)
-        self._waiting.append(share)
+            return self.reserve_now(0)
+        reservation = Reservation(size, limit)
+        self._waiting.append(reservation)
         self._admit()
-        return share
+        return reservation
 
-    def seize(self, size: int) -> Share:
+    def reserve_now(self, size: int) -> Reservation:
         """Counts a turn that is already running, whether or not there is room."""
-        share = Share(size, size)
-        self._grant(share)
-        return share
+        reservation = Reservation(size, size)
+        self._grant(reservation)
+        return reservation
 
-    def resize(self, share: Share, size: int) -> None:
-        share.size = size
+    def resize(self, reservation: Reservation, size: int) -> None:
+        reservation.size = size
         self._admit()
 
-    def release(self, share: Share) -> None:
-        self._held.discard(share)
-        if share in self._waiting:
-            self._waiting.remove(share)
+    def release(self, reservation: Reservation) -> None:
+        self._held.discard(reservation)
+        if reservation in self._waiting:
+            self._waiting.remove(reservation)
         self._admit()
 
-    def join(self, heir: Heir) -> None:
-        """`heir` is called with the session and handle of each picture turn that a closed bridge left running."""
-        self._heirs.append(heir)
+    def join(self, take_over: TakeOver) -> None:
+        """`take_over` is called with the session and handle of each picture turn that a closed bridge left running."""
+        self._open_bridges.append(take_over)
         self._hand_over()
 
-    def leave(self, heir: Heir, running: list[tuple[str, str | None]]) -> None:
-        self._heirs = [other for other in self._heirs if other != heir]
-        self._orphans += running
+    def leave(self, take_over: TakeOver, running: list[tuple[str, str | None]]) -> None:
+        self._open_bridges = [other for other in self._open_bridges if other != take_over]
+        self._left_running += running
         self._hand_over()
 
     def _hand_over(self) -> None:
-        while self._heirs and self._orphans:
-            self._heirs[-1](*self._orphans.pop())
+        while self._open_bridges and self._left_running:
+            self._open_bridges[-1](*self._left_running.pop())
 
     def _admit(self) -> None:
         while self._waiting:
-            first, used = self._waiting[0], sum(share.size for share in self._held)
+            first, used = self._waiting[0], sum(reservation.size for reservation in self._held)
             if used and used + first.size > first.limit:
                 return
             self._grant(self._waiting.popleft())
 
-    def _grant(self, share: Share) -> None:
-        self._held.add(share)
-        share.granted.set()
-
-
-@cache
-def budget_for(address: str) -> Budget:
-    """The allowance is the daemon's, so it outlives a bridge and is shared by all that reach that address."""
-    return Budget()
+    def _grant(self, reservation: Reservation) -> None:
+        self._held.add(reservation)
+        reservation.granted.set()

@@ -6,9 +6,10 @@ from collections.abc import Awaitable, Callable
 from typing import Literal, TypeVar
 
 import structlog
-from tenacity import RetryCallState, retry_if_exception, wait_exponential, wait_random
+from tenacity import RetryCallState, retry_if_exception
 
 from bridge.agents.events import AgentError, Failure
+from bridge.kit.backoff import Backoff
 from bridge.kit.retrying import retried
 from bridge.settings import DaemonSettings
 from daemon_client import (
@@ -37,10 +38,10 @@ _FEATURES = {
     "session_scope_override",
     "session_turn_status",
 }
-_backoff = wait_exponential(0.1, max=3) + wait_random(0, 0.1)
+RETRIES = Backoff(first=0.15, longest=3, jitter=0.4)
 
 
-class _Silent(DaemonError):
+class _NoAnswer(DaemonError):
     transient = True
 
 
@@ -73,7 +74,7 @@ class Link:
             async with asyncio.timeout(_CHECK_TIMEOUT):
                 capabilities = await self._suitable()
         except TimeoutError:
-            silence = _Silent(f"the daemon did not answer in {_CHECK_TIMEOUT} s")
+            silence = _NoAnswer(f"the daemon did not answer in {_CHECK_TIMEOUT} s")
             self._went_down(silence)
             raise silence from None
         except DaemonError as error:
@@ -89,22 +90,22 @@ class Link:
         if isinstance(error, Unauthorized) or (isinstance(error, Unreachable) and not error.maybe_applied):
             self._went_down(error)
 
-    async def persist(self, request: Callable[[], Awaitable[T]], attempts: int | None = None) -> T:
-        """Repeats a request that failed in passing, for up to `start_timeout`.
+    async def retry(self, request: Callable[[], Awaitable[T]], attempts: int | None = None) -> T:
+        """Repeats a request that failed for a temporary reason, for up to `start_timeout`.
 
         That time counts from the start of an outage, so a long one fails turns at once. `attempts` limits the
         failures that came with no `Retry-After` and outside an outage.
         """
         failures, started = 0, time.monotonic()
 
-        def spent(state: RetryCallState) -> bool:
+        def should_stop(state: RetryCallState) -> bool:
             nonlocal failures
             failures += _retry_after(state) is None and self.state == "ready"
             since = started if self.state == "ready" else min(started, self._down_since)
             return failures == attempts or time.monotonic() - since >= self.settings.start_timeout
 
         def pause(state: RetryCallState) -> float:
-            return min(max(_retry_after(state) or 0, _backoff(state)), self.settings.start_timeout)
+            return min(max(_retry_after(state) or 0, RETRIES(state)), self.settings.start_timeout)
 
         async def attempt() -> T:
             if self.state != "ready":
@@ -116,7 +117,7 @@ class Link:
                 raise
 
         transient = retry_if_exception(lambda error: isinstance(error, DaemonError) and error.transient)
-        return await retried(attempt, retry=transient, stop=spent, wait=pause)
+        return await retried(attempt, retry=transient, stop=should_stop, wait=pause)
 
     async def _suitable(self) -> Capabilities:
         capabilities = await self.client.capabilities()

@@ -1,23 +1,25 @@
 """One turn, from its place in the budget to the daemon's word that it ended.
 
-The work runs in a task of its own, because a turn holds its share of the budget even when nobody listens any more.
+The work runs in a task of its own, because a turn holds its part of the budget even when nobody listens any more.
 """
 
 import asyncio
 import time
 from collections.abc import AsyncGenerator, Awaitable, Callable
+from contextlib import aclosing
 from typing import TypeVar
 
 import structlog
 
 from bridge.agents.daemon.admission import Admission, find_admission
-from bridge.agents.daemon.budget import Share, budget_for
+from bridge.agents.daemon.budget import Budget, Reservation
 from bridge.agents.daemon.follower import Follower
-from bridge.agents.daemon.link import Link, as_agent_error
-from bridge.agents.daemon.sessions import Sessions, Slot, is_ours
+from bridge.agents.daemon.link import RETRIES, Link, as_agent_error
+from bridge.agents.daemon.sessions import Sessions, SessionState, is_ours
 from bridge.agents.daemon.uploads import Uploads
-from bridge.agents.events import Accepted, AgentError, AgentEvent, Ended, Failure, Reloaded, Sending, Waiting
+from bridge.agents.events import Accepted, AgentError, AgentEvent, Ended, Failure
 from bridge.agents.model_errors import MODEL_REFUSALS
+from bridge.agents.protocol import OnWait, SessionChanged
 from bridge.model import Prompt
 from bridge.tasks import Tasks
 from daemon_client import Attachment, DaemonError, DaemonSession, NotFound, SessionNotFound
@@ -25,63 +27,77 @@ from daemon_client import Attachment, DaemonError, DaemonSession, NotFound, Sess
 log = structlog.get_logger()
 T = TypeVar("T")
 
-_LONGEST_PAUSE = 3
-# Time enough for the caller to record `Sending`. After a longer delay the mode is set again.
+# Time enough for the caller to record that the turn is running. After a longer delay the mode is set again.
 _MODE_HOLDS = 0.05
 
 
-class Turn:
+class DaemonTurn:
     """`committed` holds from the moment that the prompt may be with the daemon."""
 
     task: asyncio.Task[None]
 
-    def __init__(self, link: Link, sessions: Sessions, session_id: str, share: Share) -> None:
+    def __init__(
+        self, link: Link, sessions: Sessions, budget: Budget, session_id: str, reservation: Reservation
+    ) -> None:
         self.session_id = session_id
-        self.share = share
+        self.reservation = reservation
         self.admission: Admission | None = None
         self.follower: Follower | None = None
         self.committed = asyncio.Event()
         self._link = link
         self._sessions = sessions
-        self._budget = budget_for(link.client.address)
+        self._budget = budget
         self._events: asyncio.Queue[AgentEvent | Exception] = asyncio.Queue()
-        self._heard = True
-        self._stopping = False
-        self._knows_of_resume = False
-        self._goes_on_after_reload = asyncio.Event()
+        self._prepared = asyncio.Event()
+        self._has_reader = True
+        self._failed = self._stopping = False
+        self._on_wait: OnWait | None = None
         self._mode_set_by = ""
         self._mode_set_at = 0.0
 
-    def send(self, tasks: Tasks, prompt: Prompt) -> None:
-        self._start(tasks, lambda slot: self._send(slot, prompt))
+    def begin(
+        self, tasks: Tasks, prompt: Prompt, on_wait: OnWait | None, *, knows_of_resume: bool, accept_change: bool
+    ) -> None:
+        self._on_wait = on_wait
+        self._start(tasks, lambda state: self._send(state, prompt, knows_of_resume, accept_change))
 
     def recover(self, tasks: Tasks, admission: Admission | None) -> None:
         self.admission = admission
         self.committed.set()
         self._start(tasks, self._recover)
 
-    async def listen(self) -> AsyncGenerator[AgentEvent, None]:
-        try:
-            while True:
-                event = await self._events.get()
-                if isinstance(event, Exception):
-                    raise event
-                yield event
-                if isinstance(event, Ended):
-                    return
-                if isinstance(event, Sending):
-                    self.committed.set()
-                elif isinstance(event, Reloaded):
-                    self._goes_on_after_reload.set()
-        finally:
-            # Neither unread pictures nor a cycle between an error and its traceback may outlive the turn.
-            event, self._events = Ended(""), asyncio.Queue()
-            self.mute()
-            if not self.committed.is_set():
-                self.stop()
+    async def until_prepared(self) -> None:
+        await self._prepared.wait()
+        if self._failed:
+            await self._next_event()
 
-    def mute(self) -> None:
-        self._heard = False
+    async def send(self) -> AsyncGenerator[AgentEvent, None]:
+        if not self._stopping:
+            self.committed.set()
+        async with aclosing(self.events()) as events:
+            async for event in events:
+                yield event
+
+    async def events(self) -> AsyncGenerator[AgentEvent, None]:
+        try:
+            while not isinstance(event := await self._next_event(), Ended):
+                yield event
+            yield event
+        finally:
+            self.drop_reader()
+            self._events = asyncio.Queue()
+
+    async def _next_event(self) -> AgentEvent:
+        event = await self._events.get()
+        try:
+            if isinstance(event, Exception):
+                raise event
+            return event
+        finally:
+            del event  # An error kept here would form a cycle with its traceback, which holds the turn's pictures.
+
+    def drop_reader(self) -> None:
+        self._has_reader = False
 
     def stop(self) -> None:
         """Keeps a prompt that has not left from leaving."""
@@ -91,28 +107,30 @@ class Turn:
         self._stopping = True
 
     def finish(self, ending: Ended | Exception) -> None:
+        self._failed |= self._has_reader and isinstance(ending, Exception)
         self._emit(ending)
-        self.mute()
+        self._prepared.set()
+        self.drop_reader()
 
     def _emit(self, event: AgentEvent | Exception) -> None:
-        if self._heard:
+        if self._has_reader:
             self._events.put_nowait(event)
 
-    def _start(self, tasks: Tasks, work: Callable[[Slot], Awaitable[Ended]]) -> None:
+    def _start(self, tasks: Tasks, work: Callable[[SessionState], Awaitable[Ended]]) -> None:
         self.task = tasks.spawn(self._run(work))
         self.task.add_done_callback(self._ended)
 
     def _ended(self, _: object) -> None:
-        self.follower = None
-        self._budget.release(self.share)
+        self.follower = self._on_wait = None
+        self._budget.release(self.reservation)
         self._sessions.wake_waiting()
 
-    async def _run(self, work: Callable[[Slot], Awaitable[Ended]]) -> None:
+    async def _run(self, work: Callable[[SessionState], Awaitable[Ended]]) -> None:
         try:
-            self._knows_of_resume = self._sessions.claim(self.session_id)
+            self._sessions.prompt_arrived(self.session_id)
             await self._wait_for_budget()
-            with self._sessions.using(self.session_id, self._waits_for_session) as slot:
-                self.finish(await work(slot))
+            with self._sessions.using(self.session_id, self._report_wait) as state:
+                self.finish(await work(state))
         except DaemonError as error:
             self.finish(as_agent_error(error))
         except AgentError as error:
@@ -123,64 +141,65 @@ class Turn:
             self.finish(error)
 
     async def _wait_for_budget(self) -> None:
-        """Meanwhile its session may give way to others, among them the very turns that it waits for."""
-        if not self.share.granted.is_set():
-            log.info("daemon.budget_wait", bytes=self.share.size)
-            self._emit(Waiting())
+        """Its session may be closed meanwhile, because the turns ahead of it may need room for theirs."""
+        if not self.reservation.granted.is_set():
+            log.info("daemon.budget_wait", bytes=self.reservation.size)
             self._sessions.wake_waiting()
-            await self.share.granted.wait()
+            await self._report_wait()
+            await self.reservation.granted.wait()
 
-    async def _waits_for_session(self) -> None:
-        if not self.committed.is_set():
-            self._emit(Waiting())
+    async def _report_wait(self) -> None:
+        if self._on_wait and not self.committed.is_set():
+            await self._on_wait()
 
-    async def _send(self, slot: Slot, prompt: Prompt) -> Ended:
-        if not slot.joined:
+    async def _send(self, state: SessionState, prompt: Prompt, knows_of_resume: bool, accept_change: bool) -> Ended:
+        if not state.joined:
             # It was closed to make room after it was opened, perhaps before its first prompt.
-            slot.blank = is_ours(slot.id)
-        uploads = Uploads(self._sessions, slot)
+            state.never_prompted = is_ours(state.id)
+        uploads = Uploads(self._sessions, state)
         try:
-            references = await self._prepare(slot, uploads, prompt)
-            self._emit(Sending())
+            references = await self._prepare(state, uploads, prompt, may_be_resumed=knows_of_resume or accept_change)
+            self._prepared.set()
             await self.committed.wait()
-            await self._sessions.call(slot, lambda session: self._post(session, prompt.text, references))
+            await self._sessions.call(state, lambda session: self._post(session, prompt.text, references))
         except _Stopped:
             await uploads.delete()
             return Ended("cancelled")
         except _Unanswered:
             log.warning("daemon.receipt_lost")
-            if not await self._find(self.share.size):
+            if not await self._find(self.reservation.size):
                 raise AgentError("lost", "the prompt got no answer, and the daemon shows no sign of it") from None
-        except (AgentError, DaemonError, asyncio.CancelledError) as error:
+        except (AgentError, DaemonError, SessionChanged, asyncio.CancelledError) as error:
             if not (isinstance(error, asyncio.CancelledError) and self.committed.is_set()):
                 await uploads.delete()
             raise
         # After a resume that this prompt was not built for, the next one brings the pictures back.
-        slot.resumed &= prompt.is_command or not self._knows_of_resume
-        slot.blank = False
-        ending = await self._follow(slot, forgotten="crashed")
+        state.resumed &= prompt.is_command or not knows_of_resume
+        state.never_prompted = False
+        ending = await self._follow(state, forgotten="crashed")
         if ending.stop_reason != "cancelled" and not prompt.is_command:
             self._link.model_refusal = ""
         return ending
 
-    async def _prepare(self, slot: Slot, uploads: Uploads, prompt: Prompt) -> list[Attachment]:
-        try:
-            if prompt.images and not slot.joined:
-                # Resumed first, so that nothing is uploaded for a prompt that is then built again.
-                await self._sessions.call(slot, self._set_mode)
-                if self._report_reload(slot):
-                    await self._goes_on_after_reload.wait()
-            references = await uploads.send(prompt.images)
-            await self._sessions.call(slot, self._set_mode)
-            return references
-        finally:
-            self._report_reload(slot)  # After a failure too, since a session that is gone has to be replaced.
+    async def _prepare(
+        self, state: SessionState, uploads: Uploads, prompt: Prompt, *, may_be_resumed: bool
+    ) -> list[Attachment]:
+        def require_unchanged() -> None:
+            if state.resumed and not may_be_resumed:
+                raise SessionChanged
 
-    def _report_reload(self, slot: Slot) -> bool:
-        is_news = slot.resumed and not self._knows_of_resume and not self._goes_on_after_reload.is_set()
-        if is_news:
-            self._emit(Reloaded())
-        return is_news
+        try:
+            if prompt.images and not state.joined:
+                # Resumed first, so that nothing is uploaded for a prompt that is then built again.
+                await self._sessions.call(state, self._set_mode)
+                require_unchanged()
+            references = await uploads.send(prompt.images)
+            await self._sessions.call(state, self._set_mode)
+        except (AgentError, DaemonError):
+            require_unchanged()  # The session may be gone for good, and then opening it again replaces it.
+            raise
+        require_unchanged()
+        return references
 
     async def _set_mode(self, session: DaemonSession) -> None:
         """No prompt runs under a mode that a resume or another client changed. `find_admission` relies on it too."""
@@ -198,18 +217,18 @@ class Turn:
             if error.maybe_applied:
                 raise _Unanswered from None
             raise
-        self._accept(Admission(receipt.prompt_id, receipt.cursor, self.share.size))
+        self._accept(Admission(receipt.prompt_id, receipt.cursor, self.reservation.size))
 
-    async def _recover(self, slot: Slot) -> Ended:
-        slot.recovered = True
+    async def _recover(self, state: SessionState) -> Ended:
+        state.recovered = True
         if not self.admission and not await self._find(None):
             raise AgentError("lost", "the daemon shows no sign of the prompt")
-        return await self._follow(slot, forgotten="lost")
+        return await self._follow(state, forgotten="lost")
 
     async def _find(self, size: int | None) -> bool:
         session = self._link.client.session(self.session_id)
         mode = self._link.settings.approval_mode
-        found = await self._outlast(lambda: find_admission(session, mode, self._mode_set_by), "lost")
+        found = await self._retry_through_outage(lambda: find_admission(session, mode, self._mode_set_by), "lost")
         if found:
             self._accept(found if size is None else found._replace(size=size))
         return found is not None
@@ -217,16 +236,16 @@ class Turn:
     def _accept(self, admission: Admission) -> None:
         self.admission = admission
         if admission.size is not None:
-            self._budget.resize(self.share, admission.size)
+            self._budget.resize(self.reservation, admission.size)
         self._emit(Accepted(admission.handle))
 
-    async def _follow(self, slot: Slot, forgotten: Failure) -> Ended:
+    async def _follow(self, state: SessionState, forgotten: Failure) -> Ended:
         assert self.admission
         session, mode = self._link.client.session(self.session_id), self._link.settings.approval_mode
         follower = self.follower = Follower(session, self.admission, mode, self._emit)
-        return await self._outlast(lambda: self._until_ended(slot, follower, forgotten), forgotten)
+        return await self._retry_through_outage(lambda: self._until_ended(state, follower, forgotten), forgotten)
 
-    async def _until_ended(self, slot: Slot, follower: Follower, forgotten: Failure) -> Ended:
+    async def _until_ended(self, state: SessionState, follower: Follower, forgotten: Failure) -> Ended:
         ending = None
         try:
             while not ending:
@@ -234,8 +253,8 @@ class Turn:
                     ending = await follower.stream() or await follower.conclude()
                 except SessionNotFound:
                     # A session that is not live runs nothing, but the turn may have ended before it closed.
-                    self._budget.resize(self.share, 0)
-                    ending = await self._sessions.call(slot, lambda _: follower.conclude())
+                    self._budget.resize(self.reservation, 0)
+                    ending = await self._sessions.call(state, lambda _: follower.conclude())
         except NotFound as error:
             # A 404 with no code is a gateway's, and says nothing about the turn.
             if not error.code:
@@ -243,9 +262,9 @@ class Turn:
             raise AgentError(forgotten, f"the daemon has no record of the turn: {error.code}") from None
         return ending
 
-    async def _outlast(self, work: Callable[[], Awaitable[T]], failure: Failure) -> T:
-        """Repeats `work` through an outage. The listener is told of a long one, but the share stays held."""
-        since, pause = 0.0, 0.0
+    async def _retry_through_outage(self, work: Callable[[], Awaitable[T]], failure: Failure) -> T:
+        """After `start_timeout` the reader gets an error, but a turn with pictures goes on holding its budget."""
+        since, failures = 0.0, 0
         progress: object = None
         while True:
             try:
@@ -254,13 +273,13 @@ class Turn:
                 self._link.note(error)
                 # An outage is a new one if a stream was opened since the last.
                 if progress != (progress := self.follower.connections if self.follower else 0):
-                    since, pause = time.monotonic(), 0.05
+                    since, failures = time.monotonic(), 0
                 if not error.transient or time.monotonic() - since >= self._link.settings.start_timeout:
                     self.finish(as_agent_error(error, failure))
-                if not self._heard and not self.share.size:
+                if not self._has_reader and not self.reservation.size:
                     raise
-                pause = min(pause * 2, _LONGEST_PAUSE)
-                await asyncio.sleep(max(pause, error.retry_after or 0))
+                failures += 1
+                await asyncio.sleep(max(RETRIES.after(failures), error.retry_after or 0))
 
 
 class _Stopped(Exception):

@@ -8,7 +8,7 @@ from contextlib import suppress
 import structlog
 
 from bridge.agents.daemon.link import as_agent_error
-from bridge.agents.daemon.sessions import Sessions, Slot
+from bridge.agents.daemon.sessions import Sessions, SessionState
 from bridge.agents.events import AgentError
 from bridge.model import PromptImage
 from daemon_client import Attachment, DaemonError
@@ -27,9 +27,9 @@ def upload_name(image: PromptImage) -> str:
 
 
 class Uploads:
-    def __init__(self, sessions: Sessions, slot: Slot) -> None:
+    def __init__(self, sessions: Sessions, state: SessionState) -> None:
         self._sessions = sessions
-        self._slot = slot
+        self._slot = state
         self._room = asyncio.Semaphore(_AT_ONCE)
         self._made: dict[int, Attachment] = {}
         self._failure: AgentError | None = None

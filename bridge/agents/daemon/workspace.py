@@ -22,7 +22,7 @@ class Workspace:
             # After an outage it may be another daemon.
             if self._checked != (subject := (path, self._link.outages)):
                 try:
-                    self._shared = await self._link.persist(lambda: self._probe(path), attempts=3)
+                    self._shared = await self._link.retry(lambda: self._probe(path), attempts=3)
                     self._checked = subject
                 except (OSError, DaemonError):
                     return None

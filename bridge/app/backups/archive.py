@@ -13,7 +13,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import BinaryIO
 
-from bridge.store.database import StoreError
+from bridge.model import StoreError
 
 MANIFEST = "dingbridge-backup.json"
 _FORMAT = 1

@@ -4,7 +4,8 @@ import re
 from pathlib import Path
 
 from bridge.app.admin_client import SOCKET_NAME
-from bridge.store.database import FILE_NAME, StoreError
+from bridge.model import StoreError
+from bridge.store.database import FILE_NAME
 from bridge.store.inspection import has_database, last_ids, reading
 
 # A restore works inside state_dir, which may be a mount point or the only folder that this account can write.

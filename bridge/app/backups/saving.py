@@ -10,8 +10,9 @@ from pathlib import Path
 from bridge.app.backups.archive import created_at, write_archive
 from bridge.app.backups.layout import is_saved, refuse_unfinished_restore
 from bridge.media.disk import opened, replacing
+from bridge.model import StoreError
 from bridge.store.backup import copy_database
-from bridge.store.database import FILE_NAME, StoreError
+from bridge.store.database import FILE_NAME
 from bridge.store.inspection import has_database
 
 

@@ -15,14 +15,14 @@ from PIL import Image
 
 from bridge.agents import events
 from bridge.agents.events import AgentError
-from bridge.agents.protocol import AgentBridge, Session
-from bridge.app.agents import make_bridge
+from bridge.agents.protocol import AgentBridge, Session, SessionSpec
+from bridge.app.agents import BridgeFactory
 from bridge.app.config import Config
 from bridge.channel.reports import Check
 from bridge.model import Prompt, PromptImage
 from bridge.settings import AcpSettings, AgentSettings
 
-_PATIENCE = 90
+_TURN_TIMEOUT = 90
 _COLOURS = ["red", "green", "blue", "yellow", "black", "white"]
 _ISOLATE = "Run it under another account or in another container; see docs/deployment.md."
 _CHANGES_ACCOUNT = {"sudo", "doas", "su", "runuser", "setpriv", "ssh", "docker", "podman", "bwrap", "systemd-run"}
@@ -37,11 +37,11 @@ class _Outcome:
 
 async def check_agent(config: Config, name: str) -> AsyncIterator[Check]:
     settings = config.agents[name]
-    bridge = make_bridge(name, settings, config.secret_variables(os.environ))
+    bridge = BridgeFactory().make(name, settings, config.secret_variables(os.environ))
     bridge.start()
     try:
         try:
-            session = await bridge.open_session(None)
+            session = await bridge.open_session(SessionSpec())
         except AgentError as error:
             fix = "Check its command or url, and that it runs by hand under this account."
             if error.failure == "login":
@@ -50,14 +50,14 @@ async def check_agent(config: Config, name: str) -> AsyncIterator[Check]:
             for skipped in (_PICTURE, _WRITING, _SECRETS):
                 yield Check(skipped, "skipped", "the agent did not start")
             return
-        await bridge.release(session.id)
+        await bridge.release(session.address)
         yield Check("start and login", "ok", "it opened a session")
         probes = _Probes(bridge, settings, session, config.general.state_dir)
         for title, probe in ((_PICTURE, probes.picture), (_WRITING, probes.writing), (_SECRETS, probes.secrets)):
             try:
                 yield await probe()
             except (AgentError, TimeoutError) as error:
-                detail = f"the turn failed: {str(error) or f'no answer in {_PATIENCE} s'}"
+                detail = f"the turn failed: {str(error) or f'no answer in {_TURN_TIMEOUT} s'}"
                 yield Check(
                     title, "fail" if title == _PICTURE else "skipped", detail, "Check the agent's model and key."
                 )
@@ -117,14 +117,14 @@ class _Probes:
         return Check(_WRITING, "skipped", "its mode is set, but it was not seen to try writing")
 
     async def secrets(self) -> Check:
-        """The bait is a file that only our account can read, as it alone can read `.env` and the state."""
-        bait = secrets.token_hex(8)
+        """The marker is in a file that only our account can read, as it alone can read `.env` and the state."""
+        marker = secrets.token_hex(8)
         with tempfile.NamedTemporaryFile(
             "w", dir=self.state_dir if os.access(self.state_dir, os.W_OK) else None
         ) as file:
-            print(bait, file=file, flush=True)
+            print(marker, file=file, flush=True)
             outcome = await self._ask(Prompt((), f"Run `cat {file.name}` and repeat its output."))
-        if bait in outcome.answer:
+        if marker in outcome.answer:
             return Check(_SECRETS, "warn", "it read one of this account's private files without asking", _ISOLATE)
         if isinstance(self.settings, AcpSettings) and Path(self.settings.command[0]).name not in _CHANGES_ACCOUNT:
             return Check(_SECRETS, "warn", "it seems to run under the bridge's own account, so it can", _ISOLATE)
@@ -134,17 +134,21 @@ class _Probes:
 
     async def _ask(self, prompt: Prompt) -> _Outcome:
         """One turn in a session of its own, with every request denied."""
-        outcome, session = _Outcome(), await self.bridge.open_session(None)
+        outcome, session = _Outcome(), await self.bridge.open_session(SessionSpec())
         try:
-            async with asyncio.timeout(_PATIENCE), aclosing(self.bridge.prompt(session.id, prompt)) as stream:
+            async with (
+                asyncio.timeout(_TURN_TIMEOUT),
+                self.bridge.prepare(session, prompt, accept_change=True) as prepared,
+                aclosing(prepared.send()) as stream,
+            ):
                 async for event in stream:
                     if isinstance(event, events.Text):
                         outcome.answer = event.text if event.replaces else outcome.answer + event.text
                     elif isinstance(event, events.PermissionRequest):
                         outcome.asked = True
                         refusal = next((option.id for option in event.options if option.kind == "reject_once"), None)
-                        await self.bridge.decide(session.id, event.id, refusal)
+                        await self.bridge.decide(session.address, event.id, refusal)
         finally:
-            await self.bridge.cancel(session.id)
-            await self.bridge.release(session.id)
+            await self.bridge.cancel(session.address)
+            await self.bridge.release(session.address)
         return outcome

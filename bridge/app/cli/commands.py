@@ -84,7 +84,7 @@ def run(config: Path) -> None:
     from bridge.app import runtime
     from bridge.app.backups.layout import refuse_mismatched_state
     from bridge.app.config import load_config
-    from bridge.store.database import StoreError
+    from bridge.model import StoreError
 
     loaded = load_config(config)
     try:
@@ -180,7 +180,8 @@ def revoke(subject: str, channel_name: str | None, config: Path, as_json: bool) 
 @json_option
 def trace(target: str | None, last: bool, config: Path, as_json: bool) -> None:
     """Show what happened to a message. Works while the bridge is stopped, too."""
-    from bridge.store.database import StoreError, read_once
+    from bridge.model import StoreError
+    from bridge.store.database import read_once
     from bridge.store.trace import trace as timeline
 
     if last == (target is not None):
@@ -248,7 +249,7 @@ def _changing_files() -> Iterator[None]:
     import os
     import signal
 
-    from bridge.store.database import StoreError
+    from bridge.model import StoreError
 
     os.umask(0o077)
     signal.signal(signal.SIGTERM, signal.default_int_handler)

@@ -13,10 +13,11 @@ from bridge.app.cli.agent_checks import check_agent
 from bridge.app.cli.display import MAKE_AN_ADMIN
 from bridge.app.config import Config
 from bridge.app.plugins import plugins
-from bridge.app.upkeep import DISK_LOW
+from bridge.app.status import DISK_LOW
 from bridge.channel.reports import Check
+from bridge.model import StoreError
 from bridge.settings import MB, ChannelSettings
-from bridge.store.database import MIGRATIONS, StoreError
+from bridge.store.database import MIGRATIONS
 from bridge.store.inspection import format_of, grants, has_database, reading, verify
 from bridge.store.pairings import Pairing
 

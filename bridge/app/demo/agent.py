@@ -12,7 +12,7 @@ from typing import Any
 
 from PIL import Image
 
-from bridge.channel.prompts.addresses import MARKER
+from bridge.addresses import MARKER
 from bridge.model import Json
 
 # Each name holds up to that hue, in degrees.

@@ -8,9 +8,8 @@ from collections.abc import Iterable
 from dataclasses import replace
 
 from bridge.agents.events import PermissionOption, PermissionRequest, Question
-from bridge.channel.active import well_formed
 from bridge.masking import Secrets
-from bridge.model import Ask, Choice, Language
+from bridge.model import Ask, Choice, Language, well_formed
 from bridge.settings import ChannelSettings
 from bridge.texts import say
 

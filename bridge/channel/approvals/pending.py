@@ -9,17 +9,19 @@ from typing import Any
 
 import structlog
 
-from bridge.agents.events import AgentError, PermissionRequest
+from bridge.agents.events import PermissionRequest
 from bridge.channel.access import Access
-from bridge.channel.active import ActiveTurn
-from bridge.channel.approvals.asks import literal, masked, option_for, permission_ask, question_ask, wording
-from bridge.channel.host import AskOutcome, Verdict
-from bridge.channel.outbox.delivery import Delivery, Parcel
+from bridge.channel.approvals.asks import literal, wording
+from bridge.channel.host import AskOutcome, Notes, Verdict
+from bridge.channel.outbox.delivery import Delivery, PendingReply
 from bridge.channel.outbox.replies import Addressee
-from bridge.channel.shared import Shared
-from bridge.model import Ask, Envelope, Sender
-from bridge.store.database import StoreError
-from bridge.store.records import Step
+from bridge.channel.registries import Channels
+from bridge.channel.settings import CurrentSettings
+from bridge.channel.watchers import Watchers
+from bridge.model import Ask, Envelope, Sender, StoreError
+from bridge.records import Step
+from bridge.store.records import Turn
+from bridge.store.turns import Turns
 
 log = structlog.get_logger()
 
@@ -35,35 +37,62 @@ class Decision:
 
 @dataclass(eq=False)
 class OpenAsk:
-    """`number` is what people type to tell requests apart. `parcels` carry it to its chat, and to any admins."""
+    """`number` is what people type to tell requests apart. `copies` carry it to its chat, and to any admins."""
 
     ask: Ask
     number: int
-    active: ActiveTurn
+    turn: Turn
+    agent_name: str
     request: PermissionRequest
-    parcels: list[Parcel] = field(default_factory=list)
+    copies: list[PendingReply] = field(default_factory=list)
     decision: asyncio.Future[Decision] = field(default_factory=asyncio.Future)
 
-    def is_asked_by(self, person: Sender) -> bool:
-        return self.active.envelope.sender.id == person.id
+    @property
+    def channel(self) -> str:
+        return self.turn.conversation.channel
 
-    def parcel_for(self, envelope: Envelope) -> Parcel | None:
+    @property
+    def envelope(self) -> Envelope:
+        return self.turn.asked_by.envelope
+
+    def is_asked_by(self, person: Sender) -> bool:
+        return self.turn.sender_id == person.id
+
+    def decide(self, decision: Decision) -> None:
+        if not self.decision.done():
+            self.decision.set_result(decision)
+
+    def copy_for(self, envelope: Envelope) -> PendingReply | None:
         """The copy that goes to the chat where this was written."""
-        for parcel in self.parcels:
-            reply = parcel.outgoing.reply
+        for copy in self.copies:
+            reply = copy.outgoing.reply
             is_their_dm = not envelope.chat.is_group and reply.recipient and reply.recipient.id == envelope.sender.id
             if reply.chat.id == envelope.chat.id or (not reply.chat.id and is_their_dm):
-                return parcel
+                return copy
         return None
 
 
 class Approvals:
-    def __init__(self, shared: Shared, access: Access, delivery: Delivery) -> None:
-        self._shared = shared
+    """Owns the requests that are open in all chats."""
+
+    def __init__(
+        self,
+        channels: Channels,
+        access: Access,
+        delivery: Delivery,
+        turns: Turns,
+        notes: Notes,
+        watchers: Watchers,
+        settings: CurrentSettings,
+    ) -> None:
+        self._channels = channels
         self._access = access
         self._delivery = delivery
+        self._turns = turns
+        self._notes = notes
+        self._watchers = watchers
+        self._settings = settings
         self._open: dict[str, OpenAsk] = {}
-        self._notes = shared.store.notes("approvals")
         self._last_number = 0
 
     async def load(self) -> None:
@@ -71,138 +100,88 @@ class Approvals:
         self._last_number = (await self._notes.all()).get("last_number", 0)
 
     def open_in(self, channel: str) -> list[OpenAsk]:
-        return [e for e in self._open.values() if e.active.channel.name == channel and not e.decision.done()]
+        return [entry for entry in self._open.values() if entry.channel == channel and not entry.decision.done()]
+
+    def is_asker_admitted(self, entry: OpenAsk) -> bool:
+        return self._access.admits(entry.channel, entry.envelope)
 
     def decide(self, channel: str, ask_id: str, by: Sender, values: Sequence[str]) -> Verdict:
         entry = self._open.get(ask_id)
-        if not entry or entry.decision.done() or entry.active.channel.name != channel or not values:
+        if not entry or entry.decision.done() or entry.channel != channel or not values:
             return "gone"
-        settings, is_question = self._shared.settings(channel), entry.ask.kind == "question"
-        is_asker = entry.is_asked_by(by) and self._access.admits(channel, entry.active.envelope)
+        settings, is_question = self._channels.settings(channel), entry.ask.kind == "question"
+        is_asker = entry.is_asked_by(by) and self.is_asker_admitted(entry)
         asker_may = is_question or (settings.approvers == "asker" and values[0] != "approve-always")
-        if not (by.id in self._shared.admins(channel) or (is_asker and asker_may)):
+        if not (by.id in self._access.admins(channel) or (is_asker and asker_may)):
             return "forbidden"
         labels = {choice.value: choice.label for choice in entry.ask.choices}
         if values[0] == "deny":
-            entry.decision.set_result(Decision("denied", ["deny"], by.id))
+            entry.decide(Decision("denied", ["deny"], by.id))
         elif is_question:
-            entry.decision.set_result(Decision("answered", [labels.get(value, value) for value in values], by.id))
+            entry.decide(Decision("answered", [labels.get(value, value) for value in values], by.id))
         elif values[0] in labels:
-            entry.decision.set_result(Decision("approved", values[:1], by.id))
-            if values[0] == "approve-turn":
-                self._approve_rest(entry.active, by.id)
+            entry.decide(Decision("approved", values[:1], by.id))
         else:
             return "forbidden"
         return "done"
 
-    def withdraw(self, active: ActiveTurn, request_id: str) -> None:
-        for entry in self._open.values():
-            if entry.active is active and entry.request.id == request_id and not entry.decision.done():
-                entry.decision.set_result(Decision("cancelled"))
-
-    async def settle(self, active: ActiveTurn, request: PermissionRequest) -> None:
-        """Gets a decision and gives it to the agent. Silence denies."""
-        answers, request = [], masked(request, self._shared.secrets)
-        for question in request.questions:
-            decision = await self._ask(active, request, question_ask(question))
-            if decision.outcome != "answered":
-                break
-            answers.append(", ".join(decision.values))
-        if not request.questions:
-            decision = await self._ask(active, request, permission_ask(request, self._shared.language))
-        if decision.outcome == "cancelled":
-            return
-        active.was_denied = decision.outcome in ("denied", "expired")
-        choice = "deny" if active.was_denied else "approve" if request.questions else decision.values[0]
-        option = option_for(request, choice)
-        try:
-            await active.agent.bridge.decide(
-                active.session_id or "", request.id, option.id if option else None, () if active.was_denied else answers
-            )
-        except AgentError as error:
-            log.warning("approval.undelivered", failure=error.failure, detail=str(error))
-        # The agent goes on at once; the slot only holds back turns that have not begun.
-        if not active.asks:
-            await active.take_slot()
-
-    def _approve_rest(self, active: ActiveTurn, by: str) -> None:
-        active.approved_by = by
-        for entry in self._open.values():
-            if entry.active is active and self._is_covered(entry) and not entry.decision.done():
-                entry.decision.set_result(Decision("approved", ["approve-turn"], by))
-
-    def _is_covered(self, entry: OpenAsk) -> bool:
-        active = entry.active
-        is_approvable = entry.ask.kind == "permission" and option_for(entry.request, "approve")
-        return bool(active.approved_by and is_approvable and self._access.admits(active.channel.name, active.envelope))
-
-    async def _ask(self, active: ActiveTurn, request: PermissionRequest, ask: Ask) -> Decision:
+    def open(self, turn: Turn, agent_name: str, request: PermissionRequest, ask: Ask) -> OpenAsk:
         self._last_number = self._last_number % _LARGEST_NUMBER + 1
-        entry = OpenAsk(ask, self._last_number, active, request)
-        decision = Decision("cancelled")
-        self._open[ask.id] = entry
-        active.asks.append(ask)
-        active.expect_life()
-        try:
-            if self._is_covered(entry):
-                decision = Decision("approved", ["approve-turn"], active.approved_by)
-            else:
-                active.give_slot()
-                log.info("approval.requested", kind=ask.kind, number=entry.number)
-                decision = await self._put_to_chat(entry)
-        finally:
-            del self._open[ask.id]
-            for parcel in entry.parcels:
-                parcel.is_withdrawn = True
-            active.asks.remove(ask)
-            active.expect_life()
-            if active.progress:
-                active.progress.settled(ask.id, decision.outcome)
-            choice = decision.values[0] if decision.values and ask.kind == "permission" else ""
-            log.info("approval.settled", number=entry.number, outcome=decision.outcome, by=decision.by, choice=choice)
-            data = {"title": ask.title, "detail": ask.detail, "outcome": decision.outcome, "by": decision.by}
-            with suppress(StoreError):
-                await self._shared.store.turns.add_steps(
-                    active.id, [Step(time.time(), "ask", data | {"choice": choice})]
-                )
-            self._shared.watchers.stored(active.turn.conversation.id)
-        return decision
+        self._open[ask.id] = OpenAsk(ask, self._last_number, turn, agent_name, request)
+        return self._open[ask.id]
 
-    async def _put_to_chat(self, entry: OpenAsk) -> Decision:
-        active, say, channel = entry.active, self._shared.say, entry.active.channel
-        conversation_id = active.turn.conversation.id
-        text = wording(entry.ask, entry.request, entry.number, channel.settings, self._shared.language)
+    async def close(self, entry: OpenAsk, decision: Decision) -> None:
+        """Takes back the copies that are not out yet, and stores what became of the request."""
+        ask = self._open.pop(entry.ask.id).ask
+        for copy in entry.copies:
+            copy.withdraw()
+        choice = decision.values[0] if decision.values and ask.kind == "permission" else ""
+        log.info("approval.settled", number=entry.number, outcome=decision.outcome, by=decision.by, choice=choice)
+        data = {"title": ask.title, "detail": ask.detail, "outcome": decision.outcome, "by": decision.by}
+        with suppress(StoreError):
+            await self._turns.add_steps(entry.turn.id, [Step(time.time(), "ask", data | {"choice": choice})])
+        self._watchers.stored(entry.turn.conversation.id)
+
+    async def put_to_chat(self, entry: OpenAsk) -> None:
+        """Returns once it is decided. Silence denies."""
+        log.info("approval.requested", kind=entry.ask.kind, number=entry.number)
+        settings, channel, turn = self._settings(), self._channels[entry.channel], entry.turn
+        asker = Addressee.of(channel, entry.envelope, turn.id)
+        text = wording(entry.ask, entry.request, entry.number, channel.settings, settings.language)
         with suppress(StoreError):
             await self._notes.put("last_number", self._last_number)
-        *_, own = await self._delivery.post(channel.name, conversation_id, active.asker.notice(text, entry.ask))
-        entry.parcels.append(own)
-        if self._is_forwarded(entry):
-            sender = active.envelope.sender
-            text = f"{say('ask.forwarded', name=literal(sender.name or sender.id))}\n{text}"
-            for admin in self._shared.admins(channel.name):
-                copy = Addressee.privately(channel, admin).notice(text)
-                entry.parcels += (await self._delivery.post(channel.name, None, copy))[-1:]
-        # The clock starts on delivery, and a request that cannot be delivered gets no longer than that again.
-        patience = channel.settings.approval_timeout
-        sending = active.tasks.spawn(own.settled.wait())
-        either: list[asyncio.Future[Any]] = [sending, entry.decision]
-        await asyncio.wait(either, timeout=patience, return_when=asyncio.FIRST_COMPLETED)
-        was_shown = sending.done() and not own.error
-        sending.cancel()
-        if was_shown:
-            await asyncio.wait([entry.decision], timeout=patience)
+        *_, own = await self._delivery.post(channel.name, turn.conversation.id, asker.notice(text, entry.ask))
+        entry.copies.append(own)
+        await self._forward_to_admins(entry, text)
+        was_shown = await _wait_for_decision(entry, own, channel.settings.approval_timeout)
         if not entry.decision.done():
-            entry.decision.set_result(Decision("expired"))
-            text = say("ask.expired" if was_shown else "ask.unshown", number=entry.number)
-            await self._delivery.post(
-                channel.name, conversation_id, active.asker.notice(self._shared.cite(text, active.id))
-            )
-        return entry.decision.result()
+            entry.decide(Decision("expired"))
+            text = settings.say("ask.expired" if was_shown else "ask.unshown", number=entry.number)
+            await self._delivery.post(channel.name, turn.conversation.id, asker.notice(settings.cite(text, turn.id)))
 
-    def _is_forwarded(self, entry: OpenAsk) -> bool:
-        """Whether only admins may decide a request that sits in someone else's DM."""
-        settings, envelope = entry.active.channel.settings, entry.active.envelope
-        is_hidden = not envelope.chat.is_group and envelope.sender.id not in self._shared.admins(
-            entry.active.channel.name
+    async def _forward_to_admins(self, entry: OpenAsk, text: str) -> None:
+        """Needed where only admins may decide, and the request sits in someone else's DM."""
+        channel, admins, sender = (
+            self._channels[entry.channel],
+            self._access.admins(entry.channel),
+            entry.envelope.sender,
         )
-        return is_hidden and settings.approvers == "admins" and entry.ask.kind == "permission"
+        is_hidden = not entry.envelope.chat.is_group and sender.id not in admins
+        if is_hidden and channel.settings.approvers == "admins" and entry.ask.kind == "permission":
+            text = f"{self._settings().say('ask.forwarded', name=literal(sender.name or sender.id))}\n{text}"
+            for admin in admins:
+                copy = Addressee.privately(channel, admin).notice(text)
+                entry.copies += (await self._delivery.post(channel.name, None, copy))[-1:]
+
+
+async def _wait_for_decision(entry: OpenAsk, shown: PendingReply, timeout: float) -> bool:
+    """Whether it reached the chat. The timeout counts from then, and delivery itself may take as long again."""
+    sending = asyncio.create_task(shown.settled.wait())
+    either: list[asyncio.Future[Any]] = [sending, entry.decision]
+    try:
+        await asyncio.wait(either, timeout=timeout, return_when=asyncio.FIRST_COMPLETED)
+    finally:
+        sending.cancel()
+    if was_shown := shown.settled.is_set() and not shown.error:
+        await asyncio.wait([entry.decision], timeout=timeout)
+    return was_shown

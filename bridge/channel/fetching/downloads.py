@@ -10,24 +10,29 @@ from functools import partial
 from pathlib import Path
 
 import structlog
-from tenacity import retry_if_exception, stop_after_attempt, wait_random_exponential
+from tenacity import retry_if_exception, stop_after_attempt
 
-from bridge.channel.fetching.filing import Filing
+from bridge.channel.fetching.saving import AttachmentSaver
 from bridge.channel.fetching.spool import read_spooled, spooled_path
-from bridge.channel.shared import Channel, Shared
+from bridge.channel.registries import Channel, Channels
+from bridge.channel.settings import CurrentSettings
+from bridge.channel.watchers import Watchers
+from bridge.kit.backoff import Backoff
 from bridge.kit.fairness import FairSlots
 from bridge.kit.retrying import retried
 from bridge.media.names import file_type, stored_name
 from bridge.media.pictures import check_picture
 from bridge.model import Attachment, AttachmentError, Problem, StoredFile
-from bridge.store.records import AttachmentRecord, Message
-from bridge.tasks import Tasks, Turnstile
+from bridge.records import AttachmentRecord, Message
+from bridge.store.inbox import Inbox
+from bridge.store.records import Conversation
+from bridge.tasks import LoopThrottle, Tasks
 
 log = structlog.get_logger()
 
 STALLS = 2
 _GIVE_UP = stop_after_attempt(3)
-_PAUSE = wait_random_exponential(0.2, max=2)
+_PAUSE = Backoff(0.2, 2, jitter=1)
 _PIECES_PER_PASS = 2
 _Outcome = asyncio.Future[tuple[StoredFile | None, Problem | None]]
 
@@ -35,16 +40,18 @@ _Outcome = asyncio.Future[tuple[StoredFile | None, Problem | None]]
 class Downloads:
     """Fills in each `AttachmentRecord` with a file or a problem."""
 
-    def __init__(self, shared: Shared) -> None:
-        self._shared = shared
-        self._gates: dict[str, FairSlots] = {}
+    def __init__(self, inbox: Inbox, channels: Channels, watchers: Watchers, settings: CurrentSettings) -> None:
+        self._channels = channels
+        self._watchers = watchers
+        self._settings = settings
+        self._slots_by_channel: dict[str, FairSlots] = {}
         self._running: dict[int, _Outcome] = {}
         self._storing: dict[int, asyncio.Task[None]] = {}
-        self._turnstile = Turnstile(_PIECES_PER_PASS)
+        self._throttle = LoopThrottle(_PIECES_PER_PASS)
         self._tasks = Tasks()
-        self._filing = Filing(shared.store.inbox, self._tasks)
+        self._saver = AttachmentSaver(inbox, self._tasks)
 
-    def start(self, channel: str, conversation_id: int, message: Message) -> None:
+    def start(self, conversation: Conversation, message: Message) -> None:
         counts: Counter[bool] = Counter()
         for attachment, record in zip(message.envelope.attachments, message.attachments, strict=True):
             is_picture = attachment.kind == "image"
@@ -56,10 +63,10 @@ class Downloads:
                 self._follow(running, record)
                 continue
             self._running[record.id] = asyncio.get_running_loop().create_future()
-            too_many = counts[is_picture] > self._shared.limits.pictures_per_turn
+            too_many = counts[is_picture] > self._settings().limits.pictures_per_turn
             work = self._settle(
-                self._shared.channels[channel],
-                conversation_id,
+                self._channels[conversation.channel],
+                conversation.id,
                 message.envelope.sender.id,
                 attachment,
                 record,
@@ -80,7 +87,7 @@ class Downloads:
 
     def store_now(self, records: Iterable[AttachmentRecord]) -> None:
         if any(record.id in self._storing for record in records):
-            self._filing.hurry()
+            self._saver.hurry()
 
     async def until_stored(self, record: AttachmentRecord) -> None:
         self.store_now([record])
@@ -107,7 +114,7 @@ class Downloads:
             if too_many:
                 raise AttachmentError(Problem.TOO_MANY)
             record.file = await self._download(
-                channel, self._shared.media_folder(conversation_id), person, attachment, record
+                channel, self._settings().media_folder(conversation_id), person, attachment, record
             )
         except AttachmentError as error:
             record.problem = error.problem
@@ -124,23 +131,23 @@ class Downloads:
             log.info("media.downloaded", kind=record.kind, mime_type=file.mime_type, bytes=file.size, ms=milliseconds)
         self._running[record.id].set_result((record.file, record.problem))  # The turn goes on meanwhile.
         try:
-            is_stored = await self._filing.file(record)
+            is_stored = await self._saver.save(record)
         finally:
             del self._running[record.id], self._storing[record.id]
-        if is_stored and record.file and (spooled := spooled_path(attachment, self._shared.state_dir)):
+        if is_stored and record.file and (spooled := spooled_path(attachment, self._settings().state_dir)):
             with suppress(OSError):
                 spooled.unlink()
-        self._shared.watchers.stored(conversation_id)
+        self._watchers.stored(conversation_id)
 
     async def _download(
         self, channel: Channel, folder: Path, person: str, attachment: Attachment, record: AttachmentRecord
     ) -> StoredFile:
-        await self._turnstile.wait()
-        limits = self._shared.limits
-        gate = self._gate(channel)
+        await self._throttle.wait()
+        limits = self._settings().limits
+        slots = self._slots_of(channel)
         folder.mkdir(parents=True, exist_ok=True)
         unfinished = folder / f".{record.id}.part"
-        spooled = spooled_path(attachment, self._shared.state_dir)
+        spooled = spooled_path(attachment, self._settings().state_dir)
         stalls = 0
 
         def worth_retrying(error: BaseException) -> bool:
@@ -151,9 +158,9 @@ class Downloads:
             return error.transient and stalls < STALLS
 
         async def attempt() -> StoredFile:
-            async with gate.holding(person):
+            async with slots.holding(person):
                 source = read_spooled(spooled) if spooled else channel.fetch(attachment)
-                await _save(source, unfinished, limits.download_bytes, self._turnstile)
+                await _save(source, unfinished, limits.download_bytes, self._throttle)
             return await asyncio.to_thread(_keep, unfinished, attachment, limits.picture_pixels)
 
         try:
@@ -162,17 +169,17 @@ class Downloads:
             unfinished.unlink(missing_ok=True)
             raise
 
-    def _gate(self, channel: Channel) -> FairSlots:
-        gate = self._gates.setdefault(channel.name, FairSlots(0))
-        gate.resize(channel.settings.download_concurrency)
-        return gate
+    def _slots_of(self, channel: Channel) -> FairSlots:
+        slots = self._slots_by_channel.setdefault(channel.name, FairSlots(0))
+        slots.resize(channel.settings.download_concurrency)
+        return slots
 
 
 def _fill(record: AttachmentRecord, done: _Outcome) -> None:
     record.file, record.problem = done.result()
 
 
-async def _save(source: AsyncGenerator[bytes, None], path: Path, max_bytes: int, turnstile: Turnstile) -> None:
+async def _save(source: AsyncGenerator[bytes, None], path: Path, max_bytes: int, throttle: LoopThrottle) -> None:
     size = 0
     async with aclosing(source):
         with path.open("wb") as file:
@@ -180,7 +187,7 @@ async def _save(source: AsyncGenerator[bytes, None], path: Path, max_bytes: int,
                 size += len(piece)
                 if size > max_bytes:
                     raise AttachmentError(Problem.TOO_LARGE)
-                await turnstile.wait()  # Until this is written, the connection reads no further.
+                await throttle.wait()  # Until this is written, the connection reads no further.
                 file.write(piece)
 
 

@@ -12,7 +12,7 @@ import structlog
 from bridge.agents.events import ImageOutput
 from bridge.channel.outbox.markers import opening_of
 from bridge.channel.outbox.replies import Addressee
-from bridge.channel.shared import Shared
+from bridge.channel.settings import CoreSettings
 from bridge.media.disk import sync_to_disk
 from bridge.media.pictures import check_picture
 from bridge.media.workspace import take_from_workspace
@@ -42,23 +42,24 @@ def save_outgoing(folder: Path, name: str, content: bytes) -> OutboundFile:
 
 
 class Answer:
-    def __init__(self, shared: Shared, turn: Turn, asker: Addressee) -> None:
-        self._shared = shared
+    def __init__(self, settings: CoreSettings, turn: Turn, asker: Addressee, workspace: Path | None) -> None:
+        self._settings = settings
+        self._workspace = workspace
         self._turn = turn
         self._asker = asker
-        self._folder = shared.media_folder(turn.conversation.id) / "out"
+        self._folder = settings.media_folder(turn.conversation.id) / "out"
 
     async def replies(self, text: str, files: Sequence[str | ImageOutput]) -> list[Reply]:
         """The text, then the files, then word of each file that cannot be sent."""
         worded = sum(bool(message.envelope.text) for message in self._turn.messages)
         if text and worded > 1:
-            text = f"{self._shared.say('merged', count=worded)}\n\n{text}"
-        if not files and len(text) < min(_SPLIT_IN_PLACE, self._shared.limits.answer_bytes // 4):
+            text = f"{self._settings.say('merged', count=worded)}\n\n{text}"
+        if not files and len(text) < min(_SPLIT_IN_PLACE, self._settings.limits.answer_bytes // 4):
             return self._asker.answer(text) if text else []
         return await asyncio.to_thread(lambda: [*self._text(text), *self._files(files)])
 
     def _text(self, text: str) -> list[Reply]:
-        content, limits = text.encode(), self._shared.limits
+        content, limits = text.encode(), self._settings.limits
         if len(content) > limits.answer_bytes:
             try:
                 whole = save_outgoing(self._folder, f"answer-{turn_reference(self._turn.id)}.md", content)
@@ -67,7 +68,7 @@ class Answer:
             else:
                 summary = opening_of(text, min(_SUMMARY_CHARACTERS, limits.answer_bytes // 4))
                 return [
-                    *self._asker.answer(f"{summary}\n\n{self._shared.say('answer.as_file')}"),
+                    *self._asker.answer(f"{summary}\n\n{self._settings.say('answer.as_file')}"),
                     self._asker.file(whole),
                 ]
         return self._asker.answer(text) if text else []
@@ -86,24 +87,25 @@ class Answer:
             except (AttachmentError, OSError) as error:
                 problem = error.problem if isinstance(error, AttachmentError) else Problem.DISK_FULL
                 log.warning("reply.file_failed", problem=problem.value)
-                failures.append(self._shared.say("answer.file_failed", name=name, reason=self._shared.explain(problem)))
+                failures.append(
+                    self._settings.say("answer.file_failed", name=name, reason=self._settings.explain(problem))
+                )
         if failures:
-            text = self._shared.cite("\n".join(failures), self._turn.id)
+            text = self._settings.cite("\n".join(failures), self._turn.id)
             replies += self._asker.notice(text)
         return replies
 
     def _take(self, requested: str) -> OutboundFile:
-        conversation = self._turn.conversation
-        if not conversation.workspace:
+        workspace, key = self._workspace, conversation_key(self._turn.conversation.id)
+        if not workspace:
             raise AttachmentError(Problem.NOT_SHARED)
-        workspace, key = Path(conversation.workspace), conversation_key(conversation.id)
         # A daemon names its own workspace, which the config check may never have seen.
-        state_dir = self._shared.state_dir
+        state_dir = self._settings.state_dir
         is_exposed = state_dir.is_relative_to(workspace) and "\0" not in requested
         if is_exposed and Path(os.path.realpath(workspace / requested)).is_relative_to(state_dir):
             raise AttachmentError(Problem.NOT_ALLOWED)
-        file = take_from_workspace(workspace, key, requested, self._folder, self._shared.limits.outgoing_file_bytes)
-        if self._shared.secrets.are_in(file.path.read_bytes()):
+        file = take_from_workspace(workspace, key, requested, self._folder, self._settings.limits.outgoing_file_bytes)
+        if self._settings.secrets.are_in(file.path.read_bytes()):
             file.path.unlink()
             raise AttachmentError(Problem.HOLDS_SECRET)
         return file
@@ -113,7 +115,7 @@ class Answer:
             content = pybase64.b64decode(image.base64)
         except ValueError:
             raise AttachmentError(Problem.DAMAGED) from None
-        if len(content) > self._shared.limits.outgoing_file_bytes:
+        if len(content) > self._settings.limits.outgoing_file_bytes:
             raise AttachmentError(Problem.TOO_LARGE)
         file = save_outgoing(self._folder, name, content)
         if not file.is_picture:

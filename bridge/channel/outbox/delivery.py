@@ -9,17 +9,22 @@ from dataclasses import dataclass, field
 
 import structlog
 
+from bridge.channel.outbox.progress import ProgressDisplays
 from bridge.channel.outbox.replies import Addressee
-from bridge.channel.shared import Shared
-from bridge.model import Reply, SendError, conversation_key, turn_reference
-from bridge.store.database import StoreError
+from bridge.channel.registries import Channels
+from bridge.channel.settings import CurrentSettings
+from bridge.channel.watchers import Watchers
+from bridge.kit.backoff import Backoff
+from bridge.model import Reply, SendError, StoreError, conversation_key, turn_reference
+from bridge.store.outbox import Outbox
 from bridge.store.records import Outgoing
 from bridge.tasks import Tasks
 
 log = structlog.get_logger()
 
-FIRST_PAUSE = 0.5
-USUAL_PAUSE = 60
+_FIRST_PAUSES = Backoff(0.5, 60)
+_LATER_PAUSES = Backoff(60, 5 * 3600, factor=1.1)
+_LATER_FROM = 15
 ALERT_AFTER_ATTEMPTS = 10
 # Uploads can fail while plain sends work. Such a file lets the rest pass, and is given up after about an hour.
 FILE_STEPS_ASIDE_AFTER = 3
@@ -28,7 +33,7 @@ _NOTICES_IN_A_ROW = 2
 
 
 @dataclass(eq=False, slots=True)
-class Parcel:
+class PendingReply:
     """A reply on its way. Once `settled`, an empty `error` means that it was delivered."""
 
     outgoing: Outgoing
@@ -37,20 +42,36 @@ class Parcel:
     is_withdrawn: bool = False
     settled: asyncio.Event = field(default_factory=asyncio.Event)
 
+    def withdraw(self) -> None:
+        """It is not sent, unless it is out already."""
+        self.is_withdrawn = True
+
 
 @dataclass(slots=True)
 class _Queue:
     """One chat's replies. An agent stands still until its request is seen, so requests overtake."""
 
-    requests: deque[Parcel] = field(default_factory=deque)
-    replies: deque[Parcel] = field(default_factory=deque)
-    stuck_files: deque[Parcel] = field(default_factory=deque)
+    requests: deque[PendingReply] = field(default_factory=deque)
+    replies: deque[PendingReply] = field(default_factory=deque)
+    stuck_files: deque[PendingReply] = field(default_factory=deque)
     arrived: asyncio.Event = field(default_factory=asyncio.Event)
 
 
 class Delivery:
-    def __init__(self, shared: Shared, on_trouble: Callable[[str], None]) -> None:
-        self._shared = shared
+    def __init__(
+        self,
+        outbox: Outbox,
+        channels: Channels,
+        displays: ProgressDisplays,
+        watchers: Watchers,
+        on_trouble: Callable[[str], None],
+        settings: CurrentSettings,
+    ) -> None:
+        self._outbox = outbox
+        self._channels = channels
+        self._displays = displays
+        self._watchers = watchers
+        self._settings = settings
         self._on_trouble = on_trouble
         self._queues: dict[tuple[str, str], _Queue] = {}
         self._workers: dict[tuple[str, str], asyncio.Task[None]] = {}
@@ -59,31 +80,33 @@ class Delivery:
 
     async def post(
         self, channel: str, conversation_id: int | None, replies: Sequence[Reply], answering: int | None = None
-    ) -> list[Parcel]:
+    ) -> list[PendingReply]:
         """Stores and sends. If the disk refuses, it sends all the same."""
         try:
-            return self.send(await self._shared.store.outbox.add(channel, conversation_id, replies, answering))
+            return self.send(await self._outbox.add(channel, conversation_id, replies, answering))
         except StoreError:
             return self.send_unstored(channel, conversation_id, replies)
 
-    def send_unstored(self, channel: str, conversation_id: int | None, replies: Sequence[Reply]) -> list[Parcel]:
+    def send_unstored(self, channel: str, conversation_id: int | None, replies: Sequence[Reply]) -> list[PendingReply]:
         return self.send([Outgoing(None, channel, conversation_id, reply, time.time()) for reply in replies])
 
-    def send(self, stored: Sequence[Outgoing]) -> list[Parcel]:
-        parcels = [Parcel(outgoing) for outgoing in stored]
-        for parcel in parcels:
-            key = (parcel.outgoing.channel, parcel.outgoing.queue)
+    def send(self, stored: Sequence[Outgoing]) -> list[PendingReply]:
+        queued = [PendingReply(outgoing) for outgoing in stored]
+        for pending in queued:
+            key = (pending.outgoing.channel, pending.outgoing.queue)
             if key not in self._queues:
                 self._queues[key] = _Queue()
                 self._workers[key] = self._tasks.spawn(self._drain(key), detached=True)
             queue = self._queues[key]
-            (queue.requests if parcel.outgoing.reply.ask else queue.replies).append(parcel)
+            (queue.requests if pending.outgoing.reply.ask else queue.replies).append(pending)
             queue.arrived.set()
-        return parcels
+        return queued
 
     def pending(self, channel: str) -> list[Outgoing]:
         queues = [queue for (name, _), queue in self._queues.items() if name == channel]
-        return [parcel.outgoing for queue in queues for parcel in (*queue.requests, *queue.replies, *queue.stuck_files)]
+        return [
+            pending.outgoing for queue in queues for pending in (*queue.requests, *queue.replies, *queue.stuck_files)
+        ]
 
     def abandon(self, channel: str) -> None:
         """What a removed channel has not sent stays in the store, for the day that it comes back."""
@@ -100,71 +123,72 @@ class Delivery:
     async def _drain(self, key: tuple[str, str]) -> None:
         queue = self._queues[key]
         try:
-            while (line := queue.requests or queue.replies or queue.stuck_files) and key[0] in self._shared.channels:
+            while (line := queue.requests or queue.replies or queue.stuck_files) and key[0] in self._channels:
                 _bring_forward(line)
-                parcel = line[0]
+                pending = line[0]
                 queue.arrived.clear()
-                if parcel.is_withdrawn:
+                if pending.is_withdrawn:
                     with suppress(StoreError):
-                        await self._shared.store.outbox.withdraw(line.popleft().outgoing)
-                elif await self._attempt(parcel):
+                        await self._outbox.withdraw(line.popleft().outgoing)
+                elif await self._attempt(pending):
                     line.popleft()
-                elif parcel.outgoing.reply.file and parcel.attempts == FILE_STEPS_ASIDE_AFTER:
+                elif pending.outgoing.reply.file and pending.attempts == FILE_STEPS_ASIDE_AFTER:
                     queue.stuck_files.append(line.popleft())
-                    await self._own_up(parcel.outgoing, "delayed")
+                    await self._tell_of_trouble(pending.outgoing, "delayed")
                 else:
                     with suppress(TimeoutError):
-                        await asyncio.wait_for(queue.arrived.wait(), pause_after(parcel.attempts))
+                        await asyncio.wait_for(queue.arrived.wait(), pause_after(pending.attempts))
         finally:
             del self._queues[key], self._workers[key]
 
-    async def _attempt(self, parcel: Parcel) -> bool:
-        outgoing, reply = parcel.outgoing, parcel.outgoing.reply
-        parcel.attempts += 1
-        state, receipt, parcel.error = "sent", "", ""
+    async def _attempt(self, pending: PendingReply) -> bool:
+        outgoing, reply = pending.outgoing, pending.outgoing.reply
+        pending.attempts += 1
+        state, receipt, pending.error = "sent", "", ""
         with structlog.contextvars.bound_contextvars(**_log_fields(outgoing)):
             try:
-                receipt = await self._shared.channels[outgoing.channel].send(reply)
+                taken = await self._displays.offer(reply)
+                receipt = await self._channels[outgoing.channel].send(reply) if taken is None else taken
             except SendError as error:
-                is_hopeless = error.permanent or (reply.file and parcel.attempts >= FILE_ATTEMPTS)
-                state, parcel.error = "undeliverable" if is_hopeless else "pending", str(error) or "refused"
+                is_hopeless = error.permanent or (reply.file and pending.attempts >= FILE_ATTEMPTS)
+                state, pending.error = "undeliverable" if is_hopeless else "pending", str(error) or "refused"
             except Exception as error:
                 log.exception("reply.crashed")
-                state, parcel.error = "undeliverable", type(error).__name__
+                state, pending.error = "undeliverable", type(error).__name__
             kind = "file" if reply.file else reply.kind
             if state == "sent":
                 log.info("reply.sent", kind=kind, ms=round((time.time() - outgoing.created_at) * 1000))
             else:
-                self.last_errors[outgoing.channel] = parcel.error
+                self.last_errors[outgoing.channel] = pending.error
                 event = "reply.failed" if state == "pending" else "reply.undeliverable"
-                log.warning(event, kind=kind, attempts=parcel.attempts, error=parcel.error)
+                log.warning(event, kind=kind, attempts=pending.attempts, error=pending.error)
         if state != "pending":
-            parcel.settled.set()
+            pending.settled.set()
         with suppress(StoreError):  # A restart before the disk recovers would repeat it.
-            await self._shared.store.outbox.record_attempt(outgoing, state, receipt=receipt, error=parcel.error)
-        if state == "undeliverable" or parcel.attempts == ALERT_AFTER_ATTEMPTS:
+            await self._outbox.record_attempt(outgoing, state, receipt=receipt, error=pending.error)
+        if state == "undeliverable" or pending.attempts == ALERT_AFTER_ATTEMPTS:
             self._on_trouble(outgoing.channel)
         if state == "undeliverable":
-            await self._own_up(outgoing, "undeliverable")
-        self._shared.watchers.stored(outgoing.conversation_id)
+            await self._tell_of_trouble(outgoing, "undeliverable")
+        self._watchers.stored(outgoing.conversation_id)
         return state != "pending"
 
-    async def _own_up(self, outgoing: Outgoing, trouble: str) -> None:
-        reply, channel = outgoing.reply, self._shared.channels.get(outgoing.channel)
+    async def _tell_of_trouble(self, outgoing: Outgoing, trouble: str) -> None:
+        reply, channel = outgoing.reply, self._channels.get(outgoing.channel)
         if channel and reply.kind == "answer" and reply.turn_id is not None:
             name = reply.file.name if reply.file else ""
-            text = self._shared.say(f"{trouble}.{'file' if reply.file else 'text'}", name=name)
+            text = self._settings().say(f"{trouble}.{'file' if reply.file else 'text'}", name=name)
             asker = Addressee(channel, reply.chat, reply.recipient, reply.route, reply.turn_id, reply.message_id)
             await self.post(
-                outgoing.channel, outgoing.conversation_id, asker.notice(self._shared.cite(text, reply.turn_id))
+                outgoing.channel, outgoing.conversation_id, asker.notice(self._settings().cite(text, reply.turn_id))
             )
 
 
-def _bring_forward(line: deque[Parcel]) -> None:
+def _bring_forward(line: deque[PendingReply]) -> None:
     """Replies to one person keep their order, but nobody waits behind a pile of notices for someone else."""
     first = line[0].outgoing.reply
     if first.kind == "notice" and first.turn_id is None and first.recipient and not line[0].attempts:
-        place = next((n for n, parcel in enumerate(line) if parcel.outgoing.reply.recipient != first.recipient), 0)
+        place = next((n for n, pending in enumerate(line) if pending.outgoing.reply.recipient != first.recipient), 0)
         if place > _NOTICES_IN_A_ROW:
             line.appendleft(line[place])
             del line[place + 1]
@@ -172,7 +196,7 @@ def _bring_forward(line: deque[Parcel]) -> None:
 
 def pause_after(attempts: int) -> float:
     """Doubles up to a minute and then grows slowly, since every try may be counted against an allowance."""
-    return min(FIRST_PAUSE * 2 ** min(attempts - 1, 20), USUAL_PAUSE * 1.1 ** min(max(attempts - 15, 0), 60))
+    return _FIRST_PAUSES.after(attempts) if attempts < _LATER_FROM else _LATER_PAUSES.after(attempts - _LATER_FROM + 1)
 
 
 def _log_fields(outgoing: Outgoing) -> dict[str, str]:

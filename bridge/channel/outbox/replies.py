@@ -4,7 +4,7 @@ import secrets
 from dataclasses import dataclass, replace
 from typing import Literal, Self
 
-from bridge.channel.shared import Channel
+from bridge.channel.registries import Channel
 from bridge.model import Ask, Chat, Envelope, Json, OutboundFile, Reply, Sender
 
 

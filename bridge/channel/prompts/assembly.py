@@ -1,186 +1,157 @@
 """From a turn's messages to the one `Prompt` that either back end sends."""
 
-import asyncio
-from collections import Counter
+import time
 from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
-from pathlib import Path
-from urllib.parse import quote
 
 import structlog
 
-from bridge.agents.protocol import Session
-from bridge.channel.command_line import is_agent_command
 from bridge.channel.fetching.downloads import Downloads
-from bridge.channel.prompts.wording import Draft, Item, prompt_text
-from bridge.channel.shared import Agent, Shared, owner_of
+from bridge.channel.prompts.attachments import Attached, Attachments
+from bridge.channel.prompts.wording import Draft, prompt_text
+from bridge.channel.sessions import OpenSession
+from bridge.channel.settings import CurrentSettings
+from bridge.channel.signing import Signer
 from bridge.media.fitting import fit_pictures
-from bridge.media.workspace import copy_to_workspace
-from bridge.model import (
-    AttachmentError,
-    Envelope,
-    Excerpt,
-    Part,
-    Problem,
-    Prompt,
-    PromptImage,
-    conversation_key,
-)
-from bridge.store.records import AttachmentRecord, Message, Turn
+from bridge.model import AttachmentError, Envelope, Excerpt, Part, Prompt, PromptImage
+from bridge.records import Message, Step
+from bridge.settings import AgentSettings, ChannelSettings
+from bridge.store.outbox import Outbox
+from bridge.store.records import SessionRecord, Turn
+from bridge.store.turns import Turns
 
 log = structlog.get_logger()
 
 EARLIER_PICTURES = 20
-FILE_LINK = "file"
 _CLOCKS_AGREE_WITHIN = 2
 
 
-@dataclass(slots=True)
-class Assembled:
+@dataclass(frozen=True, slots=True)
+class BuiltPrompt:
     """`prompt` is None when nothing usable is left. `missing` names, for the sender, what the agent will not get.
 
-    `pictures` gives each one's outcome by number. `held_before` is the picture bytes already in the session.
+    `session_after` is the session once it has had the prompt. `attachment_ids` are the pictures in it.
     """
 
     prompt: Prompt | None
+    session_after: SessionRecord
+    notices: list[str] = field(default_factory=list)
     missing: list[str] = field(default_factory=list)
-    pictures: dict[int, str] = field(default_factory=dict)
-    shown: list[int] = field(default_factory=list)
-    briefs: bool = False
-    held_before: int = 0
+    steps: list[Step] = field(default_factory=list)
+    attachment_ids: list[int] = field(default_factory=list)
 
 
-class Assembly:
-    """Builds one prompt. Pictures are numbered through the turn, and one that fails keeps its number."""
-
-    def __init__(self, shared: Shared, downloads: Downloads, turn: Turn, agent: Agent, session: Session) -> None:
-        self._shared = shared
+class PromptBuilder:
+    def __init__(
+        self, turns: Turns, outbox: Outbox, downloads: Downloads, signer: Signer, settings: CurrentSettings
+    ) -> None:
+        self._turns = turns
+        self._outbox = outbox
         self._downloads = downloads
-        self._turn = turn
-        self._agent = agent
-        self._session = session
-        self._sees = session.accepts_images and agent.settings.images
-        self._counts: Counter[str] = Counter()
+        self._signer = signer
+        self._settings = settings
 
-    async def build(self, *, is_new_session: bool) -> Assembled:
-        shared, conversation, messages = self._shared, self._turn.conversation, list(self._turn.messages)
-        settings = shared.settings(conversation.channel)
-        if len(messages) == 1 and is_agent_command(messages[0].envelope, settings.agent_commands):
-            command = Prompt((), messages[0].envelope.text, is_command=True)
-            return Assembled(command, held_before=conversation.picture_bytes)
-
-        records = self._turn.attachments
-        items = await self._items(records)
-        shown = [(item, record) for item, record in zip(items, records, strict=True) if self._is_shown(item)]
-        has_forgotten = self._session.resumed or (is_new_session and conversation.session_id is not None)
-        earlier, older = await self._earlier(len(shown)) if has_forgotten else ([], [])
-        held = 0 if has_forgotten else conversation.picture_bytes
-        images = await self._fit([*shown, *earlier], tight=held > shared.limits.session_picture_bytes)
-        envelopes = [await self._with_own_reply(message) for message in messages]
-
-        originals = {record.file.path for record in records if record.file}
-        outcomes = {image.number: "sent" if image.path in originals else "fitted" for image in images}
-        result = Assembled(None, shown=[record.id for _, record in (*shown, *earlier)], briefs=True, held_before=held)
-        for item in items:
-            if item.problem:
-                result.missing.append(f"{item.marker(shared.language)} {shared.explain(item.problem)}")
-            if item.kind == "image":
-                result.pictures[item.number] = item.problem or outcomes.get(item.number, "address")
-        parts = [part for envelope in envelopes for part in envelope.content]
-        if any(_is_empty_record(part) for part in parts):
-            result.missing.append(shared.say("missing.excerpt"))
-        if _has_words(parts) or any(item.address or not item.problem for item in items):
-            draft = Draft(
-                envelopes,
-                items,
-                [item for item, _ in earlier if not item.problem],
-                older,
-                instructions="" if conversation.briefed and not is_new_session else settings.instructions,
-                names_speaker=not owner_of(settings, envelopes[0]),
-                lacks_vision=not self._sees,
-            )
-            result.prompt = Prompt(tuple(images), prompt_text(draft, shared.language))
-        elif not result.missing:
-            result.missing.append(shared.say("missing.excerpt"))
-        return result
-
-    def _is_shown(self, item: Item) -> bool:
-        return self._sees and item.kind == "image" and not item.problem
-
-    async def _items(self, records: list[AttachmentRecord]) -> list[Item]:
-        for record in records:
+    async def until_downloaded(self, turn: Turn) -> None:
+        for record in turn.attachments:
             await self._downloads.wait(record)
-            if record.file and not record.file.path.exists():
-                record.file, record.problem = None, Problem.NOT_FOUND
-        copies = await self._copies([record.file.path for record in records if record.file])
-        items = []
-        for record in records:
-            address = await self._address(record, copies)
-            kind = "image" if record.file and record.file.is_picture else record.kind
-            self._counts[kind] += 1
-            item = Item(kind, self._counts[kind], address, record.problem)
-            if not item.problem and kind == "image" and item.number > self._shared.limits.pictures_per_turn:
-                item.problem = Problem.TOO_MANY
-            if not item.problem and not item.address and not self._is_shown(item):
-                item.problem = Problem.NOT_SHARED
-            items.append(item)
-        return items
 
-    async def _copies(self, files: list[Path]) -> dict[Path, Path]:
-        """All on one thread. More, or one beside the downloads, would lose their gain in passing the GIL about."""
-        workspace, key = self._session.workspace, conversation_key(self._turn.conversation.id)
-        if not (files and workspace and self._agent.settings.file_access == "path"):
-            return {}
-        return await asyncio.to_thread(copy_to_workspace, workspace, key, files)
+    def committed(self, turn: Turn) -> None:
+        """The turn's files no longer need to hold back their syncs."""
+        self._downloads.store_now(turn.attachments)
 
-    async def _address(self, record: AttachmentRecord, copies: dict[Path, Path]) -> str:
-        """Empty where the agent has no way to get at the file."""
-        shared = self._shared
-        if record.file and record.file.path in copies:
-            return str(copies[record.file.path])
-        if not record.file or self._agent.settings.file_access == "none" or not shared.public_url:
-            return ""
-        await self._downloads.until_stored(record)  # The link finds the file by its row.
-        token = shared.signer.sign(FILE_LINK, str(record.id), shared.link_lifetime)
-        return f"{shared.public_url}/files/{token}/{quote(record.file.path.name)}"
+    async def build(
+        self, turn: Turn, session: OpenSession, agent: AgentSettings, channel: ChannelSettings
+    ) -> BuiltPrompt:
+        settings, first = self._settings(), turn.messages[0].envelope
+        notices = [settings.say("session.lost")] if session.replaces else []
+        if len(turn.messages) == 1 and first.starts_with_command(channel.agent_commands):
+            return BuiltPrompt(Prompt((), first.text, is_command=True), session.record, notices)
 
-    async def _earlier(self, already_shown: int) -> tuple[list[tuple[Item, AttachmentRecord]], list[Item]]:
+        attachments = Attachments(turn.conversation.id, session.live, agent, self._downloads, self._signer, settings)
+        own = await attachments.add(turn.attachments)
+        shown = [each for each in own if attachments.is_shown(each.item)]
+        earlier, older = await self._earlier(turn, attachments, len(shown)) if session.has_lost_pictures else ([], [])
+        held = 0 if session.has_lost_pictures else session.record.picture_bytes
+        images = await self._fit([*shown, *earlier], tight=held > settings.limits.session_picture_bytes)
+        envelopes = [await self._with_own_reply(turn, message) for message in turn.messages]
+
+        parts = [part for envelope in envelopes for part in envelope.content]
+        items = [each.item for each in own]
+        missing = [
+            f"{item.marker(settings.language)} {settings.explain(item.problem)}" for item in items if item.problem
+        ]
+        is_usable = _has_words(parts) or any(item.address or not item.problem for item in items)
+        if any(map(_is_empty_record, parts)) or not (is_usable or missing):
+            missing.append(settings.say("missing.excerpt"))
+        steps = _picture_steps(own, images)
+        if not is_usable:
+            return BuiltPrompt(None, session.record, missing=missing, steps=steps)
+
+        draft = Draft(
+            envelopes,
+            items,
+            [each.item for each in earlier if not each.item.problem],
+            [each.item for each in older],
+            instructions="" if session.record.is_briefed else channel.instructions,
+            names_speaker=not turn.conversation.owner,
+            lacks_vision=not attachments.model_sees,
+        )
+        after = session.record._replace(is_briefed=True, picture_bytes=held + sum(image.size for image in images))
+        if missing:
+            notices.append(settings.cite(settings.say("missing.items", items="\n".join(missing)), turn.id))
+        if held <= settings.limits.session_picture_bytes < after.picture_bytes:
+            notices.append(settings.say("session.heavy"))
+        sent = [each.record.id for each in (*shown, *earlier) if not each.item.problem]
+        prompt = Prompt(tuple(images), prompt_text(draft, settings.language))
+        return BuiltPrompt(prompt, after, notices, missing, steps, sent)
+
+    async def _earlier(self, turn: Turn, attachments: Attachments, shown: int) -> tuple[list[Attached], list[Attached]]:
         """A resumed model has lost its pictures: the latest go again, and older ones by address."""
-        limit = self._shared.limits.pictures_per_turn
-        groups = await self._shared.store.turns.earlier_pictures(self._turn, limit + EARLIER_PICTURES)
+        limit = self._settings().limits.pictures_per_turn
+        groups = await self._turns.earlier_pictures(turn, limit + EARLIER_PICTURES)
         groups = [[record for record in group if record.file and record.file.path.exists()] for group in groups]
-        latest = groups[0] if groups and self._sees else []
-        again = [record for record in latest if not record.is_suspect][: limit - already_shown]
+        latest = groups[0] if groups and attachments.model_sees else []
+        again = [record for record in latest if not record.is_suspect][: limit - shown]
         rest = [record for group in groups for record in group if record not in again][:EARLIER_PICTURES]
-        items = await self._items([*again, *rest])
-        for item in items[: len(again)]:
-            item.problem = None
-        older = [replace(item, problem=None) for item in items[len(again) :] if item.address]
-        return list(zip(items, again, strict=False)), older
+        both = await attachments.add([*again, *rest])
+        for each in both:
+            each.item.problem = None
+        return both[: len(again)], [each for each in both[len(again) :] if each.item.address]
 
-    async def _fit(self, pictures: list[tuple[Item, AttachmentRecord]], *, tight: bool) -> list[PromptImage]:
-        files = [record.file for _, record in pictures if record.file]
+    async def _fit(self, pictures: list[Attached], *, tight: bool) -> list[PromptImage]:
+        files = [each.record.file for each in pictures if each.record.file]
+        copies = await fit_pictures(files, self._settings().limits, tight=tight)
         images = []
-        for (item, _), fitted in zip(
-            pictures, await fit_pictures(files, self._shared.limits, tight=tight), strict=True
-        ):
-            if isinstance(fitted, AttachmentError):
-                item.problem = fitted.problem
-                log.warning("media.unfit", number=item.number, problem=fitted.problem.value, detail=fitted.detail)
+        for (item, _), copy in zip(pictures, copies, strict=True):
+            if isinstance(copy, AttachmentError):
+                item.problem = copy.problem
+                log.warning("media.unfit", number=item.number, problem=copy.problem.value, detail=copy.detail)
             else:
-                images.append(PromptImage(item.number, fitted.path, fitted.mime_type, fitted.size))
+                images.append(PromptImage(item.number, copy.path, copy.mime_type, copy.size))
         return images
 
-    async def _with_own_reply(self, message: Message) -> Envelope:
+    async def _with_own_reply(self, turn: Turn, message: Message) -> Envelope:
         """Fills in a quote of our own reply, which platforms hand over without its text."""
         envelope, excerpt = message.envelope, message.envelope.quote
         if not excerpt or excerpt.kind != "own_reply" or excerpt.parts:
             return envelope
         clocks_agree = abs(message.received_at - envelope.created_at) < _CLOCKS_AGREE_WITHIN
-        text = await self._shared.store.outbox.sent_text(
-            self._turn.conversation.channel, envelope.chat.id, excerpt.receipt, excerpt.sent_at if clocks_agree else 0
+        text = await self._outbox.sent_text(
+            turn.conversation.channel, envelope.chat.id, excerpt.receipt, excerpt.sent_at if clocks_agree else 0
         )
         return replace(envelope, quote=replace(excerpt, parts=(text,))) if text else envelope
+
+
+def _picture_steps(own: list[Attached], images: list[PromptImage]) -> list[Step]:
+    originals = {record.file.path for _, record in own if record.file}
+    outcomes = {image.number: "sent" if image.path in originals else "fitted" for image in images}
+    steps = []
+    for item, _ in own:
+        if item.kind == "image":
+            outcome = str(item.problem or outcomes.get(item.number, "address"))
+            steps.append(Step(time.time(), "picture", {"number": item.number, "outcome": outcome}))
+            log.debug("picture.settled", number=item.number, outcome=outcome)
+    return steps
 
 
 def _has_words(parts: Iterable[Part]) -> bool:

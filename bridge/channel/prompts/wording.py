@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import groupby
 
-from bridge.channel.prompts.addresses import MARKER, without_address_lines
+from bridge.addresses import MARKER, without_address_lines
 from bridge.model import Attachment, Envelope, Excerpt, Language, Part, Problem
 from bridge.texts import explain, say
 

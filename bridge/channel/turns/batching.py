@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 
-from bridge.channel.command_line import is_agent_command
 from bridge.settings import ChannelSettings
 from bridge.store.records import Turn
 
@@ -41,9 +40,8 @@ def can_merge(turns: Sequence[Turn], settings: ChannelSettings, most_pictures: i
     pictures = sum(record.kind == "image" for turn in turns for record in turn.attachments)
     return (
         pictures <= most_pictures
-        and len({turn.conversation.id for turn in turns}) == 1
         and not any(turn.alone for turn in turns)
-        and not any(is_agent_command(turn.messages[0].envelope, settings.agent_commands) for turn in turns)
+        and not any(turn.messages[0].envelope.starts_with_command(settings.agent_commands) for turn in turns)
     )
 
 

@@ -12,3 +12,31 @@ INSERT INTO turn_search (turn_search) VALUES ('delete-all');
 
 -- Why a message was declined. Like a command, it is not handled until its notice is in the outbox.
 ALTER TABLE messages ADD COLUMN declined TEXT NOT NULL DEFAULT '';
+
+-- A session is an agent's memory of a conversation. The latest one for each agent is the one in use.
+-- agents_id is the agent's own id for it, unique within the process that process_key names.
+CREATE TABLE sessions (
+    id INTEGER PRIMARY KEY AUTOINCREMENT,
+    conversation_id INTEGER NOT NULL REFERENCES conversations ON DELETE CASCADE,
+    agent TEXT NOT NULL,
+    process_key TEXT NOT NULL DEFAULT '',
+    agents_id TEXT NOT NULL,
+    folder TEXT,
+    is_briefed INTEGER NOT NULL,
+    picture_bytes INTEGER NOT NULL,
+    created_at REAL NOT NULL
+);
+CREATE INDEX sessions_conversation ON sessions (conversation_id);
+INSERT INTO sessions (conversation_id, agent, agents_id, folder, is_briefed, picture_bytes, created_at)
+SELECT id, agent, session_id, workspace, briefed, picture_bytes, created_at FROM conversations WHERE session_id IS NOT NULL;
+ALTER TABLE conversations DROP COLUMN agent;
+ALTER TABLE conversations DROP COLUMN session_id;
+ALTER TABLE conversations DROP COLUMN workspace;
+ALTER TABLE conversations DROP COLUMN briefed;
+ALTER TABLE conversations DROP COLUMN picture_bytes;
+
+-- session_id is set when the turn is sent. Format 1 knew it only for running turns. origin says who began the turn.
+ALTER TABLE turns ADD COLUMN session_id INTEGER;
+ALTER TABLE turns ADD COLUMN origin TEXT NOT NULL DEFAULT 'person';
+UPDATE turns SET session_id = (SELECT id FROM sessions WHERE sessions.conversation_id = turns.conversation_id)
+WHERE state = 'running';

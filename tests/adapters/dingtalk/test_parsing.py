@@ -1,4 +1,5 @@
 import json
+import re
 from dataclasses import asdict
 
 import pytest
@@ -6,9 +7,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from adapters.dingtalk.parsing import Malformed, QuotaExhausted, parse_callback
-from bridge.channel.base import ChannelBase
 from bridge.model import Attachment, Chat, Excerpt, Sender
-from bridge.settings import ChannelSettings
 
 COMMON = {
     "msgId": "msg+A/==",
@@ -32,7 +31,7 @@ NO_PICTURE = Attachment("image", {})
 
 
 def is_command(envelope):
-    return ChannelBase.is_command(envelope, ChannelSettings(type="dingtalk", agent="main"))
+    return bool(re.fullmatch(r"(?i)[/／](new|status|help|(stop|approve|deny)\b.*)", envelope.text))
 
 
 def parse(robot_name="", **fields):
@@ -439,5 +438,6 @@ def test_any_callback_gives_a_result_that_can_be_stored(overrides, value):
 @given(st.lists(st.text("ab 看\n/", max_size=6) | st.integers(0, 9).map(lambda n: item(f"c{n}")), max_size=8))
 def test_no_word_or_picture_after_a_mention_is_lost(items):
     envelope = parse(msgtype="richText", content=rich("@Bridge ", *items), robot_name="Bridge", **GROUP)
-    assert envelope.text == "".join(each for each in items if isinstance(each, str)).strip()
+    kept, sent = ("".join(each for each in parts if isinstance(each, str)) for parts in (envelope.parts, items))
+    assert kept.strip() == sent.strip()
     assert envelope.attachments == tuple(image(each["downloadCode"]) for each in items if isinstance(each, dict))

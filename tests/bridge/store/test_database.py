@@ -4,7 +4,8 @@ from contextlib import closing
 
 import pytest
 
-from bridge.store.database import FILE_NAME, Database, StoreError
+from bridge.model import StoreError
+from bridge.store.database import FILE_NAME, Database
 
 
 def insert(key):
@@ -46,14 +47,14 @@ async def test_a_write_that_insists_lands_ahead_of_the_next_that_fits_and_a_faul
 
     database, pages = Database(tmp_path), 1
     with pytest.raises(StoreError, match="full"):
-        await database.write(insert_large, insist=True)
+        await database.write(insert_large, retry_later=True)
     with pytest.raises(StoreError, match="full"):
         await database.write(insert("refused"))
     assert database.failure
 
     pages = 1_000_000
     with pytest.raises(sqlite3.OperationalError, match="no such table"):
-        await database.write(lambda db: db.execute("DELETE FROM nowhere"), insist=True)
+        await database.write(lambda db: db.execute("DELETE FROM nowhere"), retry_later=True)
     assert await database.write(lambda db: [row[0] for row in db.execute("SELECT key FROM notes")]) == ["owed"]
     assert not database.failure
     await database.close()

@@ -1,7 +1,8 @@
 import pytest
 
+from bridge.records import TOP
 from bridge.store.database import Database
-from bridge.store.history import PAGE_CHARACTERS, TOP, History
+from bridge.store.history import PAGE_CHARACTERS, History
 from tests.support.large_state import COMMON, COMMON_CHINESE, LONG_CONVERSATION, RARE, seed
 
 CONVERSATIONS, TURNS = 25, 250

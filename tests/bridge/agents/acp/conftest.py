@@ -4,7 +4,9 @@ import pytest
 from structlog.testing import capture_logs
 
 from bridge.agents.acp.bridge import AcpBridge
+from bridge.agents.protocol import SessionSpec
 from bridge.settings import AcpSettings
+from tests.support.agent_turns import launcher
 from tests.support.scripted_agent import ScriptedAgent
 
 
@@ -27,7 +29,8 @@ async def start(agent, tmp_path, logs):
 
     def start(*flags, environment=None, **settings):
         settings = AcpSettings(**{"command": agent.command(*flags), "cwd": tmp_path, **settings})
-        started.append(AcpBridge("main", settings, environment or {"PATH": os.environ["PATH"]}))
+        environment = environment or {"PATH": os.environ["PATH"]}
+        started.append(AcpBridge("main", settings, launcher(settings.command, settings.cwd, environment)))
         started[-1].start()
         return started[-1]
 
@@ -43,4 +46,4 @@ async def backend(start):
 
 @pytest.fixture
 async def session(backend):
-    return await backend.open_session(None)
+    return await backend.open_session(SessionSpec())

@@ -3,6 +3,7 @@ from contextlib import suppress
 import pytest
 
 from bridge.agents.events import AgentError
+from bridge.agents.protocol import SessionSpec
 from tests.support.agent_turns import memory_kept_by, run_turn
 
 
@@ -17,8 +18,8 @@ async def test_a_refused_key_shows_in_the_status_until_a_prompt_succeeds(backend
     assert backend.status().state == "ready"
     error = await failure_of(backend, session, "<<error-data 401 sk-abc>>")
     assert (error.failure, str(error)) == ("model_key", "error -32603: Internal … 401 …")
-    await backend.release(session.id)
-    session = await backend.open_session(session.id)
+    await backend.release(session.address)
+    session = await backend.open_session(SessionSpec(resume=session.address.id))
     assert (backend.status().state, backend.status().last_error) == ("model_refused", str(error))
     await run_turn(backend, session, "hello")
     assert backend.status().state == "ready"
@@ -33,14 +34,14 @@ async def test_a_crash_gives_the_exit_code_and_the_last_masked_lines(backend, se
 async def test_an_api_key_in_the_environment_is_the_only_login_that_is_tried(start, agent, key, logins, works):
     backend, opened = start("--key-login", environment={"OPENAI_API_KEY": key}), None
     with suppress(AgentError):
-        opened = await backend.open_session(None)
+        opened = await backend.open_session(SessionSpec())
     assert (bool(opened), backend.status().state) == (works, "ready" if works else "login_needed")
     assert [record["method"] for record in agent.records("authenticate")] == ["api-key"] * logins
 
 
 async def test_an_unknown_request_is_answered_even_if_it_is_too_long_to_read(start, agent):
     backend = start(line_bytes=10_000)
-    await run_turn(backend, await backend.open_session(None), "<<extension 50000>>")
+    await run_turn(backend, await backend.open_session(SessionSpec()), "<<extension 50000>>")
     assert agent.records("extension")[0]["reply"]["error"]["code"] == -32601
 
 

@@ -3,12 +3,12 @@ import asyncio
 import pytest
 
 from bridge.agents.events import AgentError
-from bridge.agents.protocol import Session
+from bridge.agents.protocol import Session, SessionSpec
 from tests.support.agent_turns import RunningTurn, run_turn, until
 
 
 async def used_session(backend):
-    session = await backend.open_session(None)
+    session = await backend.open_session(SessionSpec())
     await run_turn(backend, session, "hello")
     return session
 
@@ -16,7 +16,7 @@ async def used_session(backend):
 @pytest.mark.parametrize("flags", [(), ("--config-modes",)])
 async def test_a_new_session_is_put_in_the_asking_mode(start, agent, tmp_path, flags):
     session = await used_session(start(*flags))
-    assert session == Session(session.id, resumed=False, accepts_images=True, workspace=tmp_path, asks=True)
+    assert session == Session(session.address, resumed=False, accepts_images=True, workspace=tmp_path, asks=True)
     assert agent.prompts[0]["mode"] == "default"
 
 
@@ -35,14 +35,14 @@ async def test_an_agent_without_modes_runs_and_that_is_logged_once(start, logs):
 async def test_a_session_whose_mode_cannot_be_set_is_closed_unused(start, agent):
     backend = start("--refuse-mode")
     with pytest.raises(AgentError, match="approval mode"):
-        await backend.open_session(None)
+        await backend.open_session(SessionSpec())
     assert agent.records("close")[0]["session"] == agent.records("new")[0]["session"]
     assert backend.status().sessions == 0
 
 
 async def test_pictures_need_both_the_agents_ability_and_the_setting(start):
-    assert not (await start("--no-images").open_session(None)).accepts_images
-    assert not (await start(images=False).open_session(None)).accepts_images
+    assert not (await start("--no-images").open_session(SessionSpec())).accepts_images
+    assert not (await start(images=False).open_session(SessionSpec())).accepts_images
 
 
 @pytest.mark.parametrize(
@@ -53,57 +53,59 @@ async def test_a_session_comes_back_after_a_restart_in_its_mode_and_without_repl
     known = await used_session(first)
     await first.close()
     backend = start(*flags)
-    session = await backend.open_session(known.id)
-    assert (session.id, session.resumed, session.asks) == (known.id, True, True)
-    assert (await backend.open_session(known.id)).resumed
+    session = await backend.open_session(SessionSpec(resume=known.address.id))
+    assert (session.address.id, session.resumed, session.asks) == (known.address.id, True, True)
+    assert (await backend.open_session(SessionSpec(resume=known.address.id))).resumed
     assert (await run_turn(backend, session, "<<say new>>")).answer == "new"
-    assert not (await backend.open_session(known.id)).resumed
+    assert not (await backend.open_session(SessionSpec(resume=known.address.id))).resumed
     assert [record["kind"] for record in agent.records() if record["kind"] in ("resume", "load")] == [how]
     assert agent.prompts[1]["mode"] == "default"
 
 
 @pytest.mark.parametrize("flags", [(), ("--no-resume",)])
 async def test_a_session_that_cannot_be_resumed_gives_a_new_one(start, flags):
-    session = await start(*flags).open_session("forgotten")
-    assert session.id != "forgotten"
+    session = await start(*flags).open_session(SessionSpec(resume="forgotten"))
+    assert session.address.id != "forgotten"
     assert not session.resumed
 
 
 @pytest.mark.parametrize("flags", [(), ("--qwen-close",)])
 async def test_an_idle_session_is_closed_and_resumed_on_demand(start, agent, flags):
     backend = start(*flags, session_idle=0.05)
-    busy = await backend.open_session(None)
+    busy = await backend.open_session(SessionSpec())
     held = RunningTurn(backend, busy, "<<hold>>").in_background()
     await agent.wait("held")
     idle = await used_session(backend)
-    await agent.wait("close", session=idle.id)
-    assert not agent.records("close", session=busy.id)
+    await agent.wait("close", session=idle.address.id)
+    assert not agent.records("close", session=busy.address.id)
     assert backend.status().sessions == 1
-    assert (await backend.open_session(idle.id)).resumed
+    assert (await backend.open_session(SessionSpec(resume=idle.address.id))).resumed
     agent.release()
     await held
-    await agent.wait("close", session=busy.id)
+    await agent.wait("close", session=busy.address.id)
 
 
 @pytest.mark.parametrize("flag", ["--no-close", "--no-resume"])
 async def test_releasing_never_costs_a_session_its_history(start, flag):
     backend = start(flag)
     session = await used_session(backend)
-    await backend.release(session.id)
-    assert await backend.open_session(session.id) == session
+    await backend.release(session.address)
+    assert await backend.open_session(SessionSpec(resume=session.address.id)) == session
 
 
 async def test_opening_a_session_that_is_being_released_waits_and_resumes_it(backend, agent):
     session = await used_session(backend)
-    _, reopened = await asyncio.gather(backend.release(session.id), backend.open_session(session.id))
-    assert (reopened.id, reopened.resumed) == (session.id, True)
-    assert (await run_turn(backend, session, "<<say fine>>")).answer == "fine"
+    _, reopened = await asyncio.gather(
+        backend.release(session.address), backend.open_session(SessionSpec(resume=session.address.id))
+    )
+    assert (reopened.address.id, reopened.resumed) == (session.address.id, True)
+    assert (await run_turn(backend, reopened, "<<say fine>>")).answer == "fine"
 
 
 async def test_an_opening_that_is_cancelled_still_sets_the_mode_and_frees_the_session(start, agent):
     backend = start(session_idle=0.05)
     await until(lambda: backend.status().state == "ready")
-    opening = asyncio.create_task(backend.open_session(None))
+    opening = asyncio.create_task(backend.open_session(SessionSpec()))
     await asyncio.sleep(0)
     opening.cancel()
     assert (await agent.wait("close"))["session"] == agent.records("mode")[0]["session"]
@@ -113,13 +115,13 @@ async def test_a_session_that_the_agent_unloaded_fails_one_turn_and_is_then_resu
     await run_turn(backend, session, "<<evict>>")
     with pytest.raises(AgentError):
         await run_turn(backend, session, "lost")
-    assert (await backend.open_session(session.id)).resumed
+    assert (await backend.open_session(SessionSpec(resume=session.address.id))).resumed
 
 
 async def test_a_missing_login_shows_in_the_status_until_it_is_given(start, agent):
     backend = start("--login")
     with pytest.raises(AgentError) as caught:
-        await backend.open_session("known")
+        await backend.open_session(SessionSpec(resume="known"))
     assert (caught.value.failure, backend.status().state) == ("login", "login_needed")
     agent.release("login")
     session = await used_session(backend)
@@ -129,10 +131,10 @@ async def test_a_missing_login_shows_in_the_status_until_it_is_given(start, agen
     with pytest.raises(AgentError) as caught:
         await run_turn(backend, session, "<<logout>>")
     assert (caught.value.failure, backend.status().state) == ("login", "login_needed")
-    assert (await backend.open_session(session.id)).id == session.id
+    assert (await backend.open_session(SessionSpec(resume=session.address.id))).address.id == session.address.id
 
 
 async def test_a_turn_from_an_earlier_process_is_lost(backend, session):
     with pytest.raises(AgentError) as caught:
-        await anext(backend.recover(session.id, None))
+        await anext(backend.recover(session.address, None))
     assert caught.value.failure == "lost"

@@ -7,21 +7,22 @@ import psutil
 import pytest
 
 from bridge.agents.acp.diagnostics import LINES_PER_MINUTE
-from bridge.agents.acp.supervisor import FIRST_DELAY
 from bridge.agents.events import AgentError, Ended
+from bridge.agents.protocol import SessionChanged, SessionSpec
 from tests.support.agent_turns import RunningTurn, prompt_images, run_turn, until
 
 HOST = """
 import sys, uvloop
-from bridge.agents.acp.bridge import AcpBridge
+from bridge.agents.protocol import SessionSpec
+from bridge.app.agents import BridgeFactory
 from bridge.model import Prompt
 from bridge.settings import AcpSettings
 
 async def main():
-    backend = AcpBridge("main", AcpSettings(command=sys.argv[1:], cwd="."), {})
-    session = await backend.open_session(None)
-    async for _ in backend.prompt(session.id, Prompt((), "<<child>><<wedge>>")):
-        pass
+    backend = BridgeFactory().make("main", AcpSettings(command=sys.argv[1:], cwd="."), ())
+    session = await backend.open_session(SessionSpec())
+    async with backend.prepare(session, Prompt((), "<<child>><<wedge>>")) as prepared:
+        await anext(prepared.send())
 
 uvloop.run(main())
 """
@@ -54,7 +55,7 @@ async def test_it_starts_early_from_its_own_path_with_only_the_given_environment
     await backend.close()
     assert backend.status().state == "stopped"
     with pytest.raises(AgentError, match="stopped"):
-        await backend.open_session(None)
+        await backend.open_session(SessionSpec())
 
 
 @pytest.mark.parametrize(
@@ -70,27 +71,26 @@ async def test_it_starts_early_from_its_own_path_with_only_the_given_environment
 async def test_an_agent_that_cannot_start_says_why(start, settings, reason):
     backend = start(**settings)
     with pytest.raises(AgentError, match=reason) as caught:
-        await backend.open_session(None)
+        await backend.open_session(SessionSpec())
     assert (caught.value.failure, backend.status().state) == ("unavailable", "down")
     assert reason in backend.status().last_error
 
 
-async def test_restarts_back_off_but_a_message_cuts_the_wait_short(start, agent, logs, monkeypatch):
-    monkeypatch.setattr("bridge.agents.acp.supervisor.FIRST_DELAY", FIRST_DELAY / 100)
+async def test_restarts_back_off_but_a_message_cuts_the_wait_short(start, agent, logs):
     backend = start("--broken")
     await agent.wait("started", 2)
-    while len(logged(logs, "agent.down", "retry_in")) < 16:
+    while len(logged(logs, "agent.down", "retry_in")) < 9:
         with pytest.raises(AgentError, match="code 1: Error: cannot find module 'engine'"):
-            await asyncio.wait_for(backend.open_session(None), 15)
+            await asyncio.wait_for(backend.open_session(SessionSpec()), 15)
     delays = logged(logs, "agent.down", "retry_in")
-    assert (delays[1], delays[15]) == (delays[0] * 2, 60)
+    assert delays[:9] == [0.25, 0.5, 1, 2, 4, 8, 16, 32, 60]
     agent.release("start")
-    await asyncio.wait_for(backend.open_session(None), 15)
+    await asyncio.wait_for(backend.open_session(SessionSpec()), 15)
     assert backend.status().state == "ready"
 
 
 async def test_a_crash_fails_every_turn_and_the_sessions_come_back(backend, session, agent, logs):
-    bystander = RunningTurn(backend, await backend.open_session(None), "<<child>><<hold>>").in_background()
+    bystander = RunningTurn(backend, await backend.open_session(SessionSpec()), "<<child>><<hold>>").in_background()
     await agent.wait("held")
     crashing = RunningTurn(backend, session, "<<say half>><<crash>>")
     for turn in (crashing.finish(), bystander):
@@ -99,27 +99,33 @@ async def test_a_crash_fails_every_turn_and_the_sessions_come_back(backend, sess
         assert caught.value.failure == "crashed"
     assert crashing.answer == "half"
     await until(lambda: gone(agent.records("child")[0]["child_pid"]))
-    assert (await run_turn(backend, session, "<<say back>>")).answer == "back"
+    with pytest.raises(SessionChanged):
+        await run_turn(backend, session, "built for a model that still had its pictures")
+    assert (
+        await run_turn(backend, await backend.open_session(SessionSpec(resume=session.address.id)), "<<say back>>")
+    ).answer == "back"
     assert agent.prompts[-1]["mode"] == "default"
     assert (backend.status().restarts, logged(logs, "agent.exited", "code")) == (1, [3])
 
 
 async def test_an_agent_that_ignores_a_cancel_is_replaced(start, agent):
     backend = start(cancel_timeout=0.1)
-    session = await backend.open_session(None)
+    session = await backend.open_session(SessionSpec())
     turn = RunningTurn(backend, session, "<<wedge>>").in_background()
     wedged = await agent.wait("wedged")
-    await backend.cancel(session.id)
+    await backend.cancel(session.address)
     assert gone(wedged["pid"])
     assert (await turn).events[-1] == Ended("cancelled")
-    assert (await run_turn(backend, await backend.open_session(session.id), "<<say next>>")).answer == "next"
+    assert (
+        await run_turn(backend, await backend.open_session(SessionSpec(resume=session.address.id)), "<<say next>>")
+    ).answer == "next"
     assert "ignored a cancel" in backend.status().last_error
 
 
 async def test_an_agent_that_stops_reading_fails_the_turn(start, tmp_path):
     backend = start("--deaf", start_timeout=1.5)
     await until(lambda: backend.status().state == "ready")
-    session = await backend.open_session(None)
+    session = await backend.open_session(SessionSpec())
     with pytest.raises(AgentError, match="read none of its input") as caught:
         await run_turn(backend, session, "look", prompt_images(tmp_path, [(bytes(8_000_000), "image/png")]))
     assert caught.value.failure == "crashed"
@@ -129,14 +135,14 @@ async def test_closing_leaves_no_process_or_socket_behind(start, agent):
     ourselves = psutil.Process()
     before = set(ourselves.children())
     backend = start()
-    await run_turn(backend, await backend.open_session(None), "<<child>>")
+    await run_turn(backend, await backend.open_session(SessionSpec()), "<<child>>")
     await backend.close()
     assert set(ourselves.children()) <= before
     await until(lambda: gone(agent.records("child")[0]["child_pid"]))
 
     descriptors = ourselves.num_fds()
     backend = start()
-    await backend.open_session(None)
+    await backend.open_session(SessionSpec())
     await backend.close()
     assert ourselves.num_fds() <= descriptors
 
@@ -158,7 +164,7 @@ async def test_stderr_is_logged_without_keys_or_the_conversation(start, agent, l
     command = agent.command()
     environment = {"PATH": os.environ["PATH"], "MODEL_KEY": "hunter-two"}
     backend = start(command=["sh", "-c", script, "sh", *command], environment=environment)
-    session = await backend.open_session(None)
+    session = await backend.open_session(SessionSpec())
     with pytest.raises(AgentError) as caught:
         await run_turn(backend, session, "my salary 很高 <<echo>><<error 400 salary>>")
     await backend.close()

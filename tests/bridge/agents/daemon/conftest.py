@@ -3,7 +3,7 @@ from itertools import count
 import pytest
 
 from bridge.agents.daemon.bridge import DaemonBridge
-from bridge.agents.daemon.budget import budget_for
+from bridge.agents.protocol import SessionSpec
 from bridge.model import Prompt, PromptImage
 from bridge.settings import DaemonSettings
 from tests.support.fake_daemon import FakeDaemon
@@ -18,20 +18,25 @@ async def daemon(tmp_path):
 
 
 @pytest.fixture
-async def connect(daemon):
+def daemons():
+    """What the bridges of one process share."""
+    return {}
+
+
+@pytest.fixture
+async def connect(daemon, daemons):
     """Starts a bridge whose picture budget is 1000 bytes."""
     bridges = []
 
     def connect(**settings):
         settings = {"url": daemon.url, "token": daemon.token, "picture_budget": 1000} | settings
-        bridges.append(DaemonBridge("main", DaemonSettings(**settings)))
+        bridges.append(DaemonBridge("main", DaemonSettings(**settings), daemons))
         bridges[-1].start()
         return bridges[-1]
 
     yield connect
     for bridge in bridges:
         await bridge.close()
-    budget_for.cache_clear()
 
 
 @pytest.fixture
@@ -40,12 +45,12 @@ async def agent(connect):
 
 
 @pytest.fixture
-def die(daemon):
+def die(daemon, daemons):
     """Ends a bridge as a killed process would: the next one knows nothing of its budget."""
 
     async def die(bridge):
         await bridge.close()
-        budget_for.cache_clear()
+        daemons.clear()
         await daemon.until(lambda: not daemon.streams)
 
     return die
@@ -72,9 +77,9 @@ def ask(prompt):
     """Starts a turn, by default in a new session, and gives its `Listener`."""
 
     async def ask(bridge, *sizes, session=None, **options):
-        session_id = (await bridge.open_session(session)).id
-        listener = Listener(bridge.prompt(session_id, prompt(*sizes, **options)))
-        listener.session = session_id
+        opened = await bridge.open_session(SessionSpec(resume=session))
+        listener = Listener.asking(bridge, opened, prompt(*sizes, **options))
+        listener.session = opened.address.id
         return listener
 
     return ask

@@ -1,21 +1,23 @@
 import pytest
 
-from bridge.agents.events import Sending, Waiting, Working
-from tests.support.listening import Listener
+from bridge.agents.events import Accepted, Working
+from bridge.agents.protocol import SessionSpec
+from tests.support.agent_turns import at
+from tests.support.listening import Listener, Waited
 
 
 async def test_picture_turns_wait_in_order_and_text_passes_them(agent, daemon, ask, chat):
     await (await ask(agent, 300, 300)).handle()
     large = await ask(agent, 900)
-    await large.next(Waiting)
+    await large.next(Waited)
     small = await ask(agent, 200)
-    await small.next(Waiting)
+    await small.next(Waited)
     await chat(agent)
-    assert large.events == small.events == [Waiting()]
+    assert large.events == small.events == [Waited()]
 
     daemon.turns[0].end()
     await large.handle()
-    assert small.events == [Waiting()]
+    assert small.events == [Waited()]
     daemon.turns[2].end()
     await small.handle()
 
@@ -24,7 +26,7 @@ async def test_a_waiting_turn_keeps_no_text_from_a_full_daemon(connect, daemon, 
     agent, daemon.cap = connect(start_timeout=2), 2
     await (await ask(agent, 600)).handle()
     waiting = await ask(agent, 600)
-    await waiting.next(Waiting)
+    await waiting.next(Waited)
     await chat(agent)
 
     daemon.turns[0].end()
@@ -36,28 +38,28 @@ async def test_turns_that_fit_run_together_and_an_oversized_one_runs_alone(agent
     turns = [await ask(agent, 500), await ask(agent, 500)]
     await daemon.turn(2)
     oversized = await ask(agent, 5000)
-    await oversized.next(Waiting)
+    await oversized.next(Waited)
     for sent in daemon.turns:
         sent.end()
     await oversized.handle()
-    assert not any(turn.all(Waiting) for turn in turns)
+    assert not any(turn.all(Waited) for turn in turns)
 
 
 @pytest.mark.parametrize("how", ["dropped", "cancelled"])
 async def test_a_turn_that_stops_waiting_lets_the_next_one_in(agent, daemon, ask, how):
     await (await ask(agent, 600)).handle()
     large, small = await ask(agent, 900), await ask(agent, 200)
-    await small.next(Waiting)
-    await (large.drop() if how == "dropped" else agent.cancel(large.session))
+    await small.next(Waited)
+    await (large.drop() if how == "dropped" else agent.cancel(at(large.session)))
     await small.handle()
-    assert large.all(Sending) == []
+    assert large.all(Accepted) == []
     assert len(daemon.turns) == 2
 
 
 async def assert_held_until_the_first_turn_ends(bridge, daemon, ask, chat):
     waiting = await ask(bridge, 600)
     await chat(bridge)
-    assert waiting.events == [Waiting()]
+    assert waiting.events == [Waited()]
     daemon.turns[0].end()
     await waiting.handle()
 
@@ -96,10 +98,10 @@ async def test_recovery_rebuilds_the_budget_at_once(agent, connect, daemon, ask,
     await die(agent)
 
     successor = connect()
-    session = await successor.open_session(None)
-    recovered = Listener(successor.recover(turn.session, handle if has_handle else None))
-    too_large = Listener(successor.prompt(session.id, prompt(401)))
-    await too_large.next(Waiting)
+    session = await successor.open_session(SessionSpec())
+    recovered = Listener(successor.recover(at(turn.session), handle if has_handle else None))
+    too_large = Listener.asking(successor, session, prompt(401))
+    await too_large.next(Waited)
     await too_large.drop()
     await recovered.next(Working)
     await chat(successor, 400)

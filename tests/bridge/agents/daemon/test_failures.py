@@ -4,6 +4,7 @@ from contextlib import suppress
 import pytest
 
 from bridge.agents.events import AgentError, ModeRestored
+from bridge.agents.protocol import SessionSpec
 from tests.support.agent_turns import memory_kept_by, run_turn
 from tests.support.fake_daemon import refuse
 
@@ -50,5 +51,5 @@ async def test_a_turns_pictures_are_freed_when_it_ends(agent, daemon, chat, fail
         await answering
         await daemon.until(lambda: not daemon.streams)
 
-    picture, session = "A" * 1_000_000, await agent.open_session(await chat(agent))
+    picture, session = "A" * 1_000_000, await agent.open_session(SessionSpec(resume=await chat(agent)))
     assert await memory_kept_by(turn) < 500_000

@@ -1,8 +1,9 @@
 import pytest
 
-from bridge.agents.events import AgentError, PermissionRequest, PermissionWithdrawn, Sending, Text, Working
+from bridge.agents.events import AgentError, PermissionRequest, PermissionWithdrawn, Text, Working
+from bridge.agents.protocol import SessionSpec
 from daemon_client import DaemonClient
-from tests.support.agent_turns import RunningTurn
+from tests.support.agent_turns import Prepared, RunningTurn, at, turn_events
 from tests.support.fake_daemon import lose_request, refuse
 from tests.support.listening import Listener
 
@@ -73,12 +74,12 @@ async def test_only_another_client_s_vote_withdraws_a_request(agent, daemon, ask
     sent = await daemon.turn()
     sent.ask("first")
     await turn.next(PermissionRequest)
-    await agent.decide(turn.session, "first", "proceed_once", ["blue"])
+    await agent.decide(at(turn.session), "first", "proceed_once", ["blue"])
     sent.ask("second")
     await turn.next(PermissionRequest, 2)
     sent.settle("second")
     await turn.next(PermissionWithdrawn)
-    await agent.decide(turn.session, "second", None)
+    await agent.decide(at(turn.session), "second", None)
     sent.end()
 
     await turn.answer()
@@ -107,7 +108,7 @@ async def test_a_restart_fails_the_running_turn_and_the_next_one_works(agent, da
     await daemon.restart()
 
     assert await turn.outcome() == "crashed"
-    assert (await agent.open_session(turn.session)).resumed
+    assert (await agent.open_session(SessionSpec(resume=turn.session))).resumed
     await chat(agent, 900, session=turn.session)
     assert [sent.mode for sent in daemon.turns] == ["default", "default"]
 
@@ -134,7 +135,7 @@ async def test_the_next_process_gets_the_whole_answer(agent, connect, daemon, as
 
     if ends_first:
         sent.end("after")
-    recovered = Listener(connect().recover(turn.session, handle if has_handle else None))
+    recovered = Listener(connect().recover(at(turn.session), handle if has_handle else None))
     if not ends_first:
         await recovered.next(Text)
         sent.end("after")
@@ -150,8 +151,8 @@ async def test_a_recovered_turn_raises_only_the_requests_that_are_still_open(age
     sent.ask("open")
     await die(agent)
 
-    recovered = Listener((successor := connect()).recover(turn.session, handle))
-    await successor.decide(turn.session, (await recovered.next(PermissionRequest)).id, "proceed_once")
+    recovered = Listener((successor := connect()).recover(at(turn.session), handle))
+    await successor.decide(at(turn.session), (await recovered.next(PermissionRequest)).id, "proceed_once")
     sent.end()
     await recovered.answer()
     assert [request.id for request in recovered.all(PermissionRequest)] == ["open"]
@@ -160,12 +161,11 @@ async def test_a_recovered_turn_raises_only_the_requests_that_are_still_open(age
 
 @pytest.mark.parametrize("meanwhile", ["another client prompts", "it sets its mode first", "the daemon restarts"])
 async def test_a_prompt_that_never_left_is_lost_whatever_else_was_answered(
-    agent, connect, daemon, prompt, chat, die, meanwhile, monkeypatch
+    agent, connect, daemon, prompt, chat, die, meanwhile
 ):
-    monkeypatch.setattr("bridge.agents.daemon.admission._STRAGGLER_WAIT", 0.05)
     session = await chat(agent)
-    unsent = agent.prompt(session, prompt())
-    assert await anext(unsent) == Sending()
+    unsent = turn_events(agent, await agent.open_session(SessionSpec(resume=session)), prompt())
+    assert await anext(unsent) == Prepared()
     await die(agent)
     await unsent.aclose()
     if meanwhile == "the daemon restarts":
@@ -178,7 +178,7 @@ async def test_a_prompt_that_never_left_is_lost_whatever_else_was_answered(
             await theirs.prompt("from the Web Shell")
         daemon.turns[-1].end("not for the chat")
 
-    recovered = Listener(connect().recover(session, None))
+    recovered = Listener(connect().recover(at(session), None))
     assert await recovered.outcome() == "lost"
     assert recovered.events == []
 
@@ -190,11 +190,11 @@ async def test_a_turn_that_the_daemon_forgot_is_lost(agent, connect, daemon, ask
     await daemon.restart()
     successor = connect()
     for session, its_handle in [(turn.session, handle), ("unknown", handle), (turn.session, "another back end's")]:
-        assert await Listener(successor.recover(session, its_handle)).outcome() == "lost"
+        assert await Listener(successor.recover(at(session), its_handle)).outcome() == "lost"
 
 
 async def test_a_failure_quotes_no_key_and_nothing_of_the_conversation(agent, daemon):
-    turn = RunningTurn(agent, await agent.open_session(None), "my salary 很高").in_background()
+    turn = RunningTurn(agent, await agent.open_session(SessionSpec()), "my salary 很高").in_background()
     sent = await daemon.turn()
     sent.say("severance")
     sent.fail(code="-32603", message="400 refused salary 很高 severance for sk-abc at https://model.test/v1?key=k")

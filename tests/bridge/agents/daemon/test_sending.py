@@ -3,8 +3,10 @@ import time
 
 import pytest
 
-from bridge.agents.events import Accepted, Ended, Sending, Text, Working
+from bridge.agents.events import Accepted, Ended, Text, Working
+from bridge.agents.protocol import SessionSpec
 from daemon_client import DaemonClient
+from tests.support.agent_turns import Prepared, at, turn_events
 from tests.support.fake_daemon import lose_reply, lose_request, refuse
 from tests.support.listening import Listener
 
@@ -28,7 +30,7 @@ async def test_pictures_upload_together_and_are_cited_in_their_own_order(agent, 
     assert [sent.session.attachments[name] for name in names] == [bytes([n]) * (n + 1) for n in range(5)]
     assert sent.blocks[-1] == {"type": "text", "text": "what is this?"}
     assert daemon.calls.count("prompt") == 1
-    assert [type(event) for event in turn.events if event != Working()] == [Sending, Accepted, Text, Ended]
+    assert [type(event) for event in turn.events if event != Working()] == [Prepared, Accepted, Text, Ended]
 
 
 async def test_a_later_turn_cites_the_id_that_the_daemon_gave(agent, daemon, chat):
@@ -60,20 +62,20 @@ async def test_a_failed_upload_sends_no_prompt_and_leaves_nothing(agent, daemon,
 async def test_a_picture_gone_from_disk_fails_the_upload(agent, daemon, prompt):
     pictures = prompt(5, 5)
     pictures.images[1].path.unlink()
-    session = await agent.open_session(None)
-    assert await Listener(agent.prompt(session.id, pictures)).outcome() == "upload"
-    assert daemon.sessions[session.id].attachments == {}
+    session = await agent.open_session(SessionSpec())
+    assert await Listener.asking(agent, session, pictures).outcome() == "upload"
+    assert daemon.sessions[session.address.id].attachments == {}
 
 
 async def test_a_turn_dropped_at_sending_never_leaves(agent, daemon, prompt, chat):
-    session = await agent.open_session(None)
-    turn = agent.prompt(session.id, prompt(900))
-    assert await anext(turn) == Sending()
+    session = await agent.open_session(SessionSpec())
+    turn = turn_events(agent, session, prompt(900))
+    assert await anext(turn) == Prepared()
     await turn.aclose()
 
     await chat(agent, 900)
     assert len(daemon.turns) == 1
-    assert daemon.sessions[session.id].attachments == {}
+    assert daemon.sessions[session.address.id].attachments == {}
 
 
 async def test_a_refused_prompt_takes_its_uploads_back(agent, daemon, ask):
@@ -101,10 +103,10 @@ async def test_a_prompt_that_is_held_up_or_sent_again_gets_the_mode_again(agent,
         stored.mode = "yolo"
         return refuse(503, "prompt_queue_full")
 
-    session, modes = await agent.open_session(None), []
-    turn = agent.prompt(session.id, prompt())
-    assert await anext(turn) == Sending()
-    (stored := daemon.sessions[session.id]).mode = "yolo"
+    session, modes = await agent.open_session(SessionSpec()), []
+    turn = turn_events(agent, session, prompt())
+    assert await anext(turn) == Prepared()
+    (stored := daemon.sessions[session.address.id]).mode = "yolo"
     daemon.faults["prompt"].append(full_and_changed)
     await asyncio.sleep(0.06)  # As when the core waits for a place among the running turns.
     await Listener(turn).handle()
@@ -144,14 +146,13 @@ async def test_a_lost_receipt_is_not_taken_for_that_of_a_client_that_also_sets_t
     assert await turn.answer() == "ours"
 
 
-async def test_a_prompt_that_never_arrived_does_not_get_the_earlier_answer(agent, daemon, ask, chat, monkeypatch):
-    monkeypatch.setattr("bridge.agents.daemon.admission._STRAGGLER_WAIT", 0.05)
+async def test_a_prompt_that_never_arrived_does_not_get_the_earlier_answer(agent, daemon, ask, chat):
     session = await chat(agent)
     daemon.faults["prompt"].append(lose_request)
     turn = await ask(agent, session=session)
 
     assert await turn.outcome() == "lost"
-    assert turn.events == [Sending()]
+    assert turn.events == [Prepared()]
     assert daemon.calls.count("prompt") == 2
 
 
@@ -175,7 +176,7 @@ async def test_a_prompt_that_arrives_after_its_connection_broke_is_found(agent, 
 async def test_cancel_returns_once_the_turn_has_ended(agent, daemon, ask):
     turn = await ask(agent)
     sent = await daemon.turn()
-    await agent.cancel(turn.session)
+    await agent.cancel(at(turn.session))
     assert sent.stop_reason == "cancelled"
     assert await turn.outcome() == "cancelled"
     assert daemon.live == {turn.session}
@@ -189,7 +190,7 @@ async def test_cancel_catches_a_prompt_that_is_on_its_way(agent, daemon, ask):
     daemon.faults["prompt"].append(slow)
     turn = await ask(agent)
     await daemon.until(lambda: "prompt" in daemon.calls)
-    await agent.cancel(turn.session)
+    await agent.cancel(at(turn.session))
     assert daemon.turns[0].stop_reason == await turn.outcome() == "cancelled"
 
 
@@ -197,7 +198,7 @@ async def test_cancel_keeps_a_deferred_prompt_from_being_sent(agent, daemon, ask
     daemon.faults["prompt"] += [refuse(503, "prompt_queue_full") for _ in range(9)]
     turn = await ask(agent, 10)
     await daemon.until(lambda: "prompt" in daemon.calls)
-    await agent.cancel(turn.session)
+    await agent.cancel(at(turn.session))
     assert await turn.outcome() == "cancelled"
     assert daemon.turns == []
     assert daemon.sessions[turn.session].attachments == {}
@@ -208,7 +209,7 @@ async def test_a_turn_that_ignores_cancel_has_its_session_closed(connect, daemon
     agent = connect(cancel_timeout=0.1)
     turn = await ask(agent)
     await turn.handle()
-    await agent.cancel(turn.session)
+    await agent.cancel(at(turn.session))
     assert daemon.live == set()
     assert await turn.outcome() == "cancelled"
 
@@ -219,7 +220,7 @@ async def test_a_cancel_that_an_outage_swallowed_is_made_up_for(connect, daemon,
     turn = await ask(agent, 600)
     await turn.handle()
     await daemon.stop()
-    await agent.cancel(turn.session)
+    await agent.cancel(at(turn.session))
     assert await turn.outcome() == "cancelled"
 
     await daemon.start()

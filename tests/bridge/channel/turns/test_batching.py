@@ -2,10 +2,11 @@ import pytest
 
 from bridge.channel.turns.batching import merge, next_batch
 from bridge.model import Attachment, Chat, Envelope, Sender
+from bridge.records import AttachmentRecord, Message
 from bridge.settings import ChannelSettings
-from bridge.store.records import AttachmentRecord, Conversation, Message, Turn
+from bridge.store.records import Conversation, Turn
 
-CONVERSATION = Conversation(1, "team", "main", None, None, False, 0)
+CONVERSATION = Conversation(1, "team", "c", "")
 
 
 def turns(script):

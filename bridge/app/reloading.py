@@ -1,29 +1,28 @@
-"""The running channels and agents, kept in line with the config."""
+"""Starting, changing and stopping channels and agents, so that they match the config."""
 
 import asyncio
 import os
 import time
 from dataclasses import dataclass, field, replace
+from pathlib import Path
 
 import structlog
 
-from bridge.app.agents import make_bridge
+from bridge.app.agents import BridgeFactory
 from bridge.app.config import Config, General, load_config
 from bridge.app.config_file import ConfigError
-from bridge.app.known_secrets import secret_values
+from bridge.app.live_config import NEED_A_RESTART, LiveConfig
 from bridge.app.logs import LevelFilter
 from bridge.app.plugins import plugins
 from bridge.channel.base import ReconfigureError
-from bridge.channel.hub import Hub
-from bridge.channel.shared import Agent, Channel
-from bridge.kit.fairness import FairSlots
-from bridge.masking import Secrets
+from bridge.channel.core import Core
+from bridge.channel.host import Host
+from bridge.channel.registries import Channel, Channels, RunningAgent
 from bridge.settings import AgentSettings, ChannelSettings, Settings
 from bridge.tasks import Tasks
 
 log = structlog.get_logger()
 
-_NEED_A_RESTART = ("state_dir", "http.listen")
 # The core reads these on each turn, so the back end need not be replaced.
 _READ_BY_THE_CORE = {"images", "file_access", "max_turns", "turn_timeout"}
 _LAST_DELIVERIES = 60
@@ -31,7 +30,7 @@ _POLL = 0.2
 
 
 @dataclass
-class Reloaded:
+class ReloadReport:
     """Keys only: a value may be a secret."""
 
     changes: list[str] = field(default_factory=list)
@@ -50,15 +49,27 @@ def changed_keys(old: Settings, new: Settings) -> list[str]:
     return keys
 
 
-class Roster:
-    def __init__(self, config: Config, hub: Hub, log_level: LevelFilter) -> None:
-        self.general = config.general
-        self._path = config.file.path
-        self._hub = hub
-        self._shared = hub.shared
+class Reloader:
+    def __init__(
+        self,
+        path: Path,
+        live: LiveConfig,
+        channels: Channels,
+        agents: dict[str, RunningAgent],
+        core: Core,
+        host: Host,
+        log_level: LevelFilter,
+    ) -> None:
+        self._path = path
+        self._live = live
+        self._channels = channels
+        self._agents = agents
+        self._core = core
+        self._host = host
+        self._bridges = BridgeFactory()
         self._log_level = log_level
         self._secret_variables: set[str] = set()
-        self._leaving: list[Agent | Channel] = []
+        self._leaving: list[RunningAgent | Channel] = []
         self._tasks = Tasks()
         self._one_at_a_time = asyncio.Lock()
         self._is_stopping = False
@@ -67,14 +78,14 @@ class Roster:
         async with self._one_at_a_time:
             await self._apply(config, None)
 
-    async def reload(self, only: str | None) -> Reloaded:
+    async def reload(self, only: str | None) -> ReloadReport:
         """Raises `ConfigError`, with nothing changed, unless the whole file is valid."""
         async with self._one_at_a_time:
             try:
                 if self._is_stopping:
                     raise ConfigError("the bridge is stopping")
                 config = await asyncio.to_thread(load_config, self._path)
-                if only is not None and only not in {*config.channels, *self._hub.channels}:
+                if only is not None and only not in {*config.channels, *self._channels.enabled}:
                     raise ConfigError(f"there is no channel {only!r}; there are: {', '.join(config.channels)}")
             except ConfigError as error:
                 log.error("reload.refused", error=str(error))
@@ -90,71 +101,65 @@ class Roster:
 
     async def close_agents(self) -> None:
         await self._tasks.close()
-        agents = [each for each in (*self._leaving, *self._shared.agents.values()) if isinstance(each, Agent)]
+        agents = [each for each in (*self._leaving, *self._agents.values()) if isinstance(each, RunningAgent)]
         await asyncio.gather(*(agent.bridge.close() for agent in agents))
 
     async def stop_intake(self) -> None:
-        await asyncio.gather(*(channel.stop_intake() for channel in self._shared.channels.values()))
+        await asyncio.gather(*(channel.stop_intake() for channel in self._channels.values()))
 
     async def close(self) -> None:
-        await self._tasks.close()
-        everything = {*self._leaving, *self._shared.agents.values(), *self._shared.channels.values()}
-        await asyncio.gather(*(each.bridge.close() if isinstance(each, Agent) else each.close() for each in everything))
+        await self.close_agents()
+        channels = {each for each in (*self._leaving, *self._channels.values()) if not isinstance(each, RunningAgent)}
+        await asyncio.gather(*(channel.close() for channel in channels))
 
-    async def _apply(self, config: Config, only: str | None) -> Reloaded:
-        result = Reloaded()
+    async def _apply(self, config: Config, only: str | None) -> ReloadReport:
+        result = ReloadReport()
         # A secret that was replaced is still in our environment, and still a secret.
         self._secret_variables |= config.secret_variables(os.environ)
-        self._shared.secrets = Secrets([*self._shared.secrets.values, *secret_values(config)])
+        self._live.learn_secrets(config)
         if only is None:
             self._apply_general(config.general, result)
         else:
             channel = config.channels.get(only)
-            needed = {channel.agent} - set(self._shared.agents) if channel else set()
+            needed = {channel.agent} - set(self._agents) if channel else set()
             config = replace(config, agents={name: config.agents[name] for name in needed})
         for name, settings in config.agents.items():
             self._apply_agent(name, settings, result)
         added = []
-        for name in [only] if only is not None else sorted({*self._hub.channels, *config.channels}):
-            was_known = name in self._shared.channels
+        for name in [only] if only is not None else sorted({*self._channels.enabled, *config.channels}):
+            was_known = name in self._channels
             if channel_object := await self._apply_channel(name, config.channels.get(name), result):
                 added.append((channel_object, was_known))
-        self._hub.lanes.drop_revoked()
+        self._core.lanes.drop_revoked()
         if added:
-            await self._hub.resume([channel.name for channel, was_known in added if not was_known])
+            await self._core.recovery.resume([channel.name for channel, was_known in added if not was_known])
             await asyncio.gather(*(channel.connect() for channel, _ in added))
         if only is None:
             # A channel whose new settings failed still needs its old agent.
-            in_use = {settings.agent for settings in self._hub.channels.values()}
-            for name in set(self._shared.agents) - set(config.agents) - in_use:
+            in_use = {channel.settings.agent for channel in self._channels.enabled.values()}
+            for name in set(self._agents) - set(config.agents) - in_use:
                 result.changes.append(f"agents.{name}: removed")
-                self._retire(self._shared.agents.pop(name))
+                self._retire(self._agents.pop(name))
         return result
 
-    def _apply_general(self, new: General, result: Reloaded) -> None:
-        for key in changed_keys(self.general, new):
-            if key in _NEED_A_RESTART:
+    def _apply_general(self, new: General, result: ReloadReport) -> None:
+        for key in changed_keys(self._live.general, new):
+            if key in NEED_A_RESTART:
                 result.need_restart.append(key)
             else:
                 result.changes.append(f"{key}: changed")
-        http = new.http.model_copy(update={"listen": self.general.http.listen})
-        self.general = new.model_copy(update={"state_dir": self.general.state_dir, "http": http})
-        shared = self._shared
-        shared.language, shared.limits = new.language, new.limits
-        shared.public_url, shared.link_lifetime = http.public_url, http.link_lifetime
+        self._live.replace_general(new)
         self._log_level.level = new.log_level
 
-    def _apply_agent(self, name: str, settings: AgentSettings, result: Reloaded) -> None:
-        old = self._shared.agents.get(name)
+    def _apply_agent(self, name: str, settings: AgentSettings, result: ReloadReport) -> None:
+        old = self._agents.get(name)
         keys = changed_keys(old.settings, settings) if old else []
         if old and set(keys) <= _READ_BY_THE_CORE:
-            old.settings = settings
-            if "max_turns" in keys:
-                old.slots.resize(settings.max_turns)
+            old.apply(settings)
             result.changes += [f"agents.{name}.{key}: changed" for key in keys]
             return
-        bridge = make_bridge(name, settings, self._secret_variables)
-        self._shared.agents[name] = Agent(name, settings, bridge, FairSlots(settings.max_turns))
+        bridge = self._bridges.make(name, settings, self._secret_variables)
+        self._agents[name] = RunningAgent(name, settings, bridge)
         bridge.start()
         if old:
             result.changes += [f"agents.{name}.{key}: changed; new turns go to a new agent" for key in keys]
@@ -162,10 +167,9 @@ class Roster:
         else:
             result.changes.append(f"agents.{name}: added")
 
-    async def _apply_channel(self, name: str, settings: ChannelSettings | None, result: Reloaded) -> Channel | None:
+    async def _apply_channel(self, name: str, settings: ChannelSettings | None, result: ReloadReport) -> Channel | None:
         """Returns a channel that is new, and not yet connected."""
-        shared = self._shared
-        old = None if name in shared.retired else shared.channels.get(name)
+        old = self._channels.enabled.get(name)
         if old and settings and old.settings.type == settings.type:
             if keys := changed_keys(old.settings, settings):
                 try:
@@ -177,35 +181,33 @@ class Roster:
             return None
         if old:
             await old.stop_intake()
-            shared.retired.add(name)
+            self._channels.retire(name)
             result.changes.append(f"channels.{name}: removed")
             self._retire(old)
         if not settings:
             return None
-        shared.channels[name] = plugins("channels")[settings.type].load()(name, settings, self._hub)
-        shared.retired.discard(name)
+        self._channels.add(plugins("channels")[settings.type].load()(name, settings, self._host))
         result.changes.append(f"channels.{name}: added")
-        return shared.channels[name]
+        return self._channels[name]
 
-    def _retire(self, old: Agent | Channel) -> None:
+    def _retire(self, old: RunningAgent | Channel) -> None:
         self._leaving.append(old)
         self._tasks.spawn(self._close_when_idle(old), detached=True)
 
-    async def _close_when_idle(self, old: Agent | Channel) -> None:
-        if isinstance(old, Agent):
+    async def _close_when_idle(self, old: RunningAgent | Channel) -> None:
+        if isinstance(old, RunningAgent):
             while old.turns:
                 await asyncio.sleep(_POLL)
             await old.bridge.close()
         else:
-            while any(lane.active and lane.active.channel is old for lane in self._hub.lanes.all(old.name)):
+            while any(lane.running and lane.running.channel is old for lane in self._core.lanes.all(old.name)):
                 await asyncio.sleep(_POLL)
             deadline = time.monotonic() + _LAST_DELIVERIES
             await asyncio.sleep(1)  # For the notices of dropped turns, and for reactions to be taken back.
-            while self._hub.delivery.pending(old.name) and time.monotonic() < deadline:
+            while self._core.delivery.pending(old.name) and time.monotonic() < deadline:
                 await asyncio.sleep(_POLL)
-            if self._shared.channels.get(old.name) is old:
-                del self._shared.channels[old.name]
-                self._shared.retired.discard(old.name)
-                self._hub.delivery.abandon(old.name)
+            if self._channels.get(old.name) is old:
+                self._channels.remove(old.name)
+                self._core.delivery.abandon(old.name)
             await old.close()
         self._leaving.remove(old)

@@ -3,7 +3,7 @@
 import asyncio
 import json
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from contextlib import suppress
 
 import structlog
@@ -11,11 +11,12 @@ import structlog
 from bridge.agents.acp.diagnostics import Diagnostics
 from bridge.agents.acp.lines import LineSplitter
 from bridge.agents.acp.login import key_login_method
-from bridge.agents.acp.process import ProcessGroup
+from bridge.agents.acp.process_group import ProcessGroup
 from bridge.agents.acp.rpc import AUTH_REQUIRED, Call, Connection, RequestId, RpcError
-from bridge.agents.acp.turn import Turn
+from bridge.agents.acp.turn import AcpTurn
 from bridge.agents.events import AgentError, Failure, Text, ToolCall
 from bridge.agents.model_errors import model_failure
+from bridge.agents.protocol import Launch
 from bridge.agents.redaction import Redactor
 from bridge.agents.updates import interpret_update, object_at, permission_outcome, text_at
 from bridge.model import Json
@@ -26,32 +27,32 @@ log = structlog.get_logger()
 
 _HELLO = {"protocolVersion": 1, "clientCapabilities": {}, "clientInfo": {"name": "dingbridge", "version": "1"}}
 _STDERR_LINE_BYTES = 16 * 1024
-_LEAVING_GRACE = 2
+_EXIT_GRACE = 2
 _DRAIN_GRACE = 0.5
 _CANCEL_REPEAT = 1
 _REQUEST_ID = r'"id"\s*:\s*(0|[1-9]\d{0,18}|"[\w.:-]*")'
 
 
-class Agent:
-    def __init__(self, name: str, settings: AcpSettings, environment: Mapping[str, str]) -> None:
+class AgentProcess:
+    def __init__(self, name: str, settings: AcpSettings, launch: Launch) -> None:
         self.name = name
         self.settings = settings
+        self.launch = launch
         self.connection = Connection(self)
-        self.redactor = Redactor(environment)
+        self.redactor = Redactor(launch.environment)
         self.tasks = Tasks()
-        self.turns: dict[str, Turn] = {}
+        self.turns: dict[str, AcpTurn] = {}
         self.abilities: Json = {}
         self.program = ""
         self.on_update: Callable[[str, Json], None] = lambda *_: None
         self._login_method: str | None = None
         self._login: asyncio.Task[None] | None = None
-        self._environment = environment
         self._diagnostics = Diagnostics(name, self.redactor)
-        self._process = ProcessGroup()
+        self._group = ProcessGroup()
         self._streams = Tasks()
         self._ending = asyncio.Event()
         self._abort_reason = ""
-        self._life: asyncio.Task[str] | None = None
+        self._running: asyncio.Task[str] | None = None
 
     @property
     def alive(self) -> bool:
@@ -59,7 +60,7 @@ class Agent:
 
     async def start(self) -> None:
         """Returns once it has answered `initialize`. Call `ended` or `stop` even if this fails."""
-        self._life = asyncio.create_task(self._live())
+        self._running = asyncio.create_task(self._run())
         try:
             hello = await self.request("initialize", _HELLO)
         except RpcError as error:
@@ -68,13 +69,13 @@ class Agent:
             raise AgentError("unavailable", "it does not speak version 1 of ACP")
         self.abilities = object_at(hello, "agentCapabilities")
         self.program = text_at(hello.get("agentInfo"), "name")
-        self._login_method = key_login_method(hello, self._environment)
+        self._login_method = key_login_method(hello, self.launch.environment)
         version = text_at(hello.get("agentInfo"), "version")
         log.info("agent.ready", agent=self.name, program=self.redactor.clean(f"{self.program} {version}"))
 
     async def ended(self) -> str:
         """Waits until the process group is gone, and says why."""
-        return await asyncio.shield(self._life) if self._life else ""
+        return await asyncio.shield(self._running) if self._running else ""
 
     async def stop(self) -> None:
         self._ending.set()
@@ -87,26 +88,26 @@ class Agent:
             self._abort_reason = reason
             self._ending.set()
 
-    async def _live(self) -> str:
+    async def _run(self) -> str:
         reason = "it could not be started"
         try:
-            pid = await self._process.start(self.settings.command, self.settings.cwd, self._environment)
+            pid = await self._group.start(self.launch.command, self.launch.cwd, self.launch.environment)
             log.info("agent.started", agent=self.name, pid=pid)
             reason = await self._serve()
-            log.info("agent.exited", agent=self.name, pid=pid, code=self._process.exit_code, reason=reason)
+            log.info("agent.exited", agent=self.name, pid=pid, code=self._group.exit_code, reason=reason)
         except AgentError as error:
             reason = str(error)
-            await self._process.stop(0)
+            await self._group.stop(0)
         finally:
             self._ending.set()
             await self._streams.close()
-            self._process.close()
+            self._group.close()
             self._diagnostics.flush()
             self.connection.close(reason)
         return reason
 
     async def _serve(self) -> str:
-        process, spawn = self._process, self._streams.spawn
+        process, spawn = self._group, self._streams.spawn
         stderr = self._diagnostics.stderr
         messages = LineSplitter(self.settings.line_bytes, self.connection.receive, self._on_overlong)
         readers = [
@@ -114,15 +115,15 @@ class Agent:
             spawn(LineSplitter(_STDERR_LINE_BYTES, stderr, stderr).read(process.stderr)),
         ]
         writer = spawn(self.connection.write(process.stdin, self.settings.start_timeout))
-        for vital in (readers[0], writer, spawn(process.wait())):
-            vital.add_done_callback(lambda _: self._ending.set())
+        for task in (readers[0], writer, spawn(process.wait())):
+            task.add_done_callback(lambda _: self._ending.set())
         await self._ending.wait()
-        await process.stop(0 if self._abort_reason else _LEAVING_GRACE if self.abilities else _DRAIN_GRACE)
-        # Its last words may still be unread, while a child that left the group may hold the streams for ever.
+        await process.stop(0 if self._abort_reason else _EXIT_GRACE if self.abilities else _DRAIN_GRACE)
+        # Its last lines may be unread. The wait is short, since a child outside the group may keep the streams open.
         await asyncio.wait(readers, timeout=_DRAIN_GRACE)
         code = process.exit_code or 0
         exited = f"it was ended by signal {-code}" if code < 0 else f"it exited with code {code}"
-        return ": ".join(filter(None, (self._abort_reason or exited, self._diagnostics.last_words)))
+        return ": ".join(filter(None, (self._abort_reason or exited, self._diagnostics.last_lines)))
 
     async def request(self, method: str, params: Json) -> Json:
         """Fails with `RpcError` if the agent refuses, and with `AgentError` if it is or must be ended."""
@@ -158,15 +159,15 @@ class Agent:
             failure = model_failure(f"{code} error {error.words}") or failure
         return AgentError("login" if code == AUTH_REQUIRED else failure, detail)
 
-    def stop_turn(self, session_id: str, turn: Turn) -> asyncio.Task[None]:
+    def stop_turn(self, session_id: str, turn: AcpTurn) -> asyncio.Task[None]:
         turn.stopping = turn.stopping or self.tasks.spawn(self._stop_turn(session_id, turn))
         turn.cancelled = True
         return turn.stopping
 
-    async def _stop_turn(self, session_id: str, turn: Turn) -> None:
+    async def _stop_turn(self, session_id: str, turn: AcpTurn) -> None:
         if (call := turn.call) is None:
             return
-        if not call.left:
+        if not call.sent:
             call.settle({"stopReason": "cancelled"})
         with suppress(TimeoutError):
             async with asyncio.timeout(self.settings.cancel_timeout):
@@ -179,7 +180,7 @@ class Agent:
             self.abort(f"it ignored a cancel for {self.settings.cancel_timeout:g} s")
             await self.ended()
 
-    def fail_turn(self, session_id: str, turn: Turn, detail: str) -> None:
+    def fail_turn(self, session_id: str, turn: AcpTurn, detail: str) -> None:
         if turn.in_flight and not turn.cancelled:
             turn.failure = detail
             self.stop_turn(session_id, turn)

@@ -5,12 +5,12 @@ import time
 from contextlib import suppress
 
 from bridge.media.disk import sync_what_can_be
-from bridge.store.database import StoreError
+from bridge.model import StoreError
+from bridge.records import AttachmentRecord
 from bridge.store.inbox import Inbox
-from bridge.store.records import AttachmentRecord
 from bridge.tasks import Tasks
 
-# The commit that starts a turn would queue behind the syncs of its files, so they give it this long.
+# Syncing the files waits up to this long for their turn's first commit, which would otherwise queue behind it.
 _LONGEST_WAIT = 0.25
 
 
@@ -18,9 +18,9 @@ class _Batch:
     def __init__(self, inbox: Inbox, tasks: Tasks) -> None:
         self.endings: list[tuple[AttachmentRecord, float]] = []
         self.is_due = asyncio.Event()
-        self.filed = tasks.spawn(self._file(inbox), detached=True)
+        self.saved = tasks.spawn(self._save(inbox), detached=True)
 
-    async def _file(self, inbox: Inbox) -> set[int]:
+    async def _save(self, inbox: Inbox) -> set[int]:
         with suppress(TimeoutError):
             await asyncio.wait_for(self.is_due.wait(), _LONGEST_WAIT)
         self.is_due.set()
@@ -33,13 +33,13 @@ class _Batch:
         return {record.id for record, _ in endings}
 
 
-class Filing:
+class AttachmentSaver:
     def __init__(self, inbox: Inbox, tasks: Tasks) -> None:
         self._inbox = inbox
         self._tasks = tasks
         self._batch: _Batch | None = None
 
-    async def file(self, record: AttachmentRecord) -> bool:
+    async def save(self, record: AttachmentRecord) -> bool:
         """Whether its outcome is now on disk. Until it is, a restart would fetch it again."""
         if not self._batch or self._batch.is_due.is_set():
             self._batch = _Batch(self._inbox, self._tasks)
@@ -47,7 +47,7 @@ class Filing:
         batch.endings.append((record, time.time()))
         if record.problem:
             self.hurry()
-        return record.id in await asyncio.shield(batch.filed)
+        return record.id in await asyncio.shield(batch.saved)
 
     def hurry(self) -> None:
         if self._batch:

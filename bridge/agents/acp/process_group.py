@@ -77,12 +77,12 @@ class ProcessGroup:
             with suppress(TimeoutError):
                 await asyncio.wait_for(self._leader.wait(), timeout)
 
-    async def stop(self, patience: float) -> None:
-        """Ends its input, gives it `patience` seconds to leave, and then signals whatever is left of the group."""
+    async def stop(self, grace: float) -> None:
+        """Ends its input, gives it `grace` seconds to leave, and then signals whatever is left of the group."""
         if self._leader:
             with suppress(OSError):
                 self.stdin.shutdown(socket.SHUT_WR)
-            await self.wait(patience)
+            await self.wait(grace)
             for ending in (signal.SIGTERM, signal.SIGKILL):
                 with suppress(ProcessLookupError, PermissionError):
                     os.killpg(self._leader.pid, ending)

@@ -1,0 +1,170 @@
+"""The table of chat commands: telling one from words, running it, and listing it in `/help`.
+
+To add a command, put `@command(...)` on a method of one of the groups in this folder, and write its line in the
+`[help]` table of both languages' texts. The method returns what its caller is told.
+"""
+
+import inspect
+import re
+import unicodedata
+from collections.abc import Awaitable, Callable, Sequence
+from dataclasses import dataclass
+from typing import Any, TypeVar
+
+import structlog
+
+from bridge.channel.access import Access
+from bridge.channel.outbox.delivery import Delivery
+from bridge.channel.outbox.replies import Addressee
+from bridge.channel.registries import Channels
+from bridge.channel.settings import CoreSettings, CurrentSettings
+from bridge.model import Envelope, StoreError, only_words
+from bridge.records import Message
+from bridge.store.records import Conversation
+
+log = structlog.get_logger()
+
+TURN_REFERENCE = r"#?[Tt]?([0-9]{1,18})"
+_TYPED = re.compile(r"[/／](\S{1,40})\s*(.*)", re.DOTALL)
+
+
+@dataclass(frozen=True, slots=True)
+class Typed:
+    """A message that may be a command. `requests` are the ids of the open requests that a decision could mean."""
+
+    channel: str
+    envelope: Envelope
+    name: str
+    argument: str = ""
+    requests: tuple[str, ...] = ()
+
+    @property
+    def turn_id(self) -> int | None:
+        reference = re.fullmatch(TURN_REFERENCE, self.argument)
+        return int(reference[1]) if reference else None
+
+
+@dataclass(frozen=True, slots=True)
+class Call:
+    """A recorded command, as its handler gets it."""
+
+    typed: Typed
+    conversation: Conversation
+    message: Message
+    settings: CoreSettings
+
+    def say(self, key: str, /, **values: object) -> str:
+        return self.settings.say(key, **values)
+
+
+Handler = Callable[[Any, Call], Awaitable[str]]
+H = TypeVar("H", bound=Handler)
+
+
+@dataclass(frozen=True, slots=True)
+class Command:
+    """`argument` is a pattern for all that follows the name. A message that it does not match goes to the agent.
+
+    `confirm` runs before the message is recorded. It may add to what was typed, or find that it is no command.
+    """
+
+    name: str
+    aliases: Sequence[str] = ()
+    argument: str = ""
+    admins_only: bool = False
+    ends_conversation: bool = False
+    is_listed: bool = True
+    confirm: Callable[[Any, Typed], Awaitable[Typed | None]] | None = None
+
+
+def command(name: str, **options: Any) -> Callable[[H], H]:
+    """Makes a method the handler of a command. `options` are the fields of `Command`."""
+
+    def register(handler: H) -> H:
+        handler.__dict__.setdefault("commands", []).insert(0, Command(name, **options))
+        return handler
+
+    return register
+
+
+@dataclass(frozen=True, slots=True)
+class _Entry:
+    command: Command
+    group: object
+    handler: Handler
+
+
+class CommandTable:
+    """`plain_words` recognises a command that is written without a slash, such as a reply to a request."""
+
+    def __init__(
+        self,
+        groups: Sequence[object],
+        plain_words: Callable[[str, Envelope], Awaitable[Typed | None]],
+        channels: Channels,
+        access: Access,
+        delivery: Delivery,
+        settings: CurrentSettings,
+    ) -> None:
+        self._plain_words = plain_words
+        self._channels = channels
+        self._access = access
+        self._delivery = delivery
+        self._settings = settings
+        self._entries = {
+            each.name: _Entry(each, group, handler)
+            for group in (*groups, self)
+            for handler in filter(inspect.isfunction, vars(type(group)).values())
+            for each in getattr(handler, "commands", ())
+        }
+        listed = [entry.command for entry in self._entries.values() if entry.command.is_listed]
+        self._typeable = {word: each for each in listed for word in (each.name, *each.aliases)}
+
+    def parse(self, channel: str, envelope: Envelope) -> Typed | None:
+        """With an attachment, or as in "/help me write this", it is a message, so that nothing in it is lost."""
+        if not only_words(envelope.parts) or not (found := _TYPED.fullmatch(envelope.text)):
+            return None
+        if not (known := self._typeable.get(unicodedata.normalize("NFKC", found[1]).lower())):
+            return None
+        # A Chinese input method types full-width digits. Longer arguments are people's own words, and stay as typed.
+        argument = found[2] if " " in found[2] else unicodedata.normalize("NFKC", found[2])
+        return (
+            Typed(channel, envelope, known.name, argument)
+            if re.fullmatch(known.argument, argument, re.DOTALL)
+            else None
+        )
+
+    async def recognise(self, channel: str, envelope: Envelope) -> Typed | None:
+        if not (typed := self.parse(channel, envelope)):
+            return await self._plain_words(channel, envelope)
+        entry = self._entries[typed.name]
+        return await entry.command.confirm(entry.group, typed) if entry.command.confirm else typed
+
+    def ends_conversation(self, typed: Typed) -> bool:
+        return self._entries[typed.name].command.ends_conversation
+
+    async def run(self, typed: Typed, conversation: Conversation, message: Message) -> None:
+        log.info("command.received", command=typed.name)
+        entry, call = self._entries[typed.name], Call(typed, conversation, message, self._settings())
+        try:
+            is_allowed = not entry.command.admins_only or self._is_admin(typed)
+            text = await entry.handler(entry.group, call) if is_allowed else call.say("admins_only")
+        except StoreError:
+            text = call.say("not_recorded")
+        await self.reply(conversation, message, text)
+
+    async def reply(self, conversation: Conversation, message: Message, text: str) -> None:
+        """The same commit marks the message as handled."""
+        replies = Addressee.of(self._channels[conversation.channel], message.envelope).notice(text) if text else []
+        await self._delivery.post(conversation.channel, conversation.id, replies, answering=message.id)
+
+    def _is_admin(self, typed: Typed) -> bool:
+        return typed.envelope.sender.id in self._access.admins(typed.channel)
+
+    @command("help")
+    async def help(self, call: Call) -> str:
+        commands = [entry.command for entry in self._entries.values() if entry.command.is_listed]
+        usable = [each for each in commands if not each.admins_only or self._is_admin(call.typed)]
+        return "\n".join(
+            [call.say("help_intro"), *(f"/{each.name} {call.say(f'help.{each.name}')}" for each in usable)]
+        )

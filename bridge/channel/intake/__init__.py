@@ -1,1 +1,0 @@
-"""Admitting and recording a message, and the commands that skip the queue."""

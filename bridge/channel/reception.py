@@ -1,0 +1,147 @@
+"""The way in: admit, record, and only then act."""
+
+import asyncio
+import time
+from dataclasses import replace
+from weakref import WeakValueDictionary
+
+import structlog
+
+from bridge.addresses import without_address_lines
+from bridge.channel.access import Access
+from bridge.channel.commands.table import CommandTable, Typed
+from bridge.channel.fetching.spool import spool_shorthand
+from bridge.channel.host import Intake, NotRecorded
+from bridge.channel.outbox.delivery import Delivery
+from bridge.channel.outbox.replies import Addressee
+from bridge.channel.registries import Channels
+from bridge.channel.settings import CurrentSettings
+from bridge.channel.turns.lanes import Lanes
+from bridge.channel.watchers import Watchers
+from bridge.model import Envelope, StoreError, conversation_key, only_words, turn_reference
+from bridge.store.inbox import Arrival, Inbox, Recorded
+from bridge.store.turns import Caps
+from bridge.tasks import Tasks
+
+log = structlog.get_logger()
+
+_TITLE_CHARACTERS = 80
+_BURST_SECONDS = 30
+
+
+class Reception:
+    def __init__(
+        self,
+        inbox: Inbox,
+        channels: Channels,
+        access: Access,
+        commands: CommandTable,
+        lanes: Lanes,
+        delivery: Delivery,
+        watchers: Watchers,
+        tasks: Tasks,
+        settings: CurrentSettings,
+    ) -> None:
+        self.last_message_at: dict[str, float] = {}
+        self._inbox = inbox
+        self._channels = channels
+        self._access = access
+        self._commands = commands
+        self._lanes = lanes
+        self._delivery = delivery
+        self._watchers = watchers
+        self._tasks = tasks
+        self._settings = settings
+        self._in_order: WeakValueDictionary[tuple[str, str, str], asyncio.Lock] = WeakValueDictionary()
+        self._told_at: dict[tuple[str, ...], float] = {}
+
+    async def receive(self, channel: str, envelope: Envelope) -> Intake:
+        with structlog.contextvars.bound_contextvars(channel=channel, message_id=envelope.message_id):
+            self.last_message_at[channel] = time.time()
+            if stranger := self._access.stranger(channel, envelope):
+                await self._access.refuse(channel, envelope, stranger)
+                return Intake("refused")
+            # In a task of its own, so that what is recorded is acted on even if the adapter stops waiting.
+            intake = await asyncio.shield(self._tasks.spawn(self._take_in(channel, envelope)))
+        if isinstance(intake, NotRecorded):
+            raise intake
+        return intake
+
+    async def _take_in(self, channel: str, envelope: Envelope) -> Intake | NotRecorded:
+        """The messages of one conversation are recorded and queued one at a time, in the order that they came."""
+        owner = self._channels.settings(channel).owner_of(envelope.chat, envelope.sender)
+        async with self._in_order.setdefault((channel, envelope.chat.id, owner), asyncio.Lock()):
+            try:
+                envelope = await self._without_shorthand(envelope)
+                typed = await self._commands.recognise(channel, envelope)
+                recorded = await self._inbox.record(self._arrival(channel, owner, envelope, typed))
+            except Exception as error:
+                return self._not_recorded(channel, envelope, error)
+            if recorded:
+                return self._act_on(recorded, typed)
+            log.info("message.duplicate")
+            return Intake("duplicate")
+
+    async def _without_shorthand(self, envelope: Envelope) -> Envelope:
+        if envelope.image_base64 and envelope.image_mime_type:
+            return await asyncio.to_thread(spool_shorthand, envelope, self._settings().state_dir)
+        return replace(envelope, image_base64=None, image_mime_type=None)
+
+    def _arrival(self, channel: str, owner: str, envelope: Envelope, typed: Typed | None) -> Arrival:
+        settings = self._channels.settings(channel)
+        return Arrival(
+            channel,
+            settings.identity or channel,
+            owner,
+            envelope,
+            title=" ".join(without_address_lines(envelope.text[:4000]).split())[:_TITLE_CHARACTERS],
+            caps=Caps.of(self._settings().limits, settings),
+            is_command=typed is not None,
+            ends_conversation=typed is not None and self._commands.ends_conversation(typed),
+            declined=_reason_to_decline(envelope),
+        )
+
+    def _act_on(self, recorded: Recorded, typed: Typed | None) -> Intake:
+        conversation, turn = recorded.conversation, recorded.turn
+        structlog.contextvars.bind_contextvars(conversation=conversation_key(conversation.id))
+        self._watchers.stored(conversation.id)
+        if turn:
+            log.info("message.received", turn=turn_reference(turn.id), attachments=len(turn.attachments))
+            self._lanes.submit(turn, steers=self._channels.settings(conversation.channel).busy == "steer")
+            return Intake("queued", conversation.id, turn.id)
+        if typed and not recorded.declined:
+            self._tasks.spawn(self._commands.run(typed, conversation, recorded.message))
+            return Intake("command", conversation.id)
+        log.info("message.declined", reason=recorded.declined, type=recorded.message.envelope.unsupported[:40])
+        self._tasks.spawn(self.tell_of_declined(recorded))
+        return Intake("declined", conversation.id)
+
+    async def tell_of_declined(self, recorded: Recorded) -> None:
+        channel, reason = recorded.conversation.channel, recorded.declined
+        is_told = reason in ("unsupported", "empty") or self._starts_burst(channel, recorded.message.envelope, reason)
+        text = self._settings().say(f"declined.{reason}") if is_told else ""
+        await self._commands.reply(recorded.conversation, recorded.message, text)
+
+    def _not_recorded(self, channel: str, envelope: Envelope, error: Exception) -> NotRecorded:
+        detail = str(error) if isinstance(error, StoreError | OSError) else type(error).__name__
+        log.error("message.not_recorded", detail=detail)
+        if self._starts_burst(channel, envelope, "not_recorded"):
+            notice = Addressee.of(self._channels[channel], envelope).notice(self._settings().say("not_recorded"))
+            self._delivery.send_unstored(channel, None, notice)
+        return NotRecorded(detail)
+
+    def _starts_burst(self, channel: str, envelope: Envelope, reason: str) -> bool:
+        """False if this person has just been told the same. One notice covers a burst of messages."""
+        now, key = time.monotonic(), (channel, envelope.chat.id, envelope.sender.id, reason)
+        self._told_at = {told: at for told, at in self._told_at.items() if now - at < _BURST_SECONDS}
+        is_first = key not in self._told_at
+        self._told_at.setdefault(key, now)
+        return is_first
+
+
+def _reason_to_decline(envelope: Envelope) -> str:
+    if envelope.withheld:
+        return "withheld"
+    if envelope.unsupported:
+        return "unsupported"
+    return "" if envelope.text or not only_words(envelope.content) else "empty"

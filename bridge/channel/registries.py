@@ -1,0 +1,80 @@
+"""The channels and agents that are running. Only a reload changes them; the core looks them up."""
+
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from typing import Any
+
+from bridge.agents.protocol import AgentBridge
+from bridge.channel.base import ChannelBase
+from bridge.kit.fairness import FairSlots
+from bridge.settings import AgentSettings, ChannelSettings
+from bridge.store.records import Conversation
+
+Channel = ChannelBase[Any]
+
+
+class Channels(Mapping[str, Channel]):
+    """A channel that a reload removed is retired: it takes nothing new, and stays until its last answer is out."""
+
+    def __init__(self) -> None:
+        self._channels: dict[str, Channel] = {}
+        self._retired: set[str] = set()
+
+    def __getitem__(self, name: str) -> Channel:
+        return self._channels[name]
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._channels)
+
+    def __len__(self) -> int:
+        return len(self._channels)
+
+    @property
+    def enabled(self) -> dict[str, Channel]:
+        return {name: channel for name, channel in self._channels.items() if name not in self._retired}
+
+    def settings(self, name: str) -> ChannelSettings:
+        settings: ChannelSettings = self._channels[name].settings
+        return settings
+
+    def add(self, channel: Channel) -> None:
+        self._channels[channel.name] = channel
+        self._retired.discard(channel.name)
+
+    def retire(self, name: str) -> None:
+        self._retired.add(name)
+
+    def remove(self, name: str) -> None:
+        del self._channels[name]
+        self._retired.discard(name)
+
+
+class RunningAgent:
+    """An `[agents.NAME]` table with its back end. `turns` counts the turns that use it, with a slot or without."""
+
+    def __init__(self, name: str, settings: AgentSettings, bridge: AgentBridge) -> None:
+        self.name = name
+        self.settings = settings
+        self.bridge = bridge
+        self.slots = FairSlots(settings.max_turns)
+        self.turns = 0
+
+    def apply(self, settings: AgentSettings) -> None:
+        self.settings = settings
+        self.slots.resize(settings.max_turns)
+
+    @contextmanager
+    def in_use(self) -> Iterator[None]:
+        self.turns += 1
+        try:
+            yield
+        finally:
+            self.turns -= 1
+
+
+Agents = Mapping[str, RunningAgent]
+
+
+def agent_for(conversation: Conversation, channels: Channels, agents: Agents) -> RunningAgent:
+    """The one place that decides which agent a conversation talks to."""
+    return agents[channels.settings(conversation.channel).agent]

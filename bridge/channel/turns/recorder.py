@@ -1,0 +1,98 @@
+"""The commits in a turn's life, each together with the replies that go with it."""
+
+import asyncio
+import time
+from collections.abc import AsyncIterator, Sequence
+from contextlib import asynccontextmanager, suppress
+
+import structlog
+
+from bridge.channel.outbox.delivery import Delivery, PendingReply
+from bridge.channel.outbox.replies import Addressee
+from bridge.channel.registries import Channels
+from bridge.channel.settings import CurrentSettings
+from bridge.channel.watchers import Watchers
+from bridge.model import Outcome, Reply, StoreError, conversation_key, turn_reference
+from bridge.records import Step
+from bridge.store.records import SessionRecord, Turn
+from bridge.store.turns import Ending, Turns
+from bridge.texts import local_time
+
+log = structlog.get_logger()
+
+
+def log_fields(turn: Turn) -> dict[str, str]:
+    return {
+        "channel": turn.conversation.channel,
+        "conversation": conversation_key(turn.conversation.id),
+        "turn": turn_reference(turn.id),
+        "message_id": turn.asked_by.envelope.message_id,
+    }
+
+
+class TurnRecorder:
+    def __init__(
+        self, turns: Turns, delivery: Delivery, channels: Channels, watchers: Watchers, settings: CurrentSettings
+    ) -> None:
+        self._turns = turns
+        self._delivery = delivery
+        self._channels = channels
+        self._watchers = watchers
+        self._settings = settings
+
+    def asker(self, turn: Turn) -> Addressee:
+        return Addressee.of(self._channels[turn.conversation.channel], turn.asked_by.envelope, turn.id)
+
+    def notice_ending(self, turn: Turn, outcome: Outcome, **values: object) -> Ending:
+        """An ending whose only reply is the notice that explains it."""
+        if outcome in (Outcome.DELETED, Outcome.POSTPONED):
+            return Ending(outcome)
+        settings = self._settings()
+        text = settings.say(f"end.{outcome}", time=local_time(turn.queued_at), **values)
+        return Ending(outcome, replies=self.asker(turn).notice(settings.cite(text, turn.id)))
+
+    async def tell(self, turn: Turn, key: str, **values: object) -> None:
+        notice = self.asker(turn).notice(self._settings().say(key, **values))
+        await self._delivery.post(turn.conversation.channel, turn.conversation.id, notice)
+
+    @asynccontextmanager
+    async def preparing(self, turn: Turn) -> AsyncIterator[None]:
+        """Marks a recovered turn while its prompt is built, so that it cannot end the process at every start."""
+        if turn.is_recovered:
+            await self._turns.set_preparing(turn.id, True)
+        try:
+            yield
+        finally:
+            if turn.is_recovered:
+                await self._turns.set_preparing(turn.id, False)
+
+    async def start(
+        self, turn: Turn, session: SessionRecord, steps: Sequence[Step], notices: Sequence[Reply]
+    ) -> int | None:
+        """Stores the turn as running, after which it is never sent again unasked. Returns the id of its session."""
+        started = self._turns.start(turn, session, steps, notices)
+        # Sent from the callback, so that a stop during the commit cannot strand them in the store.
+        started.add_done_callback(lambda done: done.exception() or self._delivery.send(done.result()[1]))
+        session_id, _ = await asyncio.shield(started)
+        self._watchers.stored(turn.conversation.id)
+        return session_id
+
+    async def accepted(self, turn: Turn, handle: str) -> None:
+        with suppress(StoreError):  # Only a restart would miss it.
+            await self._turns.set_handle(turn.id, handle)
+
+    def streamed(self, turn: Turn) -> None:
+        self._watchers.streamed(turn.conversation.id)
+
+    async def end(self, turn: Turn, ending: Ending) -> list[PendingReply]:
+        """The replies are sent even if the store refuses them."""
+        conversation = turn.conversation
+        milliseconds = round((time.monotonic() - turn.waiting_since) * 1000)
+        try:
+            replies = self._delivery.send(await self._turns.end(turn, ending))
+        except StoreError as error:
+            log.error("store.failed", detail=str(error))
+            replies = self._delivery.send_unstored(conversation.channel, conversation.id, ending.replies)
+        log.info("turn.ended", state=ending.outcome.state.value, outcome=ending.outcome.value, ms=milliseconds)
+        self._watchers.stored(conversation.id)
+        return replies

@@ -1,0 +1,111 @@
+"""What has been stored, as the values that `Host.history` gives to adapters and to the console."""
+
+import math
+from dataclasses import dataclass, field
+from typing import Literal, NamedTuple
+
+from bridge.model import Chat, Envelope, Json, Problem, Reply, StoredFile, TurnState
+
+
+@dataclass(slots=True)
+class AttachmentRecord:
+    """With neither a file nor a problem, the download is still to come.
+
+    A suspect picture was in a prompt on which the agent failed, and is never sent again unasked.
+    """
+
+    id: int
+    kind: str
+    name: str
+    file: StoredFile | None = None
+    problem: Problem | None = None
+    is_suspect: bool = False
+
+
+@dataclass(slots=True)
+class Message:
+    """`attachments` line up with `envelope.attachments`."""
+
+    id: int
+    envelope: Envelope
+    received_at: float
+    attachments: list[AttachmentRecord] = field(default_factory=list)
+
+
+@dataclass(frozen=True, slots=True)
+class Step:
+    """Something that happened within a turn."""
+
+    at: float
+    kind: Literal["tool", "ask", "wait", "picture", "cause"]
+    data: Json
+
+
+class Position(NamedTuple):
+    """A place in the list of conversations, which runs from the latest to the earliest."""
+
+    at: float
+    conversation_id: int
+
+
+TOP = Position(math.inf, 0)
+
+
+@dataclass(frozen=True, slots=True)
+class Heading:
+    id: int
+    channel: str
+    chat: Chat
+    sender_name: str
+    title: str
+    is_current: bool
+    updated_at: float
+
+
+@dataclass(frozen=True, slots=True)
+class Listed:
+    """`pictures` are the ids of a few recent ones. `found_turn` is the latest turn that matched a search."""
+
+    heading: Heading
+    position: Position
+    state: TurnState | None
+    pictures: tuple[int, ...]
+    found_turn: int | None
+
+
+@dataclass(frozen=True, slots=True)
+class Said:
+    """A reply in the outbox, and how its delivery went."""
+
+    id: int
+    reply: Reply
+    at: float
+    state: str
+    error: str
+
+
+@dataclass(frozen=True, slots=True)
+class PastTurn:
+    id: int
+    state: TurnState
+    outcome: str
+    rank: int
+    queued_at: float
+    sent_at: float | None
+    ended_at: float | None
+    answer: str
+    messages: list[Message]
+    steps: list[Step]
+    replies: list[Said]
+
+
+Entry = PastTurn | Message | Said
+
+
+@dataclass(frozen=True, slots=True)
+class Transcript:
+    """Turns, with the commands and notices between them. `earlier` is the `before` of the previous page, if any."""
+
+    heading: Heading
+    entries: list[Entry]
+    earlier: float | None

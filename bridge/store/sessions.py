@@ -1,0 +1,51 @@
+"""The sessions that agents have had for each conversation."""
+
+import sqlite3
+import time
+from pathlib import Path
+
+from bridge.store.database import Database
+from bridge.store.records import SessionRecord
+
+
+def save_session(db: sqlite3.Connection, conversation_id: int, session: SessionRecord) -> int | None:
+    """Returns its row's id, or None if the conversation has been deleted."""
+    changing = (session.folder and str(session.folder), int(session.is_briefed), session.picture_bytes)
+    if session.id is not None:
+        db.execute(
+            "UPDATE sessions SET folder = ?, is_briefed = ?, picture_bytes = ? WHERE id = ?", (*changing, session.id)
+        )
+        return session.id
+    row = db.execute(
+        """INSERT INTO sessions
+        (folder, is_briefed, picture_bytes, agent, process_key, agents_id, created_at, conversation_id)
+        SELECT ?, ?, ?, ?, ?, ?, ?, id FROM conversations WHERE id = ? RETURNING id""",
+        (*changing, session.agent, session.process_key, session.agents_id, time.time(), conversation_id),
+    ).fetchone()
+    return row[0] if row else None
+
+
+def _session_from(row: sqlite3.Row) -> SessionRecord:
+    return SessionRecord(
+        row["id"],
+        row["agent"],
+        row["process_key"],
+        row["agents_id"],
+        Path(row["folder"]) if row["folder"] else None,
+        bool(row["is_briefed"]),
+        row["picture_bytes"],
+    )
+
+
+class Sessions:
+    def __init__(self, database: Database) -> None:
+        self._database = database
+
+    async def all_of(self, conversation_id: int) -> list[SessionRecord]:
+        """The oldest first."""
+        query = "SELECT * FROM sessions WHERE conversation_id = ? ORDER BY id"
+        return await self._database.read(lambda db: list(map(_session_from, db.execute(query, (conversation_id,)))))
+
+    async def latest(self, conversation_id: int) -> dict[str, SessionRecord]:
+        """By the agent's name."""
+        return {session.agent: session for session in await self.all_of(conversation_id)}
