@@ -1,1 +1,1 @@
-"""The browser console: transcripts, and a channel of its own."""
+"""The channel for messages that are written in a browser or sent through the HTTP API."""

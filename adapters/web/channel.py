@@ -3,17 +3,10 @@
 import asyncio
 from collections.abc import AsyncGenerator
 
-from adapters.web.files import find_file
 from adapters.web.settings import WebSettings
-from adapters.web.uploads import NamedFile
 from bridge.channel.base import ChannelBase
 from bridge.model import Attachment, AttachmentError, Problem, Reply
 from bridge.settings import MIB
-
-
-def attachment_for(conversation_id: int, named: NamedFile) -> Attachment:
-    source = {"conversation": str(conversation_id), "file": named.id}
-    return Attachment("image" if named.file.is_picture else "file", source, named.name)
 
 
 class WebChannel(ChannelBase[WebSettings]):
@@ -25,11 +18,12 @@ class WebChannel(ChannelBase[WebSettings]):
         return
 
     async def fetch(self, attachment: Attachment) -> AsyncGenerator[bytes, None]:
-        named = await find_file(self.host, int(attachment.source["conversation"]), attachment.source["file"])
-        if not named:
+        """The file is on disk already. Its source is `{"path"}`, relative to the state folder."""
+        if "path" not in attachment.source:
             raise AttachmentError(Problem.NOT_FOUND)
+        path = self.host.state_dir / attachment.source["path"]
         try:
-            with await asyncio.to_thread(named.file.path.open, "rb") as file:
+            with await asyncio.to_thread(path.open, "rb") as file:
                 while piece := await asyncio.to_thread(file.read, MIB):
                     yield piece
         except FileNotFoundError:

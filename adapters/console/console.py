@@ -6,17 +6,17 @@ from typing import Literal
 from aiohttp import web
 from aiohttp.typedefs import Handler
 
-from adapters.web import api, compose, files, pages, uploading, uploads
-from adapters.web.access import ConsoleAccess, refuse_cross_site
-from adapters.web.context import RequestContext
-from adapters.web.live import LivePages
-from adapters.web.references import CONVERSATION, FILE, TURN, UPLOAD
-from adapters.web.refusal import Refusal
-from adapters.web.responses import HEADERS, refused
-from adapters.web.threads import RenderThread
-from bridge.channel.console import ConsoleHost
-from bridge.channel.host import NotRecorded
-from bridge.model import AttachmentError, StoreError
+from adapters.console import api, compose, files, pages, uploading, uploads
+from adapters.console.access import ConsoleAccess, refuse_cross_site
+from adapters.console.context import RequestContext
+from adapters.console.live import LivePages
+from adapters.console.references import CONVERSATION, FILE, TURN, UPLOAD
+from adapters.console.refusal import Refusal
+from adapters.console.responses import HEADERS, refused
+from adapters.console.threads import RenderThread
+from bridge.channel.host import Host, NotRecorded
+from bridge.model import AttachmentError
+from bridge.store.database import StoreError
 from bridge.tasks import Tasks
 
 Action = Callable[[RequestContext], Awaitable[web.StreamResponse]]

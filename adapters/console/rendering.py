@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING
 
 from markupsafe import Markup
 
-from adapters.web.texts import texts, word
+from adapters.console.texts import texts, word
 from bridge.model import Json, Language
 
 if TYPE_CHECKING:
@@ -46,7 +46,7 @@ def _duration(seconds: float) -> str:
 def _environment(language: Language) -> Environment:
     from jinja2 import Environment, FileSystemLoader, StrictUndefined
 
-    from adapters.web.markdown import to_html
+    from adapters.console.markdown import to_html
 
     environment = Environment(
         loader=FileSystemLoader(FOLDER / "templates"),

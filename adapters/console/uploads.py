@@ -12,9 +12,9 @@ from pathlib import Path
 
 import structlog
 
-from adapters.web.references import CONVERSATION, number_in
-from adapters.web.screenshots import is_screenshot, recompress
-from adapters.web.threads import in_thread
+from adapters.console.references import CONVERSATION, number_in
+from adapters.console.screenshots import is_screenshot, recompress
+from adapters.console.threads import in_thread
 from bridge.channel.host import Host
 from bridge.media.disk import storing, sync_to_disk
 from bridge.media.names import file_type

@@ -6,12 +6,12 @@ from urllib.parse import urlencode
 import structlog
 from aiohttp import web
 
-from adapters.web import rendering
-from adapters.web.access import is_navigation
-from adapters.web.context import RequestContext
-from adapters.web.responses import message_page, page, redirect
-from adapters.web.texts import say
-from adapters.web.views import TRANSCRIPT_PAGE, list_view, transcript_view
+from adapters.console import rendering
+from adapters.console.access import is_navigation
+from adapters.console.context import RequestContext
+from adapters.console.responses import message_page, page, redirect
+from adapters.console.texts import say
+from adapters.console.views import TRANSCRIPT_PAGE, list_view, transcript_view
 from bridge.model import Json, turn_reference
 
 log = structlog.get_logger()

@@ -1,6 +1,7 @@
 """The part of the JSON API that speaks for the operator in a web channel."""
 
 import hashlib
+import os
 import secrets
 import time
 from typing import Annotated, TypeVar
@@ -8,23 +9,22 @@ from typing import Annotated, TypeVar
 from aiohttp import web
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
-from adapters.web import uploads
-from adapters.web.channel import attachment_for
-from adapters.web.context import RequestContext
-from adapters.web.files import find_file
-from adapters.web.references import file_in
-from adapters.web.refusal import Refusal
-from adapters.web.responses import json_response
-from adapters.web.settings import OPERATOR_ID
-from adapters.web.texts import say
-from adapters.web.uploads import NamedFile
-from adapters.web.views import TRANSCRIPT_PAGE, heading_view
-from bridge.addresses import without_address_lines
+from adapters.console import uploads
+from adapters.console.context import RequestContext
+from adapters.console.files import find_file
+from adapters.console.references import file_in
+from adapters.console.refusal import Refusal
+from adapters.console.responses import json_response
+from adapters.console.texts import say
+from adapters.console.uploads import NamedFile
+from adapters.console.views import TRANSCRIPT_PAGE, heading_view
 from bridge.channel.host import Verdict
-from bridge.model import Chat, Envelope, Json, Sender, conversation_key, turn_reference
-from bridge.records import Heading, Said
+from bridge.channel.prompts.addresses import without_address_lines
+from bridge.model import Attachment, Chat, Envelope, Json, Sender, conversation_key, turn_reference
 from bridge.settings import MB
 
+# A web channel admits this sender by default.
+OPERATOR_ID = "operator"
 # A picture in `image_base64` passes through memory. Larger ones are uploaded, which streams them to disk.
 LARGEST_BODY = 32 * MB
 _NOTICE_WAIT = 1
@@ -148,13 +148,19 @@ async def _referenced(context: RequestContext, draft: _Draft) -> list[NamedFile]
     return files
 
 
+def _attachment(context: RequestContext, named: NamedFile) -> Attachment:
+    """The web channel reads the file at this path. It is relative, so that the state folder can be moved."""
+    source = {"path": os.path.relpath(named.file.path, context.host.state_dir)}
+    return Attachment("image" if named.file.is_picture else "file", source, named.name)
+
+
 async def _deliver(context: RequestContext, heading: Heading, draft: _Draft, files: list[NamedFile]) -> web.Response:
     text = without_address_lines(draft.text)
     envelope = Envelope(
         message_id=f"{heading.chat.id}-{draft.id}",
         chat=heading.chat,
         sender=_operator(context),
-        parts=(*(attachment_for(heading.id, file) for file in files), *([text] if text.strip() else [])),
+        parts=(*(_attachment(context, file) for file in files), *([text] if text.strip() else [])),
         created_at=time.time(),
         image_base64=draft.image_base64,
         image_mime_type=draft.image_mime_type,

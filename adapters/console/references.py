@@ -2,7 +2,7 @@
 
 import re
 
-from adapters.web.refusal import Refusal
+from adapters.console.refusal import Refusal
 from bridge.model import conversation_key
 
 _NUMBER = "[1-9][0-9]{0,17}"

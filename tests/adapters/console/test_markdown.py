@@ -1,6 +1,6 @@
 import pytest
 
-from adapters.web.markdown import LONGEST, to_html
+from adapters.console.markdown import LONGEST, to_html
 
 
 @pytest.mark.parametrize(

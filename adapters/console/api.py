@@ -3,10 +3,10 @@
 import structlog
 from aiohttp import web
 
-from adapters.web.context import RequestContext
-from adapters.web.refusal import Refusal
-from adapters.web.responses import json_response, long_json_response
-from adapters.web.views import list_view, transcript_view, turn_view
+from adapters.console.context import RequestContext
+from adapters.console.refusal import Refusal
+from adapters.console.responses import json_response, long_json_response
+from adapters.console.views import list_view, transcript_view, turn_view
 from bridge.model import conversation_key
 
 log = structlog.get_logger()

@@ -7,12 +7,12 @@ from types import SimpleNamespace
 import pytest
 from markupsafe import escape
 
-from adapters.web import access
-from adapters.web.console import WebConsole
-from adapters.web.refusal import Refusal
-from adapters.web.rendering import page, transcript_blocks
-from adapters.web.texts import texts
-from adapters.web.threads import RenderThread, in_thread
+from adapters.console import access
+from adapters.console.console import WebConsole
+from adapters.console.refusal import Refusal
+from adapters.console.rendering import page, transcript_blocks
+from adapters.console.texts import texts
+from adapters.console.threads import RenderThread, in_thread
 from bridge.channel.signing import Signer
 from tests.support.bridge import run_command
 
@@ -30,7 +30,7 @@ def test_both_languages_have_the_same_texts():
 
 
 async def test_importing_the_console_loads_no_heavy_library():
-    code = "import sys, adapters.web.console; print(sorted({'jinja2', 'markdown_it', 'PIL'} & set(sys.modules)))"
+    code = "import sys, adapters.console.console; print(sorted({'jinja2', 'markdown_it', 'PIL'} & set(sys.modules)))"
     assert (await run_command(sys.executable, "-c", code)).stdout.strip() == "[]"
 
 

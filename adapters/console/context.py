@@ -8,13 +8,12 @@ from dataclasses import dataclass
 
 from aiohttp import web
 
-from adapters.web.access import ConsoleAccess
-from adapters.web.references import conversation_path, number_in
-from adapters.web.refusal import Refusal
-from adapters.web.settings import WebSettings
-from adapters.web.threads import RenderThread
-from bridge.channel.console import ConsoleHost
-from bridge.records import TOP, Heading, PastTurn, Position
+from adapters.console.access import ConsoleAccess
+from adapters.console.references import conversation_path, number_in
+from adapters.console.refusal import Refusal
+from adapters.console.threads import RenderThread
+from bridge.channel.host import Host
+from bridge.store.history import TOP, Heading, PastTurn, Position
 
 LONGEST_QUERY = 200
 _WAIT_PAUSE = 0.02
@@ -46,7 +45,7 @@ class RequestContext:
     def web_channels(self) -> list[str]:
         """The channels in which this visitor may write."""
         channels = {} if self.is_guest else self.host.channels
-        return [name for name, settings in channels.items() if isinstance(settings, WebSettings)]
+        return [name for name, settings in channels.items() if settings.type == "web"]
 
     def path_of(self, conversation_id: int) -> str:
         return self.root or conversation_path(conversation_id)

@@ -5,10 +5,9 @@ from collections.abc import Iterable, Iterator
 from dataclasses import asdict, dataclass
 from itertools import count
 
-from adapters.web.context import RequestContext
-from adapters.web.references import reference_to
-from adapters.web.refusal import Refusal
-from bridge.addresses import without_address_lines
+from adapters.console.context import RequestContext
+from adapters.console.references import reference_to
+from adapters.console.refusal import Refusal
 from bridge.channel.host import LiveTurn
 from bridge.model import Attachment, Json, Part, StoredFile, conversation_key, turn_reference
 from bridge.records import AttachmentRecord, Entry, Heading, Listed, Message, PastTurn, Said

@@ -5,10 +5,10 @@ from functools import partial
 
 from aiohttp import web
 
-from adapters.web import rendering
-from adapters.web.context import RequestContext
-from adapters.web.refusal import Refusal
-from adapters.web.texts import texts
+from adapters.console import rendering
+from adapters.console.context import RequestContext
+from adapters.console.refusal import Refusal
+from adapters.console.texts import texts
 from bridge.model import Json
 
 POLICY = "Content-Security-Policy"

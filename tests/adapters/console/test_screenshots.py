@@ -1,7 +1,7 @@
 import pytest
 from PIL import Image, PngImagePlugin
 
-from adapters.web.screenshots import recompress
+from adapters.console.screenshots import recompress
 from bridge.media.pictures import check_picture
 from tests.support.pictures import encode, noise, picture
 

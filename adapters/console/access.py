@@ -5,9 +5,9 @@ import time
 
 from aiohttp import web
 
-from adapters.web.references import number_in
-from adapters.web.refusal import Refusal
-from bridge.channel.console import ConsoleHost
+from adapters.console.references import number_in
+from adapters.console.refusal import Refusal
+from bridge.channel.host import Host
 from bridge.model import conversation_key
 
 COOKIE = "dingbridge_session"

@@ -4,13 +4,13 @@ from urllib.parse import quote
 
 from aiohttp import web
 
-from adapters.web import uploads
-from adapters.web.context import RequestContext
-from adapters.web.references import number_in
-from adapters.web.refusal import Refusal
-from adapters.web.responses import POLICY
-from adapters.web.threads import in_thread
-from adapters.web.uploads import NamedFile
+from adapters.console import uploads
+from adapters.console.context import RequestContext
+from adapters.console.references import number_in
+from adapters.console.refusal import Refusal
+from adapters.console.responses import POLICY
+from adapters.console.threads import in_thread
+from adapters.console.uploads import NamedFile
 from bridge.channel.host import Host
 from bridge.media.fitting import thumbnail
 from bridge.model import StoredFile

@@ -7,11 +7,11 @@ from contextlib import suppress
 
 from aiohttp import web
 
-from adapters.web.context import RequestContext
-from adapters.web.pages import list_with_blocks, transcript_with_blocks
-from adapters.web.refusal import Refusal
-from adapters.web.responses import HEADERS, to_json
-from adapters.web.texts import texts
+from adapters.console.context import RequestContext
+from adapters.console.pages import list_with_blocks, transcript_with_blocks
+from adapters.console.refusal import Refusal
+from adapters.console.responses import HEADERS, to_json
+from adapters.console.texts import texts
 from bridge.model import Json
 
 HEARTBEAT = 15

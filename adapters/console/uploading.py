@@ -9,13 +9,13 @@ import structlog
 from aiohttp import BodyPartReader, web
 from aiohttp.http import HttpProcessingError
 
-from adapters.web import uploads
-from adapters.web.context import RequestContext
-from adapters.web.files import requested_file
-from adapters.web.refusal import Refusal
-from adapters.web.responses import json_response
-from adapters.web.threads import in_thread
-from adapters.web.views import ConversationView
+from adapters.console import uploads
+from adapters.console.context import RequestContext
+from adapters.console.files import requested_file
+from adapters.console.refusal import Refusal
+from adapters.console.responses import json_response
+from adapters.console.threads import in_thread
+from adapters.console.views import ConversationView
 from bridge.media.headers import PICTURE_TYPES
 from bridge.media.pictures import normal_mime_type
 from bridge.model import AttachmentError, Problem, conversation_key
