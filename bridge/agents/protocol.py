@@ -39,7 +39,8 @@ class ToolServer:
 class SessionSpec:
     """The session that a turn needs. With no `folder`, it works in the cwd of the agent's process.
 
-    `folder` and `tool_servers` take effect when the session is made or resumed. A daemon heeds only `resume`.
+    `folder` and `tool_servers` take effect when the session is made or resumed. `model` is an id or a name, and is
+    ignored unless the agent offers it. A daemon heeds only `resume`.
     """
 
     process_key: str = ""
@@ -82,6 +83,7 @@ class AgentStatus:
     sessions: int = 0
     restarts: int = 0
     last_error: str = ""
+    processes: int = 0
 
 
 class PreparedPrompt(Protocol):
@@ -98,8 +100,18 @@ class AgentBridge(Protocol):
     def start(self) -> None:
         """Starts or contacts the agent in the background, and keeps it up."""
 
+    def warm(self, process_key: str) -> None:
+        """Starts that process in the background, if there is room or an idle one can go."""
+
+    async def stop_process(self, process_key: str) -> bool:
+        """Ends that process until it is needed again. False if it is busy, or is the one that is always kept up."""
+
     async def open_session(self, spec: SessionSpec, on_wait: OnWait | None = None) -> Session:
-        """Makes or resumes a session. Another id than `spec.resume` means that the old one is gone for good."""
+        """Makes or resumes a session. Another id than `spec.resume` means that the old one is gone for good.
+
+        Its process counts as busy until the prompt ends, or until `cancel` or `release` says that none will come.
+        If `prepare` is not called within `start_timeout`, the process may have to give way to another.
+        """
 
     def prepare(
         self, session: Session, prompt: Prompt, on_wait: OnWait | None = None, *, accept_change: bool = False

@@ -17,8 +17,18 @@ class BridgeFactory:
     def __init__(self) -> None:
         self._daemons: dict[str, SharedDaemon] = {}
 
-    def make(self, name: str, settings: AgentSettings, secret_variables: Collection[str]) -> AgentBridge:
-        """Each back end is imported only when it is configured."""
+    def make(
+        self,
+        name: str,
+        settings: AgentSettings,
+        secret_variables: Collection[str],
+        launcher: Launcher | None = None,
+        max_processes: int = 1,
+    ) -> AgentBridge:
+        """With a `launcher`, an ACP agent has a process for each key. Without one, all sessions share one process.
+
+        Each back end is imported only when it is configured.
+        """
         if isinstance(settings, DaemonSettings):
             from bridge.agents.daemon.bridge import DaemonBridge
 
@@ -26,7 +36,8 @@ class BridgeFactory:
         from bridge.agents.acp.bridge import AcpBridge
 
         assert isinstance(settings, AcpSettings)
-        return AcpBridge(name, settings, plain_launcher(settings, secret_variables))
+        launch = launcher or plain_launcher(settings, secret_variables)
+        return AcpBridge(name, settings, launch, max_processes, keeps_shared_process=launcher is None)
 
 
 def plain_launcher(settings: AcpSettings, secret_variables: Collection[str]) -> Launcher:

@@ -35,6 +35,7 @@ class ModelRequest:
     all_images: list[SeenImage]
     all_text: str
     tools: list[str]
+    model: str
 
 
 @dataclass(frozen=True)
@@ -172,6 +173,7 @@ def _read_request(raw):
         all_images=_images(messages),
         all_text=_text(messages),
         tools=[tool["function"]["name"] for tool in body.get("tools", [])],
+        model=body["model"],
     )
 
 

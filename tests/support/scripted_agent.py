@@ -54,8 +54,9 @@ Flags: --no-images, --no-modes, --config-modes (modes through configOptions), --
 --key-login (wants `authenticate`, and OPENAI_API_KEY=good, as Codex wants a key),
 --broken (exits at start until `release("start")`), --gated (does not answer `initialize` until `release("start")`).
 
-Each record is a dict with `kind`, `pid` and `at`. Kinds and their other keys: started (env, cwd), initialize, new,
-resume, load, close, cancel (session), mode (session, mode), prompt (session, mode, text, blocks: the types in order,
+Each record is a dict with `kind`, `pid` and `at`. Kinds and their other keys: started (env, cwd), initialize,
+new, resume, load (session, cwd, servers), close, cancel (session), mode (session, mode),
+prompt (session, mode, model: `small` or `large`, text, blocks: the types in order,
 images: [{mime_type, sha256, size}]), permission (session, title, outcome, answers), ended (session, stop_reason),
 authenticate (method), held (session, name), garbled (a line that was not JSON), and those named above.
 """

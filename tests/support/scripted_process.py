@@ -23,6 +23,10 @@ OPTIONS = [
     {"optionId": "reject", "kind": "reject_once", "name": "Reject"},
 ]
 MODES = ("auto", "default", "plan", "yolo")
+MODELS = {
+    "currentModelId": "small",
+    "availableModels": [{"modelId": "small", "name": "Small"}, {"modelId": "large", "name": "Large"}],
+}
 GLANCE = 0.005
 
 
@@ -126,7 +130,10 @@ class Agent:
             self.logged_in = os.environ.get("OPENAI_API_KEY") == "good"
             return {}
         if method == "session/new" or (method == "session/resume" and resumes) or (method == "session/load" and loads):
-            return self.open(method.removeprefix("session/"), session, params["cwd"])
+            return self.open(method.removeprefix("session/"), session, params)
+        if method == "session/set_model":
+            self.sessions[session]["model"] = params["modelId"]
+            return {}
         if method == ("session/set_config_option" if "--config-modes" in self.flags else "session/set_mode"):
             if self.flags & {"--refuse-mode", "--no-modes"} or self.sessions[session].get("stuck"):
                 raise Failure(-32603, "The mode cannot be changed")
@@ -140,7 +147,7 @@ class Agent:
             return {}
         raise Failure(-32601, "Method not found")
 
-    def open(self, how, session, cwd):
+    def open(self, how, session, params):
         if "--login" in self.flags and not self.is_open("login"):
             raise Failure(-32000, "Authentication required")
         if "--key-login" in self.flags and not self.logged_in:
@@ -151,11 +158,11 @@ class Agent:
             raise Failure(-32002, "Resource not found")
         if how == "load":
             self.update(session, "agent_message_chunk", content={"type": "text", "text": "An old answer."})
-        self.sessions[session] = {"cwd": Path(cwd), "mode": "auto"}
-        self.record(how, session=session)
+        self.sessions[session] = {"cwd": Path(params["cwd"]), "mode": "auto", "model": "small"}
+        self.record(how, session=session, cwd=params["cwd"], servers=params["mcpServers"])
         if how == "new":
-            return {"sessionId": session, **self.modes("auto")}
-        return None if "--terse-resume" in self.flags else self.modes("auto")
+            return {"sessionId": session, "models": MODELS, **self.modes("auto")}
+        return None if "--terse-resume" in self.flags else {"models": MODELS, **self.modes("auto")}
 
     def modes(self, current):
         if "--no-modes" in self.flags:
@@ -189,7 +196,9 @@ class Turn(threading.Thread):
         images = [self.describe(block) for block in self.blocks if block["type"] == "image"]
         (self.agent.folder / f"session-{self.session}").touch()
         types = [block["type"] for block in self.blocks]
-        self.record("prompt", text=text, images=images, blocks=types, mode=self.state["mode"])
+        self.record(
+            "prompt", text=text, images=images, blocks=types, mode=self.state["mode"], model=self.state["model"]
+        )
         try:
             for name, argument in DIRECTIVE.findall(text):
                 if not self.cancelled.is_set():

@@ -3,12 +3,12 @@
 import asyncio
 from collections.abc import AsyncGenerator, AsyncIterator, Sequence
 from contextlib import asynccontextmanager
-from functools import partial
+from dataclasses import replace
 
+from bridge.agents.acp.pool import Lease, ProcessPool
 from bridge.agents.acp.prepared import AcpPrompt
 from bridge.agents.acp.prompt_line import check_pictures
-from bridge.agents.acp.sessions import MOST_SESSIONS, Sessions
-from bridge.agents.acp.supervisor import Supervisor
+from bridge.agents.acp.sessions import MOST_SESSIONS, LiveSession, Sessions
 from bridge.agents.events import AgentError, AgentEvent
 from bridge.agents.protocol import AgentStatus, Launcher, OnWait, Session, SessionAddress, SessionChanged, SessionSpec
 from bridge.agents.updates import object_at
@@ -17,26 +17,60 @@ from bridge.settings import AcpSettings
 
 
 class AcpBridge:
-    def __init__(self, name: str, settings: AcpSettings, launcher: Launcher) -> None:
-        self._name = name
+    def __init__(
+        self,
+        name: str,
+        settings: AcpSettings,
+        launcher: Launcher,
+        max_processes: int = 1,
+        keeps_shared_process: bool = True,
+    ) -> None:
         self._settings = settings
-        self._launcher = launcher
-        self._supervisors: dict[str, Supervisor] = {}
+        self._pool = ProcessPool(name, settings, launcher, max_processes, keeps_shared_process)
+        # Sessions that were opened and await their prompt, with the timer that ends that wait.
+        self._awaiting_prompt: dict[SessionAddress, tuple[Lease, asyncio.TimerHandle]] = {}
         # How each recent session was opened, in case `prepare` has to resume it.
         self._specs: dict[SessionAddress, SessionSpec] = {}
 
     def start(self) -> None:
-        self._supervisor("").start()
+        if self._pool.shared:
+            self._pool.shared.start()
+
+    def warm(self, process_key: str) -> None:
+        self._pool.warm(process_key)
+
+    async def stop_process(self, process_key: str) -> bool:
+        return await self._pool.stop(process_key)
 
     def status(self) -> AgentStatus:
-        return self._supervisor("").status()
+        health, shared = self._pool.health, self._pool.shared
+        running = [each for each in self._pool.supervisors if each.is_running]
+        sessions = sum(len(each.sessions or ()) for each in running)
+        status = AgentStatus("ready", sessions, health.restarts, health.last_error, len(running))
+        if self._pool.closed:
+            return replace(status, state="stopped")
+        if health.logins.fails_for_all:
+            return replace(status, state="login_needed")
+        if shared and not shared.is_running:
+            return replace(status, state="starting" if shared.is_starting else "down")
+        if health.starts.fails_for_all:
+            return replace(status, state="down")
+        return replace(status, state="model_refused") if health.model_refused else status
 
     async def close(self) -> None:
-        await asyncio.gather(*(supervisor.close() for supervisor in self._supervisors.values()))
+        for _, timer in self._awaiting_prompt.values():
+            timer.cancel()
+        await self._pool.close()
 
     async def open_session(self, spec: SessionSpec, on_wait: OnWait | None = None) -> Session:
-        sessions, live = await self._supervisor(spec.process_key).open_session(spec)
-        address = SessionAddress(spec.process_key, live.id)
+        lease = self._take_lease(SessionAddress(spec.process_key, spec.resume or ""))
+        lease = lease or await self._pool.lease(spec.process_key, on_wait)
+        try:
+            sessions, live = await lease.supervisor.open_session(spec)
+        except BaseException:
+            lease.release()
+            raise
+        self._await_prompt(address := SessionAddress(spec.process_key, live.id), lease)
         self._specs.pop(address, None)
         self._specs[address] = spec
         if len(self._specs) > MOST_SESSIONS:
@@ -49,19 +83,27 @@ class AcpBridge:
         self, session: Session, prompt: Prompt, on_wait: OnWait | None = None, *, accept_change: bool = False
     ) -> AsyncIterator[AcpPrompt]:
         address = session.address
-        # A second prompt would abort one that was dropped, or run beside it.
-        await self.cancel(address)
-        check_pictures(prompt)
-        supervisor = self._supervisor(address.process_key)
-        sessions, spec = await supervisor.running(), self._specs.get(address)
-        live = await sessions.find(address.id, spec) if spec else None
-        is_changed = live is None or (live.resumed and not session.resumed)
-        if is_changed and not accept_change:
-            raise SessionChanged
-        if live is None:
-            raise AgentError("unavailable", "the session was lost in a restart")
-        await sessions.restore_mode(live)
-        prepared = AcpPrompt(supervisor, sessions, live, prompt, knows_of_resume=session.resumed)
+        lease = self._take_lease(address)
+        try:
+            # A second prompt would abort one that was dropped, or run beside it.
+            await self.cancel(address)
+            check_pictures(prompt)
+            lease = lease or await self._pool.lease(address.process_key, on_wait)
+            sessions = await lease.supervisor.running()
+            live = await self._find_again(sessions, address)
+            if not accept_change and (live is None or (live.resumed and not session.resumed)):
+                # The caller is about to open it again, and must not lose its place meanwhile.
+                self._await_prompt(address, lease)
+                lease = None
+                raise SessionChanged
+            if live is None:
+                raise AgentError("unavailable", "the session was lost in a restart")
+            await sessions.restore_mode(live)
+        except BaseException:
+            if lease:
+                lease.release()
+            raise
+        prepared = AcpPrompt(lease, sessions, live, prompt, knows_of_resume=session.resumed)
         try:
             yield prepared
         finally:
@@ -78,18 +120,38 @@ class AcpBridge:
             turn.decide(request_id, option_id, answers)
 
     async def cancel(self, address: SessionAddress) -> None:
+        self._expect_no_prompt(address)
         if (sessions := self._sessions_at(address)) is not None and (turn := sessions.process.turns.get(address.id)):
             await asyncio.wait([sessions.process.stop_turn(address.id, turn)])
 
     async def release(self, address: SessionAddress) -> None:
+        self._expect_no_prompt(address)
         if (sessions := self._sessions_at(address)) is not None:
             await sessions.release(address.id)
 
     def _sessions_at(self, address: SessionAddress) -> Sessions | None:
-        supervisor = self._supervisors.get(address.process_key)
+        supervisor = self._pool.find(address.process_key)
         return supervisor.sessions if supervisor else None
 
-    def _supervisor(self, key: str) -> Supervisor:
-        if key not in self._supervisors:
-            self._supervisors[key] = Supervisor(self._name, self._settings, partial(self._launcher, key))
-        return self._supervisors[key]
+    async def _find_again(self, sessions: Sessions, address: SessionAddress) -> LiveSession | None:
+        if (spec := self._specs.get(address)) and (live := await sessions.find(address.id, spec)):
+            await sessions.choose_model(live, spec.model)
+            return live
+        return None
+
+    def _await_prompt(self, address: SessionAddress, lease: Lease) -> None:
+        """The time limit keeps one person's stalled downloads from holding a process that others wait for."""
+        self._expect_no_prompt(address)
+        timer = asyncio.get_running_loop().call_later(self._settings.start_timeout, self._expect_no_prompt, address)
+        self._awaiting_prompt[address] = (lease, timer)
+
+    def _expect_no_prompt(self, address: SessionAddress) -> None:
+        if lease := self._take_lease(address):
+            lease.release()
+
+    def _take_lease(self, address: SessionAddress) -> Lease | None:
+        if address not in self._awaiting_prompt:
+            return None
+        lease, timer = self._awaiting_prompt.pop(address)
+        timer.cancel()
+        return lease

@@ -23,7 +23,7 @@ class ModeSwitch:
         """The mode that a `session/update` reports, if it reports one."""
         if update.get("sessionUpdate") == "current_mode_update":
             return text_at(update, "currentModeId") or text_at(update, "modeId")
-        options = [option for option in _mode_options(update) if self.config_id in ("", option.get("id"))]
+        options = [option for option in config_options(update, "mode") if self.config_id in ("", option.get("id"))]
         return text_at(options[0], "currentValue") if options else ""
 
     def contradicted_by(self, result: Json) -> bool:
@@ -38,13 +38,17 @@ def offered_modes(opened: Json) -> dict[str, ModeSwitch]:
     """`opened` is the result of creating, resuming or loading a session."""
     switches = [
         ModeSwitch(text_at(choice, "value"), text_at(option, "id"))
-        for option in _mode_options(opened)
-        for entry in objects_at(option, "options")
-        for choice in objects_at(entry, "options") or [entry]
+        for option in config_options(opened, "mode")
+        for choice in config_choices(option)
     ]
     switches += [ModeSwitch(text_at(mode, "id")) for mode in objects_at(object_at(opened, "modes"), "availableModes")]
     return {switch.mode: switch for switch in switches if switch.mode}
 
 
-def _mode_options(holder: Json) -> list[Json]:
-    return [each for each in objects_at(holder, "configOptions") if "mode" in (each.get("category"), each.get("id"))]
+def config_options(holder: Json, category: str) -> list[Json]:
+    return [each for each in objects_at(holder, "configOptions") if category in (each.get("category"), each.get("id"))]
+
+
+def config_choices(option: Json) -> list[Json]:
+    """Choices may come in groups."""
+    return [choice for entry in objects_at(option, "options") for choice in objects_at(entry, "options") or [entry]]

@@ -3,10 +3,10 @@
 from collections.abc import AsyncGenerator
 from functools import partial
 
+from bridge.agents.acp.pool import Lease
 from bridge.agents.acp.prompt_line import prompt_line
 from bridge.agents.acp.rpc import AUTH_REQUIRED, NOT_FOUND, RpcError
 from bridge.agents.acp.sessions import LiveSession, Sessions
-from bridge.agents.acp.supervisor import Supervisor
 from bridge.agents.acp.turn import AcpTurn
 from bridge.agents.events import AgentError, AgentEvent, Ended
 from bridge.agents.updates import text_at
@@ -15,9 +15,9 @@ from bridge.model import Prompt
 
 class AcpPrompt:
     def __init__(
-        self, supervisor: Supervisor, sessions: Sessions, session: LiveSession, prompt: Prompt, *, knows_of_resume: bool
+        self, lease: Lease, sessions: Sessions, session: LiveSession, prompt: Prompt, *, knows_of_resume: bool
     ) -> None:
-        self._supervisor = supervisor
+        self._lease = lease
         self._sessions = sessions
         self._session = session
         self._prompt = prompt
@@ -55,6 +55,7 @@ class AcpPrompt:
             self._end()
 
     def _end(self) -> None:
+        self._lease.release()
         if self._process.turns.get(self._session.id) is self._turn:
             del self._process.turns[self._session.id]
             self._sessions.touch(self._session.id)
@@ -74,7 +75,7 @@ class AcpPrompt:
             if outcome.code in (AUTH_REQUIRED, NOT_FOUND) or "session not found" in outcome.words.lower():
                 self._sessions.forget(self._session.id)
             # An error kept in a variable would form a cycle with its traceback, which holds the turn's pictures.
-            raise self._supervisor.note_failure(self._process.explain(outcome, "rejected"))
+            raise self._lease.supervisor.note_failure(self._process.explain(outcome, "rejected"))
         if not self._prompt.is_command:
-            self._supervisor.note_answer()
+            self._lease.supervisor.note_answer()
         return Ended(text_at(outcome, "stopReason") or "end_turn")

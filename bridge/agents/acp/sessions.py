@@ -10,6 +10,7 @@ from typing import Any, TypeVar
 import structlog
 
 from bridge.agents.acp.agent_process import AgentProcess
+from bridge.agents.acp.models import ModelMenu, offered_models
 from bridge.agents.acp.modes import ModeSwitch, offered_modes
 from bridge.agents.acp.rpc import AUTH_REQUIRED, RpcError
 from bridge.agents.events import AgentError
@@ -33,6 +34,7 @@ class LiveSession:
     resumed: bool
     asks: bool
     switch: ModeSwitch | None  # How its approval mode was set, if it was.
+    model: str  # Empty if the agent has not said.
     drifted_to: str = ""
     mode_lock: asyncio.Lock = field(default_factory=asyncio.Lock)
     idle_timer: asyncio.TimerHandle | None = None
@@ -49,6 +51,8 @@ class Sessions:
         self._live: dict[str, LiveSession] = {}
         self._changes: dict[str, asyncio.Task[Any]] = {}
         self._modes: dict[str, ModeSwitch] | None = None
+        self._models: ModelMenu | None = None
+        self._default_model = ""
         process.on_update = self._watch_mode
 
     def __len__(self) -> int:
@@ -69,6 +73,18 @@ class Sessions:
         busy = session_id in self.process.turns or session_id in self._changes
         if not busy and self._close_method and self._resume_methods and self.forget(session_id):
             await self._uninterrupted(self._close(session_id), session_id)
+
+    async def choose_model(self, session: LiveSession, name: str | None) -> None:
+        """With no name, or one that is not offered, it is the model that new sessions get."""
+        if self._models and (wanted := self._models.ids.get(name or "", self._default_model)) not in (
+            "",
+            session.model,
+        ):
+            try:
+                await self.process.request(*self._models.request(session.id, wanted))
+            except RpcError as error:
+                raise self.process.explain(error, "rejected") from None
+            session.model = wanted
 
     async def restore_mode(self, session: LiveSession) -> None:
         """Returns once the session is in its approval mode. If that fails, it has to be opened again."""
@@ -164,14 +180,23 @@ class Sessions:
         return spec.folder or self.process.launch.cwd
 
     def _opening_params(self, spec: SessionSpec) -> Json:
-        return {"cwd": str(self._folder(spec)), "mcpServers": []}
+        servers = [
+            {
+                "name": server.name,
+                "command": server.command[0],
+                "args": server.command[1:],
+                "env": [{"name": name, "value": value} for name, value in server.env.items()],
+            }
+            for server in spec.tool_servers
+        ]
+        return {"cwd": str(self._folder(spec)), "mcpServers": servers}
 
     async def _create(self, spec: SessionSpec) -> LiveSession:
         opened = await self.process.request_logged_in("session/new", self._opening_params(spec))
         if not (session_id := text_at(opened, "sessionId")):
             raise AgentError("unavailable", "it answered session/new without a session id")
         self._modes = offered_modes(opened)
-        return await self._set_up(session_id, spec, resumed=False)
+        return await self._set_up(session_id, spec, opened, resumed=False)
 
     async def _resume(self, session_id: str, spec: SessionSpec) -> LiveSession | None:
         """The history that `session/load` replays is dropped, because no turn is open."""
@@ -189,11 +214,11 @@ class Sessions:
                 problem = str(self.process.explain(error, "lost"))
             else:
                 self._modes = offered_modes(opened) or self._modes
-                return await self._set_up(session_id, spec, resumed=True)
+                return await self._set_up(session_id, spec, opened, resumed=True)
         log.info("agent.session_lost", agent=self.process.name, reason=problem)
         return None
 
-    async def _set_up(self, session_id: str, spec: SessionSpec, *, resumed: bool) -> LiveSession:
+    async def _set_up(self, session_id: str, spec: SessionSpec, opened: Json, *, resumed: bool) -> LiveSession:
         try:
             switch = await self._set_mode(session_id)
         except RpcError as error:
@@ -203,7 +228,11 @@ class Sessions:
         asks = switch is not None and switch.mode == self.process.settings.approval_mode
         if not asks:
             self._on_missing_mode(list(self._modes or ()))
-        return self._keep(LiveSession(session_id, self._folder(spec), resumed, asks, switch))
+        models = offered_models(opened)
+        self._models, model = models or self._models, models.current if models else ""
+        if not resumed:
+            self._default_model = model
+        return self._keep(LiveSession(session_id, self._folder(spec), resumed, asks, switch, model))
 
     async def _set_mode(self, session_id: str) -> ModeSwitch | None:
         wanted = self.process.settings.approval_mode

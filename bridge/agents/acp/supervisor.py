@@ -1,18 +1,18 @@
-"""Keeps the agent running: starts it, and starts it again with back-off."""
+"""Runs the process of one process key: starts it, and starts it again when it is needed."""
 
 import asyncio
 import time
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
-from dataclasses import replace
 
 import structlog
 
 from bridge.agents.acp.agent_process import AgentProcess
+from bridge.agents.acp.health import Health
 from bridge.agents.acp.sessions import LiveSession, Sessions
 from bridge.agents.events import AgentError
 from bridge.agents.model_errors import MODEL_REFUSALS
-from bridge.agents.protocol import AgentStatus, Launch, SessionSpec
+from bridge.agents.protocol import Launch, SessionSpec
 from bridge.kit.backoff import Backoff
 from bridge.settings import AcpSettings
 from bridge.tasks import Tasks
@@ -24,26 +24,39 @@ _STEADY_AFTER = 60
 
 
 class Supervisor:
-    def __init__(self, name: str, settings: AcpSettings, launch: Callable[[], Awaitable[Launch]]) -> None:
+    def __init__(
+        self,
+        name: str,
+        settings: AcpSettings,
+        health: Health,
+        key: str,
+        launch: Callable[[], Awaitable[Launch]],
+        *,
+        keeps_up: bool,
+    ) -> None:
+        """With `keeps_up`, a process that ends is started again with back-off. Otherwise it waits to be needed."""
+        self.key = key
         self.sessions: Sessions | None = None
+        self.is_starting = True
         self._name = name
         self._settings = settings
+        self._health = health
         self._launch = launch
+        self._keeps_up = keeps_up
         self._tasks = Tasks()
         self._process: AgentProcess | None = None
         self._wanted = asyncio.Event()
         self._attempt: asyncio.Future[Sessions | AgentError] | None = None
-        self._starting = True
         self._closed = False
         self._login_needed = False
-        self._model_refused = False
-        self._logged_missing_mode = False
-        self._restarts = 0
-        self._last_error = ""
+
+    @property
+    def is_running(self) -> bool:
+        return self.sessions is not None and self.sessions.process.alive
 
     def start(self) -> None:
         if not self._tasks and not self._closed:
-            self._tasks.spawn(self._keep_up(), detached=True)
+            self._tasks.spawn(self._supervise(), detached=True)
 
     async def close(self) -> None:
         self._closed = True
@@ -51,16 +64,6 @@ class Supervisor:
         if self._process:
             await self._process.stop()
         self._announce(AgentError("unavailable", "the bridge has stopped it"))
-
-    def status(self) -> AgentStatus:
-        status = AgentStatus("stopped", len(self.sessions or ()), self._restarts, self._last_error)
-        if not self._tasks:
-            return status
-        if self._login_needed:
-            return replace(status, state="login_needed")
-        if self.sessions is not None and self.sessions.process.alive:
-            return replace(status, state="model_refused" if self._model_refused else "ready")
-        return replace(status, state="starting" if self._starting else "down")
 
     async def running(self) -> Sessions:
         """The sessions of the running process. If it is down, it starts at once, and a failed start is raised."""
@@ -81,23 +84,31 @@ class Supervisor:
         had_sessions = bool(sessions)
         try:
             session = (await sessions.find(spec.resume, spec) if spec.resume else None) or await sessions.create(spec)
+            await sessions.choose_model(session, spec.model)
         except AgentError as error:
             self.note_failure(error)
             raise
         # Sessions from before a login expired still open, so only the first one proves that the login works.
         if not had_sessions:
-            self._login_needed = False
+            self._note_login()
         return sessions, session
 
     def note_answer(self) -> None:
-        self._login_needed = self._model_refused = False
+        self._note_login()
+        self._health.model_refused = False
+
+    def _note_login(self) -> None:
+        self._login_needed = False
+        self._health.logins.succeed(self.key)
 
     def note_failure(self, error: AgentError) -> AgentError:
-        self._last_error = str(error)
-        self._model_refused |= error.failure in MODEL_REFUSALS
-        if error.failure == "login" and not self._login_needed:
+        self._health.last_error = str(error)
+        self._health.model_refused |= error.failure in MODEL_REFUSALS
+        if error.failure == "login":
+            if not self._login_needed:
+                log.error("agent.login_needed", agent=self._name, reason=str(error))
             self._login_needed = True
-            log.error("agent.login_needed", agent=self._name, reason=str(error))
+            self._health.logins.fail(self.key)
         return error
 
     async def _refresh_login(self) -> None:
@@ -110,32 +121,36 @@ class Supervisor:
         ):
             await sessions.process.stop()
 
-    async def _keep_up(self) -> None:
+    async def _supervise(self) -> None:
+        if self.key:
+            structlog.contextvars.bind_contextvars(process=self.key)
         failures = 0
         while True:
             began = time.monotonic()
             await self._run_once()
             failures = 1 if time.monotonic() - began > _STEADY_AFTER else failures + 1
-            delay = _RESTARTS.after(failures)
-            log.warning("agent.down", agent=self._name, reason=self._last_error, retry_in=delay)
+            delay = _RESTARTS.after(failures) if self._keeps_up else None
+            log.warning("agent.down", agent=self._name, reason=self._health.last_error, retry_in=delay)
             await asyncio.sleep(_RESTARTS.first)
             with suppress(TimeoutError):
-                async with asyncio.timeout(delay - _RESTARTS.first):
+                async with asyncio.timeout(None if delay is None else delay - _RESTARTS.first):
                     await self._wanted.wait()
-            self._restarts += 1
+            self._health.restarts += 1
 
     async def _run_once(self) -> None:
-        self._starting = True
+        self.is_starting = True
         try:
             process = self._process = AgentProcess(self._name, self._settings, await self._ask_launcher())
             await process.start()
-            self.sessions, self._starting = Sessions(process, self._log_missing_mode), False
+            self.sessions, self.is_starting = Sessions(process, self._log_missing_mode), False
+            self._health.starts.succeed(self.key)
             self._announce(self.sessions)
             reason = await process.ended()
             if not self._login_needed:
-                self._last_error = reason
+                self._health.last_error = reason
         except AgentError as error:
-            self._starting = False
+            self.is_starting = False
+            self._health.starts.fail(self.key)
             self._announce(self.note_failure(error))
         finally:
             if self._process:
@@ -160,6 +175,6 @@ class Supervisor:
             self._attempt = None
 
     def _log_missing_mode(self, offered: list[str]) -> None:
-        if not self._logged_missing_mode:
-            self._logged_missing_mode = True
+        if not self._health.logged_missing_mode:
+            self._health.logged_missing_mode = True
             log.warning("agent.mode_missing", agent=self._name, mode=self._settings.approval_mode, offered=offered[:20])

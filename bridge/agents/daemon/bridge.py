@@ -56,6 +56,12 @@ class DaemonBridge:
         self._tasks.spawn(self._watch(), detached=True)
         self._budget.join(self._take_over)
 
+    def warm(self, process_key: str) -> None:
+        """The daemon runs its own processes."""
+
+    async def stop_process(self, process_key: str) -> bool:
+        return True
+
     async def open_session(self, spec: SessionSpec, on_wait: OnWait | None = None) -> Session:
         self._require_open()
         try:

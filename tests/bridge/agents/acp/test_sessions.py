@@ -1,10 +1,12 @@
 import asyncio
+from dataclasses import replace
 
 import pytest
 
 from bridge.agents.events import AgentError
-from bridge.agents.protocol import Session, SessionSpec
-from tests.support.agent_turns import RunningTurn, run_turn, until
+from bridge.agents.protocol import Session, SessionSpec, ToolServer
+from bridge.model import Prompt
+from tests.support.agent_turns import RunningTurn, run_turn, turn_events, until
 
 
 async def used_session(backend):
@@ -138,3 +140,20 @@ async def test_a_turn_from_an_earlier_process_is_lost(backend, session):
     with pytest.raises(AgentError) as caught:
         await anext(backend.recover(session.address, None))
     assert caught.value.failure == "lost"
+
+
+async def test_folder_tools_and_model_hold_for_a_new_and_a_resumed_session(backend, agent, tmp_path):
+    tools = ToolServer("chat", ("python", "-m", "tools"), {"TOKEN": "t"})
+    spec = SessionSpec(folder=tmp_path / "own", model="Large", tool_servers=(tools,))
+    session = await backend.open_session(spec)
+    assert session.workspace == tmp_path / "own"
+    await run_turn(backend, session, "first")
+    await backend.release(session.address)
+    assert [event async for event in turn_events(backend, session, Prompt((), "second"), accept_change=True)]
+    for model in ("not offered", "large", None):
+        reopened = await backend.open_session(replace(spec, resume=session.address.id, model=model))
+        await run_turn(backend, reopened, "again")
+    assert [prompt["model"] for prompt in agent.prompts] == ["large", "large", "small", "large", "small"]
+    server = {"name": "chat", "command": "python", "args": ["-m", "tools"], "env": [{"name": "TOKEN", "value": "t"}]}
+    for how in ("new", "resume"):
+        assert len(agent.records(how, cwd=str(tmp_path / "own"), servers=[server])) == 1
