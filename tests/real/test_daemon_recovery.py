@@ -5,14 +5,14 @@ import asyncio
 import pytest
 
 from bridge.agents.daemon.bridge import DaemonBridge
-from bridge.agents.events import PermissionRequest, Text
+from bridge.agents.events import ModeRestored, PermissionRequest, Text
 from bridge.agents.protocol import SessionSpec
 from bridge.model import Prompt
 from bridge.settings import DaemonSettings
 from daemon_client import DaemonClient
 from tests.support.agent_turns import Prepared, turn_events
 from tests.support.daemon_tap import DaemonTap
-from tests.support.fake_model import Shell
+from tests.support.fake_model import Call, Shell
 from tests.support.listening import Listener
 
 
@@ -98,3 +98,16 @@ async def test_a_long_answer_and_a_request_outlast_the_daemon_s_memory_of_events
         assert request.detail == "touch asked"
         await bridge.decide(session.address, request.id, "proceed_once")
         assert await turn.answer() == "done"
+
+
+async def test_a_mode_that_the_agent_leaves_during_a_turn_is_put_back(daemon, model, connect):
+    model.script(*(Call("write_file", {"file_path": str(daemon.workspace / name), "content": "x"}) for name in "ab"))
+    session = await (bridge := connect()).open_session(SessionSpec())
+    turn = ask(bridge, session)
+    request = await turn.next(PermissionRequest)
+    model.hold()
+    await bridge.decide(session.address, request.id, "proceed_always")  # As someone in the Web Shell might.
+    assert await turn.next(ModeRestored) == ModeRestored("auto-edit")
+    model.release()
+    await turn.next(PermissionRequest, 2)
+    assert not (daemon.workspace / "b").exists()

@@ -1,4 +1,4 @@
-"""One turn, from its place in the budget to the daemon's word that it ended.
+"""One turn on the daemon: waiting for the picture budget, uploading, sending, and following it to its end.
 
 The work runs in a task of its own, because a turn holds its part of the budget even when nobody listens any more.
 """
@@ -100,7 +100,7 @@ class DaemonTurn:
         self._has_reader = False
 
     def stop(self) -> None:
-        """Keeps a prompt that has not left from leaving."""
+        """Makes sure that a prompt that has not been sent yet is never sent."""
         if not self._stopping and not self.committed.is_set():
             self.finish(Ended("cancelled"))
             self.task.cancel()
