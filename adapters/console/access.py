@@ -7,7 +7,7 @@ from aiohttp import web
 
 from adapters.console.references import number_in
 from adapters.console.refusal import Refusal
-from bridge.channel.host import Host
+from bridge.channel.console import ConsoleHost
 from bridge.model import conversation_key
 
 COOKIE = "dingbridge_session"

@@ -17,9 +17,10 @@ from adapters.console.refusal import Refusal
 from adapters.console.responses import json_response
 from adapters.console.texts import say
 from adapters.console.uploads import NamedFile
-from adapters.console.views import TRANSCRIPT_PAGE, heading_view
+from adapters.console.views import heading_view
+from bridge import texts as core_texts
+from bridge.addresses import without_address_lines
 from bridge.channel.host import Verdict
-from bridge.channel.prompts.addresses import without_address_lines
 from bridge.model import Attachment, Chat, Envelope, Json, Sender, conversation_key, turn_reference
 from bridge.settings import MB
 
@@ -27,7 +28,6 @@ from bridge.settings import MB
 OPERATOR_ID = "operator"
 # A picture in `image_base64` passes through memory. Larger ones are uploaded, which streams them to disk.
 LARGEST_BODY = 32 * MB
-_NOTICE_WAIT = 1
 
 
 class _Body(BaseModel):
@@ -172,21 +172,9 @@ async def _deliver(context: RequestContext, heading: Heading, draft: _Draft, fil
     # A command may have been /new, after which the chat goes on in another conversation.
     conversation_id = joined or (await _open(context, heading.channel, heading.chat)).id
     sent = _sent(context, intake.outcome, conversation_id, intake.turn_id)
-    if intake.outcome == "declined":
-        sent["message"] = await _why_declined(context, conversation_id, envelope)
+    if intake.reason:
+        sent |= {"outcome": "declined", "message": core_texts.say(context.host.language, f"declined.{intake.reason}")}
     return json_response(sent, 202)
-
-
-async def _why_declined(context: RequestContext, conversation_id: int, envelope: Envelope) -> str:
-    """The core's notice, which is stored just after the message. In a burst, only the first message gets one."""
-
-    async def notice() -> str:
-        latest = await context.host.history.transcript(conversation_id, TRANSCRIPT_PAGE)
-        replies = (entry.reply for entry in (latest.entries if latest else ()) if isinstance(entry, Said))
-        return next((reply.text for reply in replies if reply.message_id == envelope.message_id), "")
-
-    await context.wait_until(notice, _NOTICE_WAIT)
-    return await notice() or say(context.host.language, "compose.declined")
 
 
 def _sent(context: RequestContext, outcome: str, conversation_id: int, turn_id: int | None) -> Json:

@@ -14,9 +14,9 @@ from adapters.console.references import CONVERSATION, FILE, TURN, UPLOAD
 from adapters.console.refusal import Refusal
 from adapters.console.responses import HEADERS, refused
 from adapters.console.threads import RenderThread
-from bridge.channel.host import Host, NotRecorded
-from bridge.model import AttachmentError
-from bridge.store.database import StoreError
+from bridge.channel.console import ConsoleHost
+from bridge.channel.host import NotRecorded
+from bridge.model import AttachmentError, StoreError
 from bridge.tasks import Tasks
 
 Action = Callable[[RequestContext], Awaitable[web.StreamResponse]]

@@ -12,8 +12,8 @@ from adapters.console.access import ConsoleAccess
 from adapters.console.references import conversation_path, number_in
 from adapters.console.refusal import Refusal
 from adapters.console.threads import RenderThread
-from bridge.channel.host import Host
-from bridge.store.history import TOP, Heading, PastTurn, Position
+from bridge.channel.console import ConsoleHost
+from bridge.records import TOP, Heading, PastTurn, Position
 
 LONGEST_QUERY = 200
 _WAIT_PAUSE = 0.02

@@ -11,7 +11,7 @@ from adapters.console.refusal import Refusal
 from adapters.console.responses import POLICY
 from adapters.console.threads import in_thread
 from adapters.console.uploads import NamedFile
-from bridge.channel.host import Host
+from bridge.channel.console import ConsoleHost
 from bridge.media.fitting import thumbnail
 from bridge.model import StoredFile
 
@@ -19,7 +19,7 @@ PREVIEW_SIDE = 480
 _SHOWN_BY_BROWSERS = ("image/jpeg", "image/png", "image/gif", "image/webp", "image/bmp")
 
 
-async def find_file(host: Host, conversation_id: int, file_id: str) -> NamedFile | None:
+async def find_file(host: ConsoleHost, conversation_id: int, file_id: str) -> NamedFile | None:
     """Looks only within that conversation."""
     try:
         if file_id.startswith("u"):

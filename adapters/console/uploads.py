@@ -15,7 +15,7 @@ import structlog
 from adapters.console.references import CONVERSATION, number_in
 from adapters.console.screenshots import is_screenshot, recompress
 from adapters.console.threads import in_thread
-from bridge.channel.host import Host
+from bridge.channel.console import ConsoleHost
 from bridge.media.disk import storing, sync_to_disk
 from bridge.media.names import file_type
 from bridge.media.pictures import check_picture
@@ -43,7 +43,7 @@ def describe(path: Path, name: str, max_pixels: int, *, must_be_picture: bool = 
 
 
 async def save(
-    host: Host,
+    host: ConsoleHost,
     conversation_id: int,
     name: str,
     pieces: AsyncIterable[bytes],
@@ -68,33 +68,33 @@ async def save(
         return await in_thread(finish)
 
 
-async def copy(host: Host, conversation_id: int, source: NamedFile) -> NamedFile:
+async def copy(host: ConsoleHost, conversation_id: int, source: NamedFile) -> NamedFile:
     with _new_upload(host, conversation_id) as path:
         await in_thread(shutil.copyfile, source.file.path, path)
         return await in_thread(_commit, source.name, replace(source.file, path=path))
 
 
-def find(host: Host, conversation_id: int, upload_id: str) -> NamedFile:
+def find(host: ConsoleHost, conversation_id: int, upload_id: str) -> NamedFile:
     """Raises `FileNotFoundError`."""
     path = _folder(host, conversation_id) / upload_id
     name = _name_file(path).read_bytes().decode()
     return NamedFile(upload_id, name, describe(path, name, host.limits.picture_pixels))
 
 
-def discard(host: Host, conversation_id: int, upload_id: str) -> None:
+def discard(host: ConsoleHost, conversation_id: int, upload_id: str) -> None:
     for path in list(_folder(host, conversation_id).rglob(f"{upload_id}*")):
         path.unlink(missing_ok=True)
 
 
-def remove_all(host: Host, conversation_id: int) -> None:
+def remove_all(host: ConsoleHost, conversation_id: int) -> None:
     shutil.rmtree(_folder(host, conversation_id), ignore_errors=True)
 
 
-def conversations_on_disk(host: Host) -> list[int]:
+def conversations_on_disk(host: ConsoleHost) -> list[int]:
     return [number_in(path.name) for path in _root(host).glob("*") if re.fullmatch(CONVERSATION, path.name)]
 
 
-async def sweep_forever(host: Host) -> None:
+async def sweep_forever(host: ConsoleHost) -> None:
     """Removes old uploads, except in conversations where the core has yet to copy the files of a sent message."""
     while True:
         busy = {_folder(host, conversation_id) for conversation_id in await host.history.fetching_conversations()}
@@ -119,11 +119,11 @@ def _sweep(root: Path, spared: set[Path]) -> int:
     return removed
 
 
-def _root(host: Host) -> Path:
+def _root(host: ConsoleHost) -> Path:
     return host.state_dir / "uploads"
 
 
-def _folder(host: Host, conversation_id: int) -> Path:
+def _folder(host: ConsoleHost, conversation_id: int) -> Path:
     return _root(host) / conversation_key(conversation_id)
 
 
@@ -132,7 +132,7 @@ def _name_file(path: Path) -> Path:
 
 
 @contextmanager
-def _new_upload(host: Host, conversation_id: int) -> Iterator[Path]:
+def _new_upload(host: ConsoleHost, conversation_id: int) -> Iterator[Path]:
     path = _folder(host, conversation_id) / f"u{secrets.token_hex(12)}"
     with storing():
         path.parent.mkdir(parents=True, exist_ok=True)

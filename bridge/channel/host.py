@@ -20,11 +20,15 @@ class NotRecorded(Exception):
 
 @dataclass(frozen=True, slots=True)
 class Intake:
-    """What became of a message. "declined" is recorded and answered with a notice; "refused" is not admitted."""
+    """What became of a message. "declined" is recorded and answered with a notice; "refused" is not admitted.
+
+    `reason` says why it was declined, also for a duplicate of a declined message.
+    """
 
     outcome: Literal["queued", "command", "duplicate", "declined", "refused"]
     conversation_id: int | None = None
     turn_id: int | None = None
+    reason: str = ""
 
 
 class LiveTurn(Protocol):

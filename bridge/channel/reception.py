@@ -77,10 +77,10 @@ class Reception:
                 recorded = await self._inbox.record(self._arrival(channel, owner, envelope, typed))
             except Exception as error:
                 return self._not_recorded(channel, envelope, error)
-            if recorded:
+            if isinstance(recorded, Recorded):
                 return self._act_on(recorded, typed)
             log.info("message.duplicate")
-            return Intake("duplicate")
+            return Intake("duplicate", reason=recorded.declined)
 
     async def _without_shorthand(self, envelope: Envelope) -> Envelope:
         if envelope.image_base64 and envelope.image_mime_type:
@@ -114,7 +114,7 @@ class Reception:
             return Intake("command", conversation.id)
         log.info("message.declined", reason=recorded.declined, type=recorded.message.envelope.unsupported[:40])
         self._tasks.spawn(self.tell_of_declined(recorded))
-        return Intake("declined", conversation.id)
+        return Intake("declined", conversation.id, reason=recorded.declined)
 
     async def tell_of_declined(self, recorded: Recorded) -> None:
         channel, reason = recorded.conversation.channel, recorded.declined

@@ -44,19 +44,26 @@ class Recorded:
     declined: str = ""
 
 
+@dataclass(frozen=True, slots=True)
+class Duplicate:
+    """`declined` is the reason, if the first copy was declined."""
+
+    declined: str
+
+
 class Inbox:
     def __init__(self, database: Database) -> None:
         self._database = database
 
-    async def record(self, arrival: Arrival) -> Recorded | None:
-        """None for a duplicate."""
+    async def record(self, arrival: Arrival) -> Recorded | Duplicate:
         return await self._database.write(lambda db: self._record(db, arrival))
 
-    def _record(self, db: sqlite3.Connection, arrival: Arrival) -> Recorded | None:
+    def _record(self, db: sqlite3.Connection, arrival: Arrival) -> Recorded | Duplicate:
         envelope, now = arrival.envelope, time.time()
         seen = (arrival.account, envelope.message_id, now)
         if not db.execute("INSERT OR IGNORE INTO seen VALUES (?, ?, ?)", seen).rowcount:
-            return None
+            first = db.execute("SELECT declined FROM messages WHERE message_id = ?", (envelope.message_id,)).fetchone()
+            return Duplicate(first[0] if first else "")
         conversation = current_conversation(db, arrival.channel, envelope.chat, envelope.sender, arrival.owner)
         declined = arrival.declined
         if not declined and not arrival.is_command:

@@ -10,7 +10,7 @@ import structlog
 
 from bridge.agents import events
 from bridge.agents.events import AgentError, AgentEvent
-from bridge.agents.protocol import SessionChanged
+from bridge.agents.protocol import SessionAddress, SessionChanged
 from bridge.channel.approvals.pending import Approvals
 from bridge.channel.approvals.turn_requests import TurnRequests
 from bridge.channel.host import AskOutcome
@@ -72,7 +72,8 @@ class RunningTurn:
         self._steps: list[Step] = []
         self._session: SessionRecord | None = None
         self._pictures_sent: Sequence[int] = ()
-        self._agent_is_working = False
+        self._address: SessionAddress | None = None
+        self._needs_cancel = False
         self._was_told_to_wait = False
 
     # The LiveTurn protocol
@@ -144,8 +145,8 @@ class RunningTurn:
         return self._recorder.notice_ending(self.turn, outcome)
 
     async def _stop_agent(self) -> None:
-        if self._session and self._agent_is_working:
-            await self.agent.bridge.cancel(address_of(self._session))
+        if self._address and self._needs_cancel:
+            await self.agent.bridge.cancel(self._address)
 
     async def _end(self, ending: Ending) -> None:
         replies = await self._recorder.end(self.turn, ending)
@@ -173,6 +174,8 @@ class RunningTurn:
         with self._waiting_for("session"):
             async with self._slot.lent_on_wait(self._tell_of_wait) as on_wait:
                 session = await self._sessions.open(self.turn, self.agent, on_wait)
+        # A process of its own is kept for the prompt that should follow, until that is sent or cancelled.
+        self._address, self._needs_cancel = session.live.address, bool(session.live.address.process_key)
         with self._waiting_for("attachments"):
             built = await self._build_prompt(session)
         if not built.prompt:
@@ -208,17 +211,18 @@ class RunningTurn:
         self.control.mark_sent()
         self._displays.open(self.channel, self)
         self._session = await self._sessions.of_running(self.turn, self.agent)
-        return await self._follow(self.agent.bridge.recover(address_of(self._session), self.turn.handle))
+        self._address = address_of(self._session)
+        return await self._follow(self.agent.bridge.recover(self._address, self.turn.handle))
 
     # Following the agent
 
     async def _follow(self, stream: AsyncGenerator[AgentEvent, None]) -> Outcome:
-        self._agent_is_working = True
+        self._needs_cancel = True
         async with aclosing(stream):
             async for event in stream:
                 self.control.heard()
                 if isinstance(event, events.Ended):
-                    self._agent_is_working = False
+                    self._needs_cancel = False
                     if event.stop_reason == "cancelled":
                         raise Stopped(Outcome.DENIED if self._requests.was_denied else Outcome.STOPPED)
                     return _STOP_REASONS.get(event.stop_reason, Outcome.ANSWERED)
@@ -238,8 +242,8 @@ class RunningTurn:
                 self._buffer.add_tool_call(event, time.time())
             case events.ImageOutput():
                 self._buffer.add_image(event)
-            case events.PermissionRequest() if self._session:
-                self._tasks.spawn(self._requests.settle(event, self.agent.bridge, address_of(self._session)))
+            case events.PermissionRequest() if self._address:
+                self._tasks.spawn(self._requests.settle(event, self.agent.bridge, self._address))
             case events.PermissionWithdrawn():
                 self._requests.withdraw(event.id)
             case events.ModeRestored():
