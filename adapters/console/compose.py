@@ -22,6 +22,7 @@ from bridge import texts as core_texts
 from bridge.addresses import without_address_lines
 from bridge.channel.host import Verdict
 from bridge.model import Attachment, Chat, Envelope, Json, Sender, conversation_key, turn_reference
+from bridge.records import Heading
 from bridge.settings import MB
 
 # A web channel admits this sender by default.

@@ -8,6 +8,7 @@ from itertools import count
 from adapters.console.context import RequestContext
 from adapters.console.references import reference_to
 from adapters.console.refusal import Refusal
+from bridge.addresses import without_address_lines
 from bridge.channel.host import LiveTurn
 from bridge.model import Attachment, Json, Part, StoredFile, conversation_key, turn_reference
 from bridge.records import AttachmentRecord, Entry, Heading, Listed, Message, PastTurn, Said
