@@ -1,1 +1,1 @@
-"""The SQLite state. No other package holds SQL."""
+"""The stored state. No other package holds SQL, and only the `sqlite*` modules hold SQL that PostgreSQL refuses."""

@@ -1,36 +1,20 @@
-"""Read-only queries for showing conversations to people. Each costs a page's worth, however much is stored."""
+"""Read-only queries for showing conversations to people. Each reads one page, however much is stored."""
 
 import bisect
 import heapq
 import json
 import math
-import sqlite3
 from collections.abc import Iterator
 from itertools import islice
 from operator import itemgetter
 from pathlib import Path
 
 from bridge.model import Chat, OutboundFile, TurnState
-from bridge.records import (
-    TOP,
-    AttachmentRecord,
-    Entry,
-    Heading,
-    Listed,
-    PastTurn,
-    Position,
-    Said,
-    Step,
-    Transcript,
-)
+from bridge.records import TOP, AttachmentRecord, Entry, Heading, Listed, PastTurn, Position, Said, Step, Transcript
+from bridge.store.connection import Connection, Row
 from bridge.store.database import Database
-from bridge.store.records import (
-    attachment_from,
-    load_message,
-    load_turn_messages,
-    outgoing_from,
-)
-from bridge.store.search import match_expression
+from bridge.store.records import attachment_from, load_message, load_turn_messages, outgoing_from
+from bridge.store.sqlite import LIKE_IN_ANY_CASE, TURN_MATCHES, match_expression
 
 PREVIEW_PICTURES = 3
 PREVIEW_MESSAGES = 10
@@ -45,7 +29,7 @@ class History:
     async def conversations(self, limit: int, query: str = "", after: Position = TOP) -> list[Listed]:
         """The latest first. A search covers what was said, titles and names, and puts the latest match first."""
 
-        def work(db: sqlite3.Connection) -> list[Listed]:
+        def work(db: Connection) -> list[Listed]:
             places = _found(db, query, after) if query else _recent(db, after)
             return [listed for place in list(islice(places, limit)) if (listed := _listed(db, *place))]
 
@@ -57,7 +41,7 @@ class History:
     async def transcript(self, conversation_id: int, limit: int, before: float = math.inf) -> Transcript | None:
         """About `limit` entries, or fewer long ones. The latest page also holds every turn that has not ended."""
 
-        def work(db: sqlite3.Connection) -> Transcript | None:
+        def work(db: Connection) -> Transcript | None:
             if not (heading := _heading(db, conversation_id)):
                 return None
             window = {"id": conversation_id, "before": before}
@@ -68,7 +52,7 @@ class History:
         return await self._database.read(work)
 
     async def turn(self, conversation_id: int, turn_id: int) -> PastTurn | None:
-        def work(db: sqlite3.Connection) -> PastTurn | None:
+        def work(db: Connection) -> PastTurn | None:
             sql = "SELECT * FROM turns WHERE id = ? AND conversation_id = ?"
             row = db.execute(sql, (turn_id, conversation_id)).fetchone()
             return _turn(db, row, self._state_dir) if row else None
@@ -94,8 +78,8 @@ class History:
             WHERE id IN (SELECT message FROM attachments WHERE settled_at IS NULL)"""
         return await self._database.read(lambda db: {row[0] for row in db.execute(sql)})
 
-    async def _row(self, sql: str, *values: int) -> sqlite3.Row | None:
-        row: sqlite3.Row | None = await self._database.read(lambda db: db.execute(sql, values).fetchone())
+    async def _row(self, sql: str, *values: int) -> Row | None:
+        row: Row | None = await self._database.read(lambda db: db.execute(sql, values).fetchone())
         return row
 
 
@@ -104,15 +88,15 @@ class History:
 _Place = tuple[Position, int | None]
 
 
-def _recent(db: sqlite3.Connection, after: Position) -> Iterator[_Place]:
+def _recent(db: Connection, after: Position) -> Iterator[_Place]:
     sql = "SELECT updated_at, id FROM conversations WHERE (updated_at, id) < (?, ?) ORDER BY updated_at DESC, id DESC"
     return ((Position(*row), None) for row in db.execute(sql, after))
 
 
-def _found(db: sqlite3.Connection, query: str, after: Position) -> Iterator[_Place]:
+def _found(db: Connection, query: str, after: Position) -> Iterator[_Place]:
     """Walks the matches from the latest, so that a word found everywhere costs no more than a rare one."""
     expression = match_expression(query)
-    turns = db.execute(_TURN_MATCHES, (expression,)) if expression else ()
+    turns = db.execute(TURN_MATCHES, (expression,)) if expression else ()
     seen = set()
     for at, conversation_id, turn_id in heapq.merge(turns, _named(db, query), key=itemgetter(0, 1), reverse=True):
         if conversation_id not in seen:
@@ -121,10 +105,10 @@ def _found(db: sqlite3.Connection, query: str, after: Position) -> Iterator[_Pla
                 yield position, turn_id
 
 
-def _named(db: sqlite3.Connection, query: str) -> Iterator[tuple[float, int, None]]:
+def _named(db: Connection, query: str) -> Iterator[tuple[float, int, None]]:
     """Matches of names and titles, the latest first.
 
-    A title is the first message's words, so it counts as said then and gives way to any turn that matches.
+    A title comes from the first message, so its match is dated at the conversation's start, before any matching turn.
     """
     pattern = "%" + "".join("\\" + letter if letter in "\\%_" else letter for letter in query) + "%"
     held: list[Position] = []
@@ -136,15 +120,10 @@ def _named(db: sqlite3.Connection, query: str) -> Iterator[tuple[float, int, Non
         yield *position, None
 
 
-_NAME_MATCHES = r"""
-    SELECT updated_at, created_at, id,
-        chat_title LIKE :pattern ESCAPE '\' OR sender_name LIKE :pattern ESCAPE '\' AS is_name
-    FROM conversations WHERE title LIKE :pattern ESCAPE '\' OR is_name ORDER BY updated_at DESC, id DESC
-"""
-_TURN_MATCHES = """
-    SELECT t.queued_at, t.conversation_id, t.id FROM turn_search(?) s JOIN turns t ON t.id = s.rowid
-    ORDER BY s.rowid DESC
-"""
+_MATCHES = rf"{LIKE_IN_ANY_CASE} :pattern ESCAPE '\'"
+_IS_NAME = f"(chat_title {_MATCHES} OR sender_name {_MATCHES})"
+_NAME_MATCHES = f"""SELECT updated_at, created_at, id, {_IS_NAME} FROM conversations
+    WHERE title {_MATCHES} OR {_IS_NAME} ORDER BY updated_at DESC, id DESC"""
 _RUNNING = "SELECT state FROM turns WHERE conversation_id = ? AND ended_at IS NULL AND state = 'running'"
 _LATEST = "SELECT state FROM turns WHERE conversation_id = ? ORDER BY id DESC LIMIT 1"
 _PREVIEWS = f"""
@@ -154,7 +133,7 @@ _PREVIEWS = f"""
 """
 
 
-def _heading(db: sqlite3.Connection, conversation_id: int) -> Heading | None:
+def _heading(db: Connection, conversation_id: int) -> Heading | None:
     if not (row := db.execute("SELECT * FROM conversations WHERE id = ?", (conversation_id,)).fetchone()):
         return None
     chat = Chat(row["chat_id"], bool(row["is_group"]), row["chat_title"])
@@ -163,7 +142,7 @@ def _heading(db: sqlite3.Connection, conversation_id: int) -> Heading | None:
     )
 
 
-def _listed(db: sqlite3.Connection, position: Position, found_turn: int | None) -> Listed | None:
+def _listed(db: Connection, position: Position, found_turn: int | None) -> Listed | None:
     key = (position.conversation_id,)
     if not (heading := _heading(db, *key)):
         return None
@@ -184,15 +163,15 @@ _ENTRY_SIZES = f"""
     ORDER BY 1 DESC
 """
 _LAST_TO_END = f"""
-    SELECT queued_at, ended_at FROM (SELECT queued_at, ended_at FROM {_ENDED_TURNS} ORDER BY queued_at DESC LIMIT 100)
+    SELECT queued_at, ended_at FROM (SELECT queued_at, ended_at FROM {_ENDED_TURNS} ORDER BY queued_at DESC LIMIT 100) t
     ORDER BY ended_at DESC LIMIT 1
 """
 
 
-def _page_start(db: sqlite3.Connection, window: dict[str, float], limit: int) -> float | None:
-    """When the page's first entry came, if there is any before it.
+def _page_start(db: Connection, window: dict[str, float], limit: int) -> float | None:
+    """The time of the page's first entry, or None if no earlier page exists.
 
-    A page does not start in the middle of its last turn, or what was typed while that ran would push its answer off.
+    The page includes the turn that ended last, however many commands were typed while that turn ran.
     """
     queued_at, ended_at = db.execute(_LAST_TO_END, window).fetchone() or (0, 0)
     start, characters = math.inf, 0
@@ -204,7 +183,7 @@ def _page_start(db: sqlite3.Connection, window: dict[str, float], limit: int) ->
     return None
 
 
-def _entries(db: sqlite3.Connection, window: dict[str, float], state_dir: Path) -> Iterator[Entry]:
+def _entries(db: Connection, window: dict[str, float], state_dir: Path) -> Iterator[Entry]:
     turns = f"SELECT * FROM {_ENDED_TURNS} AND queued_at >= :since"
     if window["before"] == math.inf:
         turns += " UNION ALL SELECT * FROM turns WHERE conversation_id = :id AND ended_at IS NULL"
@@ -217,17 +196,17 @@ def _entries(db: sqlite3.Connection, window: dict[str, float], state_dir: Path) 
 
 
 def _reading_order(entry: Entry) -> tuple[float, int]:
-    """Turns stand where they ran, and those still waiting come last, in the order in which they will."""
+    """Sorts turns by when they started. Waiting turns come last, in the order of the queue."""
     if not isinstance(entry, PastTurn):
         return (entry.at if isinstance(entry, Said) else entry.received_at), 0
     return (math.inf, entry.rank) if entry.state == TurnState.QUEUED else (entry.sent_at or entry.queued_at, 0)
 
 
-def _said(row: sqlite3.Row, state_dir: Path) -> Said:
+def _said(row: Row, state_dir: Path) -> Said:
     return Said(row["id"], outgoing_from(row, state_dir).reply, row["created_at"], row["state"], row["error"])
 
 
-def _turn(db: sqlite3.Connection, row: sqlite3.Row, state_dir: Path) -> PastTurn:
+def _turn(db: Connection, row: Row, state_dir: Path) -> PastTurn:
     steps = db.execute("SELECT at, kind, data FROM steps WHERE turn_id = ? ORDER BY at, id", (row["id"],))
     replies = db.execute(
         "SELECT * FROM outbox WHERE conversation_id = ? AND turn_id = ? ORDER BY id",

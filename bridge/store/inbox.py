@@ -1,6 +1,5 @@
 """Recording messages, once each, and what became of their attachments."""
 
-import sqlite3
 import time
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass
@@ -8,16 +7,10 @@ from functools import partial
 
 from bridge.model import Envelope
 from bridge.records import AttachmentRecord, Message
+from bridge.store.connection import Connection
 from bridge.store.conversations import close_conversation, current_conversation
 from bridge.store.database import Database
-from bridge.store.records import (
-    Conversation,
-    Turn,
-    attachment_from,
-    conversation_from,
-    envelope_json,
-    load_message,
-)
+from bridge.store.records import Conversation, Turn, attachment_from, conversation_from, envelope_json, load_message
 from bridge.store.turns import Caps, add_turn, cap_reached
 
 
@@ -58,10 +51,10 @@ class Inbox:
     async def record(self, arrival: Arrival) -> Recorded | Duplicate:
         return await self._database.write(lambda db: self._record(db, arrival))
 
-    def _record(self, db: sqlite3.Connection, arrival: Arrival) -> Recorded | Duplicate:
+    def _record(self, db: Connection, arrival: Arrival) -> Recorded | Duplicate:
         envelope, now = arrival.envelope, time.time()
         seen = (arrival.account, envelope.message_id, now)
-        if not db.execute("INSERT OR IGNORE INTO seen VALUES (?, ?, ?)", seen).rowcount:
+        if not db.execute("INSERT INTO seen VALUES (?, ?, ?) ON CONFLICT DO NOTHING", seen).rowcount:
             first = db.execute("SELECT declined FROM messages WHERE message_id = ?", (envelope.message_id,)).fetchone()
             return Duplicate(first[0] if first else "")
         conversation = current_conversation(db, arrival.channel, envelope.chat, envelope.sender, arrival.owner)
@@ -99,7 +92,7 @@ class Inbox:
         await self._database.write(partial(_run_many, query, rows), retry_later=True)
 
     async def attachment(self, attachment_id: int) -> AttachmentRecord | None:
-        def find(db: sqlite3.Connection) -> AttachmentRecord | None:
+        def find(db: Connection) -> AttachmentRecord | None:
             row = db.execute("SELECT * FROM attachments WHERE id = ?", (attachment_id,)).fetchone()
             return attachment_from(row, self._database.state_dir) if row else None
 
@@ -114,18 +107,13 @@ class Inbox:
         return await self._messages(channels, "m.id IN (SELECT message FROM attachments WHERE settled_at IS NULL)")
 
     async def _messages(self, channels: Collection[str], condition: str) -> list[Recorded]:
-        def find(db: sqlite3.Connection) -> list[Recorded]:
-            rows = db.execute(
-                f"""SELECT c.*, m.id AS message, m.declined
-                FROM messages m JOIN conversations c ON c.id = m.conversation_id
-                WHERE {condition} ORDER BY m.id"""
-            ).fetchall()
+        query = f"""SELECT c.*, m.id AS message, m.declined
+            FROM messages m JOIN conversations c ON c.id = m.conversation_id WHERE {condition} ORDER BY m.id"""
+
+        def find(db: Connection) -> list[Recorded]:
+            rows, state_dir = db.execute(query).fetchall(), self._database.state_dir
             return [
-                Recorded(
-                    conversation_from(row),
-                    load_message(db, row["message"], self._database.state_dir),
-                    declined=row["declined"],
-                )
+                Recorded(conversation_from(row), load_message(db, row["message"], state_dir), declined=row["declined"])
                 for row in rows
                 if row["channel"] in channels
             ]
@@ -134,21 +122,18 @@ class Inbox:
 
     async def forget_seen(self, before: float) -> None:
         """Redeliveries come within minutes, so old ids need not be kept."""
-        stale = await self._database.read(
-            lambda db: [
-                tuple(row) for row in db.execute("SELECT account, message_id FROM seen WHERE at < ?", (before,))
-            ]
-        )
+        find = "SELECT account, message_id FROM seen WHERE at < ?"
+        stale = await self._database.read(lambda db: db.execute(find, (before,)).fetchall())
         query = "DELETE FROM seen WHERE account = ? AND message_id = ?"
         for start in range(0, len(stale), 500):
             await self._database.write(partial(_run_many, query, stale[start : start + 500]))
 
 
-def _run_many(query: str, rows: Sequence[tuple[object, ...]], db: sqlite3.Connection) -> None:
+def _run_many(query: str, rows: Sequence[tuple[object, ...]], db: Connection) -> None:
     db.executemany(query, rows)
 
 
-def _add_attachments(db: sqlite3.Connection, message: Message) -> None:
+def _add_attachments(db: Connection, message: Message) -> None:
     for position, attachment in enumerate(message.envelope.attachments):
         (attachment_id,) = db.execute(
             "INSERT INTO attachments (message, position, kind, name) VALUES (?, ?, ?, ?) RETURNING id",

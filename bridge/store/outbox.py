@@ -1,21 +1,24 @@
 """Replies, from when they are written until they are delivered."""
 
-import sqlite3
 import time
 from collections.abc import Collection, Sequence
 from dataclasses import replace
 from pathlib import Path
 
 from bridge.model import Reply
+from bridge.store.connection import Connection
 from bridge.store.database import Database
 from bridge.store.records import Outgoing, outgoing_from, queue_of, reply_json
+from bridge.store.sqlite import json_text
 
+# The first condition lets the query use the index of unsent replies.
+IS_PENDING = "state != 'sent' AND state = 'pending'"
 _SAME_MOMENT = 2
-_NO_RIVAL_WITHIN = 10
+_NO_OTHER_REPLY_WITHIN = 10
 
 
 def add_replies(
-    db: sqlite3.Connection,
+    db: Connection,
     state_dir: Path,
     channel: str,
     conversation_id: int | None,
@@ -28,12 +31,12 @@ def add_replies(
         path = str(reply.file.path.relative_to(state_dir)) if reply.file else None
         portable = replace(reply, file=replace(reply.file, path=Path())) if reply.file else reply
         encoded = reply_json().dump_json(portable, exclude_defaults=True).decode()
-        cursor = db.execute(
+        (outbox_id,) = db.execute(
             """INSERT INTO outbox (channel, queue, conversation_id, turn_id, message, reply, path, created_at)
-            VALUES (?, ?, (SELECT id FROM conversations WHERE id = ?), ?, ?, ?, ?, ?)""",
+            VALUES (?, ?, (SELECT id FROM conversations WHERE id = ?), ?, ?, ?, ?, ?) RETURNING id""",
             (channel, queue_of(reply), conversation_id, reply.turn_id, message, encoded, path, now),
-        )
-        added.append(Outgoing(cursor.lastrowid, channel, conversation_id, reply, now))
+        ).fetchone()
+        added.append(Outgoing(outbox_id, channel, conversation_id, reply, now))
     return added
 
 
@@ -49,8 +52,8 @@ class Outbox:
         A conversation's replies are sent even if the disk refuses them, so they are stored when it recovers.
         """
 
-        def add(db: sqlite3.Connection) -> list[Outgoing]:
-            db.execute("UPDATE messages SET handled = 1 WHERE id = ?", (answering,))
+        def add(db: Connection) -> list[Outgoing]:
+            db.execute("UPDATE messages SET handled = TRUE WHERE id = ?", (answering,))
             return add_replies(db, self._database.state_dir, channel, conversation_id, replies, answering)
 
         return await self._database.write(add, retry_later=conversation_id is not None)
@@ -61,16 +64,16 @@ class Outbox:
         is_settled = state != "pending"
         row = (state, receipt, error, time.time() if is_settled else None, outgoing.id, outgoing.reply.id)
         # A reply that the disk refused at first has no row id.
-        query = """UPDATE outbox SET state = ?, receipt = ?, error = ?, settled_at = ?, attempts = attempts + 1
-            WHERE id = coalesce(?, (SELECT id FROM outbox WHERE state != 'sent' AND json_extract(reply, '$.id') = ?))"""
+        query = f"""UPDATE outbox SET state = ?, receipt = ?, error = ?, settled_at = ?, attempts = attempts + 1
+            WHERE id = coalesce(?, (SELECT id FROM outbox WHERE state != 'sent' AND {json_text("reply", "id")} = ?))"""
         await self._database.write(lambda db: db.execute(query, row).rowcount, retry_later=is_settled)
 
     async def withdraw(self, outgoing: Outgoing) -> None:
         await self._database.write(lambda db: db.execute("DELETE FROM outbox WHERE id = ?", (outgoing.id,)).rowcount)
 
     async def pending(self, channels: Collection[str]) -> list[Outgoing]:
-        def find(db: sqlite3.Connection) -> list[Outgoing]:
-            rows = db.execute("SELECT * FROM outbox WHERE state != 'sent' AND state = 'pending' ORDER BY +id")
+        def find(db: Connection) -> list[Outgoing]:
+            rows = sorted(db.execute(f"SELECT * FROM outbox WHERE {IS_PENDING}"), key=lambda row: row["id"])
             return [outgoing_from(row, self._database.state_dir) for row in rows if row["channel"] in channels]
 
         return await self._database.read(find)
@@ -84,16 +87,14 @@ class Outbox:
     async def sent_text(self, channel: str, chat_id: str, receipt: str, sent_at: float) -> str:
         """What we said in that chat under this receipt, or at that moment if we said nothing else near it."""
 
-        def find(db: sqlite3.Connection) -> str:
-            rows = db.execute(
-                "SELECT * FROM outbox WHERE receipt != '' AND receipt = ? AND +channel = ? AND +queue = ?",
-                (receipt, channel, chat_id),
-            ).fetchall()
+        def find(db: Connection) -> str:
+            found = db.execute("SELECT * FROM outbox WHERE receipt != '' AND receipt = ? ORDER BY id", (receipt,))
+            rows = [row for row in found if (row["channel"], row["queue"]) == (channel, chat_id)]
             if not rows:
                 near = db.execute(
                     """SELECT * FROM outbox WHERE state = 'sent' AND channel = ? AND queue = ?
                     AND settled_at BETWEEN ? AND ? LIMIT 2""",
-                    (channel, chat_id, sent_at - _NO_RIVAL_WITHIN, sent_at + _NO_RIVAL_WITHIN),
+                    (channel, chat_id, sent_at - _NO_OTHER_REPLY_WITHIN, sent_at + _NO_OTHER_REPLY_WITHIN),
                 ).fetchall()
                 if len(near) == 1 and abs(near[0]["settled_at"] - sent_at) < _SAME_MOMENT:
                     rows = [row for row in near if not (receipt and row["receipt"])]

@@ -1,9 +1,9 @@
 """Requests for access, grants, and the latest refusals."""
 
-import sqlite3
 import time
 from dataclasses import astuple, dataclass
 
+from bridge.store.connection import Connection
 from bridge.store.database import Database
 
 _REFUSALS_KEPT = 1000
@@ -27,13 +27,15 @@ class Pairings:
         self._database = database
 
     async def all(self) -> list[Pairing]:
-        return await self._database.read(lambda db: [Pairing(*row) for row in db.execute("SELECT * FROM pairings")])
+        query = "SELECT * FROM pairings ORDER BY channel, kind, subject"
+        return await self._database.read(lambda db: [Pairing(*row) for row in db.execute(query)])
 
     async def save(self, pairing: Pairing) -> None:
         row = astuple(pairing)
-        await self._database.write(
-            lambda db: db.execute("REPLACE INTO pairings VALUES (?, ?, ?, ?, ?, ?, ?)", row).rowcount
-        )
+        query = """INSERT INTO pairings VALUES (?, ?, ?, ?, ?, ?, ?) ON CONFLICT (channel, kind, subject) DO UPDATE
+            SET (label, code, requested_at, approved_at)
+            = (excluded.label, excluded.code, excluded.requested_at, excluded.approved_at)"""
+        await self._database.write(lambda db: db.execute(query, row).rowcount)
 
     async def delete(self, pairing: Pairing) -> None:
         row = (pairing.channel, pairing.kind, pairing.subject)
@@ -41,7 +43,7 @@ class Pairings:
         await self._database.write(lambda db: db.execute(query, row).rowcount)
 
     async def note_refusal(self, channel: str, message_id: str, kind: str, subject: str) -> None:
-        def note(db: sqlite3.Connection) -> None:
+        def note(db: Connection) -> None:
             (newest,) = db.execute(
                 "INSERT INTO refusals (channel, message_id, kind, subject, at) VALUES (?, ?, ?, ?, ?) RETURNING id",
                 (channel, message_id[:200], kind, subject[:200], time.time()),

@@ -1,6 +1,5 @@
 """Stored rows as objects."""
 
-import sqlite3
 import time
 from dataclasses import dataclass, field, replace
 from functools import cache
@@ -11,6 +10,7 @@ from pydantic import TypeAdapter
 
 from bridge.model import Envelope, Problem, Reply, StoredFile, TurnState
 from bridge.records import AttachmentRecord, Message
+from bridge.store.connection import Connection, Row
 
 Origin = Literal["person"]
 
@@ -97,11 +97,11 @@ def reply_json() -> TypeAdapter[Reply]:
     return TypeAdapter(Reply)
 
 
-def conversation_from(row: sqlite3.Row) -> Conversation:
+def conversation_from(row: Row) -> Conversation:
     return Conversation(row["id"], row["channel"], row["chat_id"], row["sender_id"])
 
 
-def attachment_from(row: sqlite3.Row, state_dir: Path) -> AttachmentRecord:
+def attachment_from(row: Row, state_dir: Path) -> AttachmentRecord:
     record = AttachmentRecord(row["id"], row["kind"], row["name"], is_suspect=bool(row["is_suspect"]))
     if row["path"]:
         record.file = StoredFile(state_dir / row["path"], row["mime_type"], row["size"], row["width"], row["height"])
@@ -110,20 +110,20 @@ def attachment_from(row: sqlite3.Row, state_dir: Path) -> AttachmentRecord:
     return record
 
 
-def outgoing_from(row: sqlite3.Row, state_dir: Path) -> Outgoing:
+def outgoing_from(row: Row, state_dir: Path) -> Outgoing:
     reply = reply_json().validate_json(row["reply"])
     if reply.file:
         reply = replace(reply, file=replace(reply.file, path=state_dir / row["path"]))
     return Outgoing(row["id"], row["channel"], row["conversation_id"], reply, row["created_at"])
 
 
-def load_message(db: sqlite3.Connection, message: int, state_dir: Path) -> Message:
+def load_message(db: Connection, message: int, state_dir: Path) -> Message:
     envelope, received_at = db.execute("SELECT envelope, received_at FROM messages WHERE id = ?", (message,)).fetchone()
     rows = db.execute("SELECT * FROM attachments WHERE message = ? ORDER BY position", (message,))
     attachments = [attachment_from(row, state_dir) for row in rows]
     return Message(message, envelope_json().validate_json(envelope), received_at, attachments)
 
 
-def load_turn_messages(db: sqlite3.Connection, turn_id: int, state_dir: Path) -> list[Message]:
+def load_turn_messages(db: Connection, turn_id: int, state_dir: Path) -> list[Message]:
     rows = db.execute("SELECT message FROM turn_messages WHERE turn_id = ? ORDER BY position", (turn_id,)).fetchall()
     return [load_message(db, message, state_dir) for (message,) in rows]

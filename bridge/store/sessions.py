@@ -1,16 +1,16 @@
 """The sessions that agents have had for each conversation."""
 
-import sqlite3
 import time
 from pathlib import Path
 
+from bridge.store.connection import Connection, Row
 from bridge.store.database import Database
 from bridge.store.records import SessionRecord
 
 
-def save_session(db: sqlite3.Connection, conversation_id: int, session: SessionRecord) -> int | None:
+def save_session(db: Connection, conversation_id: int, session: SessionRecord) -> int | None:
     """Returns its row's id, or None if the conversation has been deleted."""
-    changing = (session.folder and str(session.folder), int(session.is_briefed), session.picture_bytes)
+    changing = (session.folder and str(session.folder), session.is_briefed, session.picture_bytes)
     if session.id is not None:
         db.execute(
             "UPDATE sessions SET folder = ?, is_briefed = ?, picture_bytes = ? WHERE id = ?", (*changing, session.id)
@@ -25,16 +25,10 @@ def save_session(db: sqlite3.Connection, conversation_id: int, session: SessionR
     return row[0] if row else None
 
 
-def _session_from(row: sqlite3.Row) -> SessionRecord:
-    return SessionRecord(
-        row["id"],
-        row["agent"],
-        row["process_key"],
-        row["agents_id"],
-        Path(row["folder"]) if row["folder"] else None,
-        bool(row["is_briefed"]),
-        row["picture_bytes"],
-    )
+def _session_from(row: Row) -> SessionRecord:
+    identity = row["id"], row["agent"], row["process_key"], row["agents_id"]
+    folder = Path(row["folder"]) if row["folder"] else None
+    return SessionRecord(*identity, folder, bool(row["is_briefed"]), row["picture_bytes"])
 
 
 class Sessions:

@@ -2,18 +2,18 @@
 
 import json
 import re
-import sqlite3
 from collections.abc import Iterator
 
 from bridge.model import Json, conversation_key, turn_reference
+from bridge.store.connection import Connection, Row
+from bridge.store.sqlite import json_text
 
 
-def trace(db: sqlite3.Connection, target: str | None) -> Json | None:
+def trace(db: Connection, target: str | None) -> Json | None:
     """`target` is a platform's message id or a turn's reference; None is the latest message."""
     messages = _find_messages(db, target)
-    refusal = db.execute(
-        "SELECT * FROM refusals WHERE ?1 IS NULL OR message_id = ?1 ORDER BY id DESC LIMIT 1", (target,)
-    ).fetchone()
+    query = "SELECT * FROM refusals WHERE message_id = coalesce(?, message_id) ORDER BY id DESC LIMIT 1"
+    refusal = db.execute(query, (target,)).fetchone()
     if refusal and all(refusal["at"] > message["received_at"] for message in messages):
         event = _event(refusal["at"], "message.refused", **{f"allow_{refusal['kind']}s_lacks": refusal["subject"]})
         return {"channel": refusal["channel"], "conversation": None, "state": "refused", "timeline": [event]}
@@ -34,34 +34,34 @@ def trace(db: sqlite3.Connection, target: str | None) -> Json | None:
     }
 
 
-def _find_messages(db: sqlite3.Connection, target: str | None) -> list[sqlite3.Row]:
+def _find_messages(db: Connection, target: str | None) -> list[Row]:
     if target is None:
         return db.execute("SELECT * FROM messages ORDER BY id DESC LIMIT 1").fetchall()
     found = db.execute("SELECT * FROM messages WHERE message_id = ?", (target,)).fetchall()
     reference = re.fullmatch(r"[Tt]([0-9]{1,18})", target)
     if found or not reference:
         return found
-    query = "SELECT coalesce((SELECT turn_id FROM merged_turns WHERE id = ?1), ?1)"
-    return _messages_of(db, db.execute(query, (int(reference[1]),)).fetchone()[0])
+    query = "SELECT coalesce((SELECT turn_id FROM merged_turns WHERE id = :id), :id)"
+    return _messages_of(db, db.execute(query, {"id": int(reference[1])}).fetchone()[0])
 
 
-def _messages_of(db: sqlite3.Connection, turn_id: int) -> list[sqlite3.Row]:
+def _messages_of(db: Connection, turn_id: int) -> list[Row]:
     query = "SELECT m.* FROM turn_messages JOIN messages m ON m.id = message WHERE turn_id = ? ORDER BY position"
     return db.execute(query, (turn_id,)).fetchall()
 
 
-def _turns_of(db: sqlite3.Connection, message: int) -> list[sqlite3.Row]:
-    query = """SELECT t.* FROM turn_messages JOIN turns t ON t.id = turn_id WHERE message = ?1
+def _turns_of(db: Connection, message: int) -> list[Row]:
+    query = """SELECT t.* FROM turn_messages JOIN turns t ON t.id = turn_id WHERE message = :id
         UNION SELECT t.* FROM messages m JOIN turns t USING (conversation_id)
-        WHERE m.id = ?1 AND m.kind = 'command' AND t.asked_by = ?1"""
-    return db.execute(query, (message,)).fetchall()
+        WHERE m.id = :id AND m.kind = 'command' AND t.asked_by = :id"""
+    return db.execute(query, {"id": message}).fetchall()
 
 
 def _event(at: float, event: str, **details: object) -> Json:
     return {"at": at, "event": event, **{key: value for key, value in details.items() if value not in (None, "")}}
 
 
-def _message_events(db: sqlite3.Connection, message: sqlite3.Row) -> Iterator[Json]:
+def _message_events(db: Connection, message: Row) -> Iterator[Json]:
     yield _event(message["received_at"], "message.received", message_id=message["message_id"], kind=message["kind"])
     for row in db.execute("SELECT * FROM attachments WHERE message = ? ORDER BY position", (message["id"],)):
         event = "media.downloaded" if row["path"] else "media.failed" if row["problem"] else "media.pending"
@@ -77,7 +77,7 @@ def _message_events(db: sqlite3.Connection, message: sqlite3.Row) -> Iterator[Js
     yield from _deliveries(db, "turn_id IS NULL AND message = ?", message["conversation_id"], message["id"])
 
 
-def _turn_events(db: sqlite3.Connection, turn: sqlite3.Row) -> Iterator[Json]:
+def _turn_events(db: Connection, turn: Row) -> Iterator[Json]:
     reference = turn_reference(turn["id"])
     yield _event(turn["queued_at"], "turn.queued", turn=reference)
     for at, kind, data in db.execute("SELECT at, kind, data FROM steps WHERE turn_id = ?", (turn["id"],)):
@@ -90,8 +90,8 @@ def _turn_events(db: sqlite3.Connection, turn: sqlite3.Row) -> Iterator[Json]:
     yield from _deliveries(db, "turn_id = ?", turn["conversation_id"], turn["id"])
 
 
-def _deliveries(db: sqlite3.Connection, condition: str, conversation_id: int, owner: int) -> Iterator[Json]:
-    query = f"SELECT *, json_extract(reply, '$.kind') AS kind FROM outbox WHERE conversation_id = ? AND {condition}"
+def _deliveries(db: Connection, condition: str, conversation_id: int, owner: int) -> Iterator[Json]:
+    query = f"SELECT *, {json_text('reply', 'kind')} AS kind FROM outbox WHERE conversation_id = ? AND {condition}"
     for row in db.execute(query, (conversation_id, owner)):
         kind = "file" if row["path"] else row["kind"]
         at = row["settled_at"] or row["created_at"]

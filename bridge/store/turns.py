@@ -2,7 +2,6 @@
 
 import asyncio
 import json
-import sqlite3
 import time
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
@@ -12,8 +11,9 @@ from typing import Self
 from bridge.model import Outcome, Reply, TurnState
 from bridge.records import AttachmentRecord, Message, Step
 from bridge.settings import ChannelSettings, Limits
+from bridge.store.connection import Connection, Row
 from bridge.store.database import Database
-from bridge.store.outbox import add_replies
+from bridge.store.outbox import IS_PENDING, add_replies
 from bridge.store.records import (
     Conversation,
     Outgoing,
@@ -24,8 +24,8 @@ from bridge.store.records import (
     load_message,
     load_turn_messages,
 )
-from bridge.store.search import index_turn
 from bridge.store.sessions import save_session
+from bridge.store.sqlite import USING_OPEN_TURNS_INDEX, index_turn, json_text
 
 _RETRY_LOOKS_BACK = 200
 
@@ -52,10 +52,10 @@ class Ending:
     session: SessionRecord | None = None
 
 
-def cap_reached(db: sqlite3.Connection, conversation: Conversation, sender_id: str, caps: Caps) -> str:
-    """Names the cap that forbids another turn; otherwise counts it against the day."""
+def cap_reached(db: Connection, conversation: Conversation, sender_id: str, caps: Caps) -> str:
+    """Names the limit that forbids another turn, if any. A turn that fits in the queue counts towards the daily one."""
     (waiting,) = db.execute(
-        """SELECT count(*) FROM turns INDEXED BY turns_open
+        f"""SELECT count(*) FROM turns {USING_OPEN_TURNS_INDEX}
         WHERE conversation_id = ? AND ended_at IS NULL AND state = 'queued'""",
         (conversation.id,),
     ).fetchone()
@@ -64,14 +64,14 @@ def cap_reached(db: sqlite3.Connection, conversation: Conversation, sender_id: s
     if caps.daily is None:
         return ""
     (used,) = db.execute(
-        """INSERT INTO daily_use VALUES (?, ?, ?, 1) ON CONFLICT DO UPDATE
-        SET messages = iif(day = excluded.day, messages + 1, 1), day = excluded.day RETURNING messages""",
+        """INSERT INTO daily_use VALUES (?, ?, ?, 1) ON CONFLICT (channel, sender_id) DO UPDATE SET day = excluded.day,
+        messages = CASE WHEN daily_use.day = excluded.day THEN daily_use.messages + 1 ELSE 1 END RETURNING messages""",
         (conversation.channel, sender_id, date.today().isoformat()),
     ).fetchone()
     return "daily_limit" if used > caps.daily else ""
 
 
-def add_turn(db: sqlite3.Connection, conversation: Conversation, messages: list[Message], asked_by: Message) -> Turn:
+def add_turn(db: Connection, conversation: Conversation, messages: list[Message], asked_by: Message) -> Turn:
     now = time.time()
     (turn_id,) = db.execute(
         "INSERT INTO turns (conversation_id, asked_by, rank, queued_at) VALUES (?, ?, ?, ?) RETURNING id",
@@ -82,36 +82,36 @@ def add_turn(db: sqlite3.Connection, conversation: Conversation, messages: list[
     return turn
 
 
-def _link_messages(db: sqlite3.Connection, turn: Turn) -> None:
+def _link_messages(db: Connection, turn: Turn) -> None:
     rows = [(turn.id, position, message.id) for position, message in enumerate(turn.messages)]
-    db.executemany("REPLACE INTO turn_messages VALUES (?, ?, ?)", rows)
+    on_conflict = "ON CONFLICT (turn_id, position) DO UPDATE SET message = excluded.message"
+    db.executemany(f"INSERT INTO turn_messages VALUES (?, ?, ?) {on_conflict}", rows)
 
 
-def _save_merge(db: sqlite3.Connection, turn: Turn) -> None:
+def _save_merge(db: Connection, turn: Turn) -> None:
     """Part of the commit that starts or ends a turn, so that no absorbed message can also run by itself."""
     if turn.absorbed:
         db.executemany("DELETE FROM turns WHERE id = ?", [(absorbed,) for absorbed in turn.absorbed])
         merged = [(absorbed, turn.id) for absorbed in turn.absorbed]
-        db.executemany("REPLACE INTO merged_turns SELECT ?, id FROM turns WHERE id = ?", merged)
+        on_conflict = "ON CONFLICT (id) DO UPDATE SET turn_id = excluded.turn_id"
+        db.executemany(f"INSERT INTO merged_turns SELECT ?, id FROM turns WHERE id = ? {on_conflict}", merged)
         db.execute("UPDATE turns SET asked_by = ? WHERE id = ?", (turn.asked_by.id, turn.id))
         _link_messages(db, turn)
 
 
-def _add_steps(db: sqlite3.Connection, turn_id: int, steps: Sequence[Step]) -> None:
+def _add_steps(db: Connection, turn_id: int, steps: Sequence[Step]) -> None:
     rows = [(step.at, step.kind, json.dumps(step.data, ensure_ascii=False), turn_id) for step in steps]
     db.executemany("INSERT INTO steps (at, kind, data, turn_id) SELECT ?, ?, ?, id FROM turns WHERE id = ?", rows)
 
 
-def _turn_to_retry(
-    db: sqlite3.Connection, conversation_id: int, sender_id: str, named: int | None
-) -> sqlite3.Row | None:
-    """The sender's last turn, unless it was already queued when one before it went wrong and invited a retry."""
-    turns: list[sqlite3.Row] = db.execute(
-        """SELECT t.* FROM (
+def _turn_to_retry(db: Connection, conversation_id: int, sender_id: str, named: int | None) -> Row | None:
+    """The sender's last turn. If an earlier turn failed after that one was queued, the failed turn instead."""
+    turns: list[Row] = db.execute(
+        f"""SELECT t.* FROM (
             SELECT id, asked_by, state, outcome, queued_at, ended_at FROM turns
             WHERE conversation_id = ? AND id <= ? ORDER BY id DESC LIMIT ?
         ) t JOIN messages m ON m.id = t.asked_by
-        WHERE json_extract(m.envelope, '$.sender.id') = ? ORDER BY t.id DESC""",
+        WHERE {json_text("m.envelope", "sender.id")} = ? ORDER BY t.id DESC""",
         (conversation_id, named or 1 << 62, 1 if named else _RETRY_LOOKS_BACK, sender_id),
     ).fetchall()
     if not turns or named not in (None, turns[0]["id"]):
@@ -130,7 +130,7 @@ class Turns:
     ) -> asyncio.Future[tuple[int | None, list[Outgoing]]]:
         """Marks it as running. Gives the id of its session's row, and the notices as stored."""
 
-        def start(db: sqlite3.Connection) -> tuple[int | None, list[Outgoing]]:
+        def start(db: Connection) -> tuple[int | None, list[Outgoing]]:
             conversation = turn.conversation
             session_id = save_session(db, conversation.id, session)
             query = "UPDATE turns SET state = 'running', sent_at = ?, session_id = ? WHERE id = ?"
@@ -155,7 +155,7 @@ class Turns:
     async def end(self, turn: Turn, ending: Ending) -> list[Outgoing]:
         """The ending and its replies commit together."""
 
-        def end(db: sqlite3.Connection) -> list[Outgoing]:
+        def end(db: Connection) -> list[Outgoing]:
             now, conversation = time.time(), turn.conversation
             if not db.execute(
                 "UPDATE turns SET state = ?, outcome = ?, answer = ?, ended_at = ? WHERE id = ? AND ended_at IS NULL",
@@ -167,7 +167,7 @@ class Turns:
             _add_steps(db, turn.id, ending.steps)
             if ending.session:
                 save_session(db, conversation.id, ending.session)
-            db.executemany("UPDATE attachments SET is_suspect = 1 WHERE id = ?", zip(ending.suspects))
+            db.executemany("UPDATE attachments SET is_suspect = TRUE WHERE id = ?", zip(ending.suspects))
             index_turn(db, turn.id, turn.messages, ending.answer)
             return add_replies(db, self._state_dir, conversation.channel, conversation.id, ending.replies)
 
@@ -181,7 +181,7 @@ class Turns:
         """A new turn with the messages of an earlier one, or why there is none: "none", "busy" or a cap."""
         sender_id = command.envelope.sender.id
 
-        def retry(db: sqlite3.Connection) -> Turn | str:
+        def retry(db: Connection) -> Turn | str:
             last = _turn_to_retry(db, conversation.id, sender_id, turn_id)
             if not last:
                 return "none"
@@ -189,7 +189,7 @@ class Turns:
                 return "busy"
             if cap := cap_reached(db, conversation, sender_id, caps):
                 return cap
-            db.execute("UPDATE messages SET handled = 1 WHERE id = ?", (command.id,))
+            db.execute("UPDATE messages SET handled = TRUE WHERE id = ?", (command.id,))
             db.execute(
                 """UPDATE attachments SET problem = NULL
                 WHERE message IN (SELECT message FROM turn_messages WHERE turn_id = ?)""",
@@ -202,12 +202,11 @@ class Turns:
     async def unfinished(self, channels: Collection[str]) -> list[Turn]:
         """Running turns first, then the queued ones in order."""
 
-        def find(db: sqlite3.Connection) -> list[Turn]:
+        def find(db: Connection) -> list[Turn]:
             rows = db.execute(
-                """SELECT c.*, t.id AS turn_id, asked_by, queued_at, state, handle, rank, is_preparing,
-                session_id, origin
-                FROM turns t INDEXED BY turns_open CROSS JOIN conversations c ON c.id = t.conversation_id
-                WHERE ended_at IS NULL ORDER BY state = 'queued', rank"""
+                f"""SELECT c.*, t.id AS turn_id, asked_by, queued_at, state, handle, rank, is_preparing,
+                session_id, origin FROM turns t {USING_OPEN_TURNS_INDEX} CROSS JOIN conversations c
+                WHERE c.id = t.conversation_id AND ended_at IS NULL ORDER BY state = 'queued', rank"""
             ).fetchall()
             return [
                 Turn(
@@ -233,20 +232,20 @@ class Turns:
 
     async def unfinished_by_channel(self) -> dict[str, int]:
         """Counts turns that have not ended and replies that are not out."""
-        query = """SELECT channel, count(*) FROM (
-            SELECT channel FROM turns t INDEXED BY turns_open CROSS JOIN conversations c ON c.id = t.conversation_id
-            WHERE ended_at IS NULL UNION ALL SELECT channel FROM outbox WHERE state != 'sent' AND state = 'pending'
-        ) GROUP BY channel"""
+        query = f"""SELECT channel, count(*) FROM (
+            SELECT channel FROM turns t {USING_OPEN_TURNS_INDEX} CROSS JOIN conversations c
+            WHERE c.id = t.conversation_id AND ended_at IS NULL UNION ALL SELECT channel FROM outbox WHERE {IS_PENDING}
+        ) unfinished GROUP BY channel"""
         return await self._database.read(lambda db: dict(db.execute(query).fetchall()))
 
     async def earlier_pictures(self, turn: Turn, limit: int) -> list[list[AttachmentRecord]]:
         """The latest pictures that the agent was sent before this turn, grouped by turn, newest turn first."""
 
-        def find(db: sqlite3.Connection) -> list[list[AttachmentRecord]]:
+        def find(db: Connection) -> list[list[AttachmentRecord]]:
             rows = db.execute(
-                """SELECT a.*, t.id AS turn_id FROM turns t
-                CROSS JOIN turn_messages tm ON tm.turn_id = t.id CROSS JOIN attachments a ON a.message = tm.message
-                WHERE t.conversation_id = ? AND t.id != ? AND t.sent_at IS NOT NULL AND a.width > 0
+                """SELECT a.*, t.id AS turn_id FROM turns t CROSS JOIN turn_messages tm CROSS JOIN attachments a
+                WHERE tm.turn_id = t.id AND a.message = tm.message
+                AND t.conversation_id = ? AND t.id != ? AND t.sent_at IS NOT NULL AND a.width > 0
                 ORDER BY t.id DESC, tm.position, a.position LIMIT ?""",
                 (turn.conversation.id, turn.id, limit),
             )

@@ -8,7 +8,7 @@ import time
 
 import aiohttp
 
-from bridge.store.database import MIGRATIONS
+from bridge.store.sqlite import MIGRATIONS
 from tests.benchmarks.bench import interleaved
 from tests.benchmarks.report import Row
 from tests.benchmarks.samples import KEPT

@@ -12,7 +12,7 @@ from pathlib import Path
 import aiohttp
 import pytest
 
-from bridge.store.database import MIGRATIONS
+from bridge.store.sqlite import MIGRATIONS
 from tests.support.people import digests
 from tests.support.pictures import picture
 

@@ -7,7 +7,7 @@ from itertools import product
 from pathlib import Path
 
 from adapters.dingtalk.simulator import Chat, File, Push
-from bridge.store.database import read_once
+from bridge.store.sqlite import read_once
 from bridge.store.trace import trace
 from tests.support.people import digests
 

@@ -17,9 +17,9 @@ from pathlib import Path
 
 from bridge.model import Attachment, Chat, Envelope, Reply, Sender
 from bridge.records import Message
-from bridge.store.database import FILE_NAME, Database
+from bridge.store.database import Database
 from bridge.store.records import envelope_json, reply_json
-from bridge.store.search import index_turn
+from bridge.store.sqlite import FILE_NAME, index_turn
 from tests.support.pictures import picture
 
 COMMON, COMMON_CHINESE, RARE = "deploy", "部署", "quokka"

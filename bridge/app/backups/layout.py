@@ -5,8 +5,8 @@ from pathlib import Path
 
 from bridge.app.admin_client import SOCKET_NAME
 from bridge.model import StoreError
-from bridge.store.database import FILE_NAME
-from bridge.store.inspection import has_database, last_ids, reading
+from bridge.store.sqlite import FILE_NAME, reading
+from bridge.store.sqlite_inspection import has_database, last_ids
 
 # A restore works inside state_dir, which may be a mount point or the only folder that this account can write.
 UNPACKED = "restore-unpacked"

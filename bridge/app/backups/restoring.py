@@ -14,8 +14,8 @@ from bridge.app.backups.archive import created_at, unpack
 from bridge.app.backups.layout import REPLACED, UNFINISHED, UNPACKED, is_replaced_by_restore, is_saved
 from bridge.media.disk import opened, sync_to_disk
 from bridge.model import StoreError
-from bridge.store.backup import Restored, prepare_restored
-from bridge.store.inspection import has_database
+from bridge.store.sqlite_backup import Restored, prepare_restored
+from bridge.store.sqlite_inspection import has_database
 
 
 @dataclass(frozen=True)

@@ -11,9 +11,9 @@ from bridge.app.backups.archive import created_at, write_archive
 from bridge.app.backups.layout import is_saved, refuse_unfinished_restore
 from bridge.media.disk import opened, replacing
 from bridge.model import StoreError
-from bridge.store.backup import copy_database
-from bridge.store.database import FILE_NAME
-from bridge.store.inspection import has_database
+from bridge.store.sqlite import FILE_NAME
+from bridge.store.sqlite_backup import copy_database
+from bridge.store.sqlite_inspection import has_database
 
 
 def back_up(state_dir: Path, target: Path) -> int:

@@ -181,7 +181,7 @@ def revoke(subject: str, channel_name: str | None, config: Path, as_json: bool) 
 def trace(target: str | None, last: bool, config: Path, as_json: bool) -> None:
     """Show what happened to a message. Works while the bridge is stopped, too."""
     from bridge.model import StoreError
-    from bridge.store.database import read_once
+    from bridge.store.sqlite import read_once
     from bridge.store.trace import trace as timeline
 
     if last == (target is not None):

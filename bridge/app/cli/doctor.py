@@ -17,9 +17,9 @@ from bridge.app.status import DISK_LOW
 from bridge.channel.reports import Check
 from bridge.model import StoreError
 from bridge.settings import MB, ChannelSettings
-from bridge.store.database import MIGRATIONS
-from bridge.store.inspection import format_of, grants, has_database, reading, verify
 from bridge.store.pairings import Pairing
+from bridge.store.sqlite import MIGRATIONS, format_of, reading
+from bridge.store.sqlite_inspection import grants, has_database, verify
 
 Report = Callable[[str, Check], None]
 

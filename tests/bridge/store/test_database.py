@@ -5,7 +5,8 @@ from contextlib import closing
 import pytest
 
 from bridge.model import StoreError
-from bridge.store.database import FILE_NAME, Database
+from bridge.store.database import Database
+from bridge.store.sqlite import FILE_NAME
 
 
 def insert(key):

@@ -1,4 +1,4 @@
-"""The database's part in a backup and in a restore."""
+"""Copies SQLite's file for a backup, and prepares the copy for a restore."""
 
 import asyncio
 import hashlib
@@ -11,12 +11,15 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from bridge.model import StoreError
-from bridge.store.database import FILE_NAME, Database
-from bridge.store.inspection import format_of, grants, has_database, last_ids, note, reading, verify
+from bridge.store.connection import Connection
+from bridge.store.database import Database
+from bridge.store.notes import PUT_NOTE
 from bridge.store.pairings import Pairing
+from bridge.store.sqlite import FILE_NAME, format_of, reading
+from bridge.store.sqlite_inspection import grants, has_database, last_ids, note, verify
 
-# The ids given out since a backup may be lost with their machine. So new ids start from the clock, counted from
-# 2025 at a rate that no bridge keeps up. That holds however often, and wherever, a backup is restored.
+# A restored state must not reuse an id given out after the backup, and cannot always know those ids. So its ids go on
+# from a number made from the clock: ten for each second since 2025, which is more than any bridge uses.
 _IDS_COUNTED_FROM = 1_735_689_600
 _IDS_PER_SECOND = 10
 
@@ -65,14 +68,14 @@ def prepare_restored(folder: Path, replaced: Path) -> Restored:
         raise StoreError(f"the backup's database is damaged: {error}") from error
 
 
-def _prepare(db: sqlite3.Connection, replaced: Path) -> Restored:
+def _prepare(db: Connection, replaced: Path) -> Restored:
     restored, now = Restored(), time.time()
     _put_note(db, "bridge", "restored_at", now)
     _put_note(db, "bridge", "state_id", _state_id(db))
     # The next start makes a new key. That ends every console login and link, those logged out since included.
     db.execute("DELETE FROM notes WHERE scope = 'bridge' AND key = 'signing_key'")
     _skip_ids(db, {}, int((now - _IDS_COUNTED_FROM) * _IDS_PER_SECOND))
-    # Approval numbers are typed by hand, so they stay short and wrap round. Go on from far away in that circle.
+    # Approval numbers are typed by hand, so they stay short and wrap round. Skip far ahead of those in recent use.
     last_number = note(db, "approvals", "last_number") or 0
     _put_note(db, "approvals", "last_number", last_number + 2000 + secrets.randbelow(6000))
     if has_database(replaced):
@@ -86,16 +89,16 @@ def _prepare(db: sqlite3.Connection, replaced: Path) -> Restored:
     return restored
 
 
-def _state_id(db: sqlite3.Connection) -> str:
+def _state_id(db: Connection) -> str:
     """The same for a state, its backups, and every state restored from them."""
     return note(db, "bridge", "state_id") or hashlib.sha256(str(note(db, "bridge", "signing_key")).encode()).hexdigest()
 
 
-def _put_note(db: sqlite3.Connection, scope: str, key: str, value: object) -> None:
-    db.execute("REPLACE INTO notes (scope, key, value) VALUES (?, ?, ?)", (scope, key, json.dumps(value)))
+def _put_note(db: Connection, scope: str, key: str, value: object) -> None:
+    db.execute(PUT_NOTE, (scope, key, json.dumps(value)))
 
 
-def _skip_ids(db: sqlite3.Connection, used: dict[str, int], at_least: int) -> None:
+def _skip_ids(db: Connection, used: dict[str, int], at_least: int) -> None:
     own = last_ids(db)
     tables = db.execute("SELECT name FROM sqlite_master WHERE type = 'table' AND sql LIKE '%AUTOINCREMENT%'")
     for (table,) in tables.fetchall():
@@ -104,7 +107,7 @@ def _skip_ids(db: sqlite3.Connection, used: dict[str, int], at_least: int) -> No
         db.execute("INSERT INTO sqlite_sequence VALUES (?, ?)", (table, last))
 
 
-def _revoke_again(db: sqlite3.Connection, later: sqlite3.Connection) -> list[Pairing]:
+def _revoke_again(db: Connection, later: Connection) -> list[Pairing]:
     kept = {(grant.channel, grant.kind, grant.subject) for grant in grants(later)}
     revoked = [grant for grant in grants(db) if (grant.channel, grant.kind, grant.subject) not in kept]
     db.executemany(
@@ -114,16 +117,10 @@ def _revoke_again(db: sqlite3.Connection, later: sqlite3.Connection) -> list[Pai
     return revoked
 
 
-def _keep_what_was_handled(db: sqlite3.Connection, later: sqlite3.Connection) -> None:
+def _keep_what_was_handled(db: Connection, later: Connection) -> None:
     """A reply sent since the backup is not sent again, and a redelivery of a message since then does not run."""
     for (reply,) in db.execute("SELECT id FROM outbox WHERE state = 'pending'").fetchall():
-        db.executemany(
-            "UPDATE outbox SET state = ?, receipt = ?, settled_at = ? WHERE id = ?",
-            later.execute(
-                "SELECT state, receipt, settled_at, id FROM outbox WHERE id = ? AND state = 'sent'", (reply,)
-            ),
-        )
-    db.executemany(
-        "INSERT OR IGNORE INTO seen (account, message_id, at) VALUES (?, ?, ?)",
-        later.execute("SELECT account, message_id, at FROM seen"),
-    )
+        sent = later.execute("SELECT receipt, settled_at, id FROM outbox WHERE id = ? AND state = 'sent'", (reply,))
+        db.executemany("UPDATE outbox SET state = 'sent', receipt = ?, settled_at = ? WHERE id = ?", sent)
+    seen = later.execute("SELECT account, message_id, at FROM seen")
+    db.executemany("INSERT OR IGNORE INTO seen (account, message_id, at) VALUES (?, ?, ?)", seen)
