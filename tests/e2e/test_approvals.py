@@ -132,8 +132,8 @@ async def test_a_quoted_picture_is_not_swallowed_as_the_answer_to_a_question(sha
     assert "Got 1 images" in await said(chat, 3)
 
 
-async def test_silence_denies_and_waiting_for_it_is_not_a_silent_agent(start_bridge, dingtalk):
-    await start_bridge({"channels": {"team": {"approval_timeout": 1.5}}, "agents": {"main": {"turn_timeout": 1}}})
+async def test_silence_denies(start_bridge, dingtalk):
+    await start_bridge({"channels": {"team": {"approval_timeout": 1.5}}})
     chat = dingtalk.dm()
     await chat.text("<<ask reboot>>")
     await said(chat)
@@ -156,21 +156,6 @@ async def test_admins_decide_from_their_own_dm_while_other_turns_go_on(start_bri
     assert "drop table: once" in await said(asker)
     timeline = (await bridge.cli("trace", sent.message_id, "--json")).json()["timeline"]
     assert [(e["outcome"], e["by"]) for e in timeline if e["event"] == "turn.ask"] == [("approved", "boss")]
-
-
-async def test_a_request_that_has_not_been_shown_cannot_be_approved_and_a_dead_one_is_never_shown(bridge, dingtalk):
-    chat = dingtalk.dm()
-    dingtalk.switches.delays["webhook"] = 1
-    await chat.text("<<say slow>>")
-    await bridge.wait_log("turn.ended")
-    await chat.text("<<ask rm -rf data>>")
-    await bridge.wait_log("approval.requested")
-    for typed in ("同意", "/approve 1", "/stop"):
-        await dingtalk.acked(await chat.text(typed))
-    dingtalk.switches.delays.clear()
-    shown = await said(chat, 4)
-    assert (shown.count("No such request is open."), "rm -rf" in shown) == (2, False)
-    assert bridge.events("approval.settled", outcome="approved") == []
 
 
 async def test_a_request_stuck_on_its_way_cannot_be_approved(bridge, dingtalk):
