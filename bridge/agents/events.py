@@ -18,10 +18,15 @@ class Working:
 
 @dataclass(frozen=True, slots=True)
 class Text:
-    """More of the agent's message; with `replaces`, all of it."""
+    """More of the agent's message; with `replaces`, all of its text since the last new tool call.
+
+    Another `message_id` starts another message. One that `stands_alone` is complete, and no part of those around it.
+    """
 
     text: str
     replaces: bool = False
+    message_id: str = ""
+    stands_alone: bool = False
 
 
 @dataclass(frozen=True, slots=True)
@@ -31,12 +36,34 @@ class ImageOutput:
 
 
 @dataclass(frozen=True, slots=True)
+class Resource:
+    """A file, a link or a sound. With neither `text` nor `base64`, there is only its `uri`."""
+
+    name: str = ""
+    uri: str = ""
+    mime_type: str = ""
+    text: str = ""
+    base64: str = ""
+
+
+@dataclass(frozen=True, slots=True)
+class Usage:
+    """What was spent since the last such event, so that they can be added up. `cost` is None if unknown."""
+
+    input_tokens: int = 0
+    output_tokens: int = 0
+    cost: float | None = None
+    currency: str = ""
+
+
+@dataclass(frozen=True, slots=True)
 class ToolCall:
     """A tool call or plan, or news of one. Text before a new id was narration. Empty fields are unchanged."""
 
     id: str
     title: str = ""
     status: str = ""
+    is_plan: bool = False
 
 
 @dataclass(frozen=True, slots=True)
@@ -55,13 +82,21 @@ class Question:
 
 @dataclass(frozen=True, slots=True)
 class PermissionRequest:
-    """`detail` is the whole command, or a diff. With `questions`, the agent wants answers, not permission."""
+    """`detail` is the whole command, or a diff. With `questions`, the agent wants answers, not permission.
+
+    `kind` is ACP's kind of tool. `command` is set only if running it in `folder` is all that is asked. `paths` are
+    all that an edit, read, delete or move touches, as the agent wrote them, or none if that is not certain.
+    """
 
     id: str
     title: str
     detail: str
     options: tuple[PermissionOption, ...]
     questions: tuple[Question, ...] = ()
+    kind: str = ""
+    command: str = ""
+    folder: str = ""
+    paths: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True, slots=True)
@@ -84,7 +119,17 @@ class Ended:
 
 
 AgentEvent = (
-    Accepted | Working | Text | ImageOutput | ToolCall | PermissionRequest | PermissionWithdrawn | ModeRestored | Ended
+    Accepted
+    | Working
+    | Text
+    | ImageOutput
+    | Resource
+    | Usage
+    | ToolCall
+    | PermissionRequest
+    | PermissionWithdrawn
+    | ModeRestored
+    | Ended
 )
 
 Failure = Literal[

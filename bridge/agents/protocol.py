@@ -1,5 +1,6 @@
 """What the core asks of an agent back end."""
 
+import asyncio
 from collections.abc import AsyncGenerator, Awaitable, Callable, Mapping, Sequence
 from contextlib import AbstractAsyncContextManager
 from dataclasses import dataclass, field
@@ -28,11 +29,16 @@ Launcher = Callable[[str], Awaitable[Launch]]
 
 @dataclass(frozen=True, slots=True)
 class ToolServer:
-    """An MCP server that the agent starts and talks to over stdio."""
+    """An MCP server that the agent starts and talks to over stdio.
+
+    Calls of `approved_tools` need no approval. `listed` is set while an agent is connected and has read the tools.
+    """
 
     name: str
     command: tuple[str, ...]
     env: Mapping[str, str] = field(repr=False)
+    approved_tools: tuple[str, ...] = ()
+    listed: asyncio.Event | None = field(default=None, compare=False)
 
 
 @dataclass(frozen=True, slots=True)

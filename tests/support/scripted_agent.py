@@ -28,6 +28,8 @@ survive a restart once they have been prompted. Directives stand anywhere in the
                           `;` parts several questions, and a `*` before Q allows several choices
     <<image PATH>>        outputs that file as a picture; with no PATH, `PIXEL_PNG`
     <<write PATH TEXT>>   writes a file in the session's cwd
+    <<mcp TOOL JSON>>     calls that tool of the session's first MCP server, says nothing, and records "tool_result"
+                          (tool, text, is_error, images)
     <<hold NAME>>         records "held" and waits for `release(NAME)` or a cancel. NAME is optional
     <<busy NAME>>         the same, with a thought every 50 ms
     <<empty>>             no answer

@@ -8,6 +8,7 @@ import os
 import queue
 import re
 import signal
+import subprocess
 import sys
 import threading
 import time
@@ -159,6 +160,7 @@ class Agent:
         if how == "load":
             self.update(session, "agent_message_chunk", content={"type": "text", "text": "An old answer."})
         self.sessions[session] = {"cwd": Path(params["cwd"]), "mode": "auto", "model": "small"}
+        self.sessions[session]["servers"] = params["mcpServers"]
         self.record(how, session=session, cwd=params["cwd"], servers=params["mcpServers"])
         if how == "new":
             return {"sessionId": session, "models": MODELS, **self.modes("auto")}
@@ -323,6 +325,32 @@ class Turn(threading.Thread):
         path = self.state["cwd"] / name
         path.parent.mkdir(parents=True, exist_ok=True)
         path.write_text(text, encoding="utf-8")
+
+    def do_mcp(self, argument):
+        name, _, arguments = argument.partition(" ")
+        server = self.state["servers"][0]
+        hello = {
+            "protocolVersion": "2025-06-18",
+            "capabilities": {},
+            "clientInfo": {"name": "scripted", "version": "1"},
+        }
+        call = {"name": name, "arguments": json.loads(arguments or "{}")}
+        command, env = [server["command"], *server["args"]], {each["name"]: each["value"] for each in server["env"]}
+        with subprocess.Popen(command, env=env, stdin=subprocess.PIPE, stdout=subprocess.PIPE, bufsize=-1) as relay:
+            for number, (method, params) in enumerate([("initialize", hello), ("tools/call", call)]):
+                request = {"jsonrpc": "2.0", "id": number, "method": method, "params": params}
+                os.write(relay.stdin.fileno(), json.dumps(request).encode() + b"\n")
+                if not (reply := json.loads(relay.stdout.readline() or "{}")):
+                    break
+        failure = {"type": "text", "text": reply.get("error", {}).get("message", "the server hung up")}
+        result = reply.get("result", {"content": [failure], "isError": True})
+        self.record(
+            "tool_result",
+            tool=name,
+            text="".join(block.get("text", "") for block in result["content"]),
+            is_error=result["isError"],
+            images=[self.describe(block) for block in result["content"] if block["type"] == "image"],
+        )
 
     def do_hold(self, name, thinking=False):
         self.record("held", name=name)

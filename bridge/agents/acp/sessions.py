@@ -25,6 +25,7 @@ _ASKING_MODE = "default"
 # Only an agent that cannot close or resume its sessions ever has this many.
 MOST_SESSIONS = 10_000
 _MODE_CHARS = 40
+_TOOLS_WAIT = 3
 
 
 @dataclass(slots=True)
@@ -219,6 +220,7 @@ class Sessions:
         return None
 
     async def _set_up(self, session_id: str, spec: SessionSpec, opened: Json, *, resumed: bool) -> LiveSession:
+        await self._wait_for_tools(spec)
         try:
             switch = await self._set_mode(session_id)
         except RpcError as error:
@@ -233,6 +235,14 @@ class Sessions:
         if not resumed:
             self._default_model = model
         return self._keep(LiveSession(session_id, self._folder(spec), resumed, asks, switch, model))
+
+    async def _wait_for_tools(self, spec: SessionSpec) -> None:
+        """Qwen Code starts a session's servers in the background, and would send the first prompt without them."""
+        if self.process.program == "qwen-code":
+            with suppress(TimeoutError):
+                async with asyncio.timeout(_TOOLS_WAIT):
+                    for listed in filter(None, (server.listed for server in spec.tool_servers)):
+                        await listed.wait()
 
     async def _set_mode(self, session_id: str) -> ModeSwitch | None:
         wanted = self.process.settings.approval_mode
