@@ -8,11 +8,11 @@ from datetime import datetime, timedelta, timezone
 import structlog
 
 from adapters.dingtalk.api.client import AllowanceName
-from adapters.dingtalk.notes import BatchedNote, BestEffortNotes
 from adapters.dingtalk.settings import DingTalkSettings
 from adapters.dingtalk.texts import say
 from bridge.channel.host import Host
 from bridge.channel.reports import Allowance
+from bridge.kit.notes import BatchedNote, BestEffortNotes
 
 log = structlog.get_logger()
 
@@ -55,7 +55,8 @@ class AllowanceMeter:
         self._settings = settings
         self._clock = clock
         self._latest = Month(clock(), month_end(clock()))
-        self._note = BatchedNote(BestEffortNotes(host, channel), "allowances", lambda: asdict(self._latest))
+        notes = BestEffortNotes(host.notes(f"dingtalk/{channel}"))
+        self._note = BatchedNote(notes, "allowances", lambda: asdict(self._latest))
 
     async def load(self) -> None:
         if stored := await self._note.load():

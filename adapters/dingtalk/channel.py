@@ -8,24 +8,26 @@ import structlog
 
 from adapters.dingtalk import markdown as dialect
 from adapters.dingtalk.allowances import AllowanceMeter
-from adapters.dingtalk.api.client import CARD_TOPIC, MESSAGE_TOPIC, Api, LinkCounts
-from adapters.dingtalk.api.errors import DingTalkError, Fault
-from adapters.dingtalk.api.pacing import Pacer
+from adapters.dingtalk.api.client import CARD_TOPIC, MESSAGE_TOPIC, Api
 from adapters.dingtalk.diagnosis import diagnose
 from adapters.dingtalk.downloads import download
-from adapters.dingtalk.notes import BestEffortNotes
 from adapters.dingtalk.parsing import Malformed, QuotaExhausted, parse_callback, robot_name_in
 from adapters.dingtalk.progress.context import ProgressContext
 from adapters.dingtalk.progress.turns import OpenTurns
 from adapters.dingtalk.replies import SendAttempt
 from adapters.dingtalk.settings import DingTalkSettings
-from adapters.dingtalk.stream.connection import Handler
-from adapters.dingtalk.stream.outages import Outages
-from adapters.dingtalk.stream.pool import ConnectionPool
+from adapters.dingtalk.stream import Handler, StreamConnection
 from adapters.dingtalk.texts import say
 from bridge.channel.base import ChannelBase, ReconfigureError
 from bridge.channel.host import Host, LiveTurn, Progress
 from bridge.channel.reports import ApiCalls, Check, LinkStatus
+from bridge.kit.calls import LinkCounts
+from bridge.kit.faults import ApiError
+from bridge.kit.notes import BestEffortNotes
+from bridge.kit.outages import Outages
+from bridge.kit.pacing import Pacer
+from bridge.kit.sockets.connection import open_socket
+from bridge.kit.sockets.pool import ConnectionPool
 from bridge.model import Attachment, Json, Reply, SendError
 
 log = structlog.get_logger()
@@ -39,7 +41,7 @@ class DingTalkChannel(ChannelBase[DingTalkSettings]):
     def __init__(self, name: str, settings: DingTalkSettings, host: Host) -> None:
         super().__init__(name, settings, host)
         self._allowances = AllowanceMeter(name, host, lambda: self.settings)
-        self._outages = Outages(BestEffortNotes(host, name))
+        self._outages = Outages(BestEffortNotes(host.notes(f"dingtalk/{name}")))
         self._context = ProgressContext(name, host, self._allowances, self._api_for)
         self._open_turns = OpenTurns(self._context, self.send)
         self._api = Api(name, settings, self._allowances, LinkCounts())
@@ -54,8 +56,7 @@ class DingTalkChannel(ChannelBase[DingTalkSettings]):
         await self._outages.load()
         await self._context.cleanups.resume()
         self._stream.start()
-        for variable in self._api.network.proxies.unusable:
-            log.warning("proxy.ignored", channel=self.name, variable=variable, fix="use an http:// proxy")
+        self._api.network.proxies.warn_of_unusable(self.name)
 
     def fetch(self, attachment: Attachment) -> AsyncGenerator[bytes, None]:
         return download(self._api_for(attachment.source), attachment.source, self.host.limits)
@@ -66,9 +67,8 @@ class DingTalkChannel(ChannelBase[DingTalkSettings]):
     async def send(self, reply: Reply) -> str:
         try:
             return await SendAttempt(self._api_for(reply.route), self._chat_pacer, reply).run()
-        except DingTalkError as error:
-            # Bad credentials are not permanent: the reply can be sent once the operator has fixed them.
-            raise SendError(str(error), permanent=not error.transient and error.fault != Fault.CREDENTIALS) from None
+        except ApiError as error:
+            raise error.as_send_error() from None
         except OSError as error:
             raise SendError(f"cannot read or pack the file: {error.strerror}", permanent=True) from None
 
@@ -141,7 +141,12 @@ class DingTalkChannel(ChannelBase[DingTalkSettings]):
 
         on_message = partial(self._on_message, api.settings.client_id)
         handlers: dict[str, Handler] = {MESSAGE_TOPIC: on_message, CARD_TOPIC: self._open_turns.pressed}
-        return ConnectionPool(api, handlers, self._outages, alert)
+
+        async def connect() -> StreamConnection:
+            return StreamConnection(api, await open_socket(api, await api.stream_address()), handlers)
+
+        size = api.settings.connections
+        return ConnectionPool(api, connect, self._outages, alert, size=size, once_connected=api.token.keep_fresh)
 
     async def _on_message(self, client_id: str, data: str) -> None:
         name = self._robot_names[client_id] = robot_name_in(data) or self._robot_names.get(client_id, "")

@@ -6,12 +6,13 @@ import aiohttp
 from yarl import URL
 
 from adapters.dingtalk.api.client import Api, Call
-from adapters.dingtalk.api.errors import DingTalkError, Fault, network_failure, next_action
-from adapters.dingtalk.api.hosts import UntrustedHost
+from adapters.dingtalk.api.errors import next_action
 from adapters.dingtalk.downloads import resolve_call
 from adapters.dingtalk.progress import wire
 from adapters.dingtalk.settings import API_URL, OAPI_URL, DingTalkSettings
 from bridge.channel.reports import Check
+from bridge.kit.faults import ApiError, Fault, network_failure
+from bridge.kit.hosts import UntrustedHost
 
 STORAGE_HOSTS = ("wukong-file-im-zjk.oss-cn-zhangjiakou.aliyuncs.com", "wukong-file-im-sz.oss-cn-shenzhen.aliyuncs.com")
 NOTHING = "dingbridge-doctor"
@@ -34,7 +35,7 @@ async def diagnose(settings: DingTalkSettings) -> list[Check]:
         await api.close()
 
 
-def _failed(name: str, error: DingTalkError) -> Check:
+def _failed(name: str, error: ApiError) -> Check:
     return Check(name, "fail", str(error), next_action(error))
 
 
@@ -48,8 +49,8 @@ def _proxy(api: Api) -> Check:
 
 async def _credentials(api: Api) -> Check:
     try:
-        await api.token()
-    except DingTalkError as error:
+        await api.token.get()
+    except ApiError as error:
         return _failed("credentials", error)
     return Check("credentials", "ok", "DingTalk issued a token")
 
@@ -57,7 +58,7 @@ async def _credentials(api: Api) -> Check:
 async def _stream(api: Api) -> list[Check]:
     try:
         endpoint = URL(await api.stream_address())
-    except DingTalkError as error:
+    except ApiError as error:
         return [_failed("Stream ticket", error), Check("Stream host", "skipped", "not known without a ticket")]
     origin = endpoint.origin().with_scheme("https" if endpoint.scheme == "wss" else "http")
     ticket = Check("Stream ticket", "ok", "issued, and left unused so that a running bridge keeps its messages")
@@ -77,7 +78,7 @@ async def _permission(api: Api, scope: str, probe: Call) -> Check:
     name = f"permission {scope}"
     try:
         await api.call(probe, attempts=1)
-    except DingTalkError as error:
+    except ApiError as error:
         if error.transient:
             return Check(name, "skipped", f"could not be checked: {error}", next_action(error))
         if error.fault is not Fault.REFUSED or error.status == 403:

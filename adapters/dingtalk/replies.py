@@ -13,9 +13,11 @@ import structlog
 
 from adapters.dingtalk import markdown
 from adapters.dingtalk.api.client import Api, Call, to_json
-from adapters.dingtalk.api.errors import DingTalkError, Fault
-from adapters.dingtalk.api.hosts import UntrustedHost
-from adapters.dingtalk.api.pacing import Pacer
+from adapters.dingtalk.api.hosts import webhook_url
+from bridge.kit.faults import ApiError, Fault
+from bridge.kit.hosts import UntrustedHost
+from bridge.kit.markdown.rendering import render
+from bridge.kit.pacing import Pacer
 from bridge.model import Json, OutboundFile, Reply, Sender
 
 log = structlog.get_logger()
@@ -47,7 +49,7 @@ def text_message(reply: Reply, tables: Literal["keep", "list"]) -> Message:
     if reply.kind == "notice":
         content = f"@{mentioned} {reply.text}" if mentioned else reply.text
         return Message({"msgtype": "text", "text": {"content": content}, **at}, "sampleText", {"content": reply.text})
-    text = markdown.render(reply.text, tables=tables)
+    text = render(reply.text, tables=tables)
     plain = {"title": markdown.title_of(reply.text), "text": text}
     addressed = plain | {"text": f"@{mentioned}\n\n{text}"} if mentioned else plain
     return Message({"msgtype": "markdown", "markdown": addressed, **at}, "sampleMarkdown", plain)
@@ -88,13 +90,13 @@ class SendAttempt:
         if file.is_picture:
             try:
                 return await self._send_picture(file.path, name)
-            except DingTalkError as error:
+            except ApiError as error:
                 if error.code not in TYPE_REFUSALS | SIZE_REFUSALS:
                     raise
         try:
             if Path(name).suffix:
                 return await self._send_file(file.path, name)
-        except DingTalkError as error:
+        except ApiError as error:
             if error.code not in TYPE_REFUSALS or name.lower().endswith(".zip"):
                 raise
         with tempfile.TemporaryDirectory(prefix="dingbridge-") as folder:
@@ -107,7 +109,7 @@ class SendAttempt:
         message = Message(embedded, "sampleImageMsg", {"photoURL": media_id})
         try:
             return await self._send_proactively(message)
-        except DingTalkError as error:
+        except ApiError as error:
             if error.transient or error.code.startswith("contain.") or not await self._send_by_webhook(message):
                 raise
         return ""
@@ -118,11 +120,11 @@ class SendAttempt:
         return await self._send(Message({"msgtype": "file", "file": file}, "sampleFile", file))
 
     async def _send(self, message: Message) -> str:
-        temporary: DingTalkError | None = None
+        temporary: ApiError | None = None
         try:
             if await self._send_by_webhook(message):
                 return ""
-        except DingTalkError as error:
+        except ApiError as error:
             # An uncertain send is repeated the same way, where its msgUuid can prevent a double.
             if error.fault is Fault.UNCERTAIN or error.code in FINAL_REFUSALS:
                 raise
@@ -130,7 +132,7 @@ class SendAttempt:
             temporary = error if error.transient else None
         try:
             return await self._send_proactively(message)
-        except DingTalkError as error:
+        except ApiError as error:
             raise temporary or error from None
 
     async def _send_by_webhook(self, message: Message) -> bool:
@@ -140,7 +142,7 @@ class SendAttempt:
         if not address or (expires and expires < time.time() + EXPIRY_MARGIN):
             return False
         try:
-            url = self._api.network.rules.webhook(address)
+            url = webhook_url(self._api.network.rules, address)
         except UntrustedHost as error:
             log.warning("webhook.untrusted", channel=self._api.channel, error=str(error))
             return False
@@ -153,12 +155,12 @@ class SendAttempt:
         group = chat.id if chat.is_group else ""
         call = proactive_call(robot_code, message.key, message.parameters, group=group, user=self._user)
         if not (group or self._user):
-            raise DingTalkError(call.name, Fault.REFUSED, "the recipient has no staff id")
+            raise ApiError(call.name, Fault.REFUSED, "the recipient has no staff id")
         answer = await self._api.call(call)
         if answer.get("invalidStaffIdList"):
-            raise DingTalkError(call.name, Fault.REFUSED, "no such user in the organisation")
+            raise ApiError(call.name, Fault.REFUSED, "no such user in the organisation")
         if answer.get("filteredStaffIdList"):
-            raise DingTalkError(call.name, Fault.REFUSED, "DingTalk filtered this user out")
+            raise ApiError(call.name, Fault.REFUSED, "DingTalk filtered this user out")
         if answer.get("flowControlledStaffIdList"):
-            raise DingTalkError(call.name, Fault.THROTTLED, "too many messages to this user")
+            raise ApiError(call.name, Fault.THROTTLED, "too many messages to this user")
         return str(answer.get("processQueryKey") or "")

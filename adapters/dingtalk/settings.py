@@ -1,36 +1,21 @@
 """The keys of a `type = "dingtalk"` channel. Times are seconds."""
 
-import re
 from typing import Annotated, Literal
 
-from pydantic import AfterValidator, Field, NonNegativeFloat, PositiveFloat, PositiveInt
-from yarl import URL
+from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt
 
-from bridge.settings import BaseUrl, ChannelSettings, Id, Ids, Secret
+from bridge.kit.settings import ApiUrl, LinkSettings
+from bridge.settings import Id, Secret
 
 API_URL = "https://api.dingtalk.com"
 OAPI_URL = "https://oapi.dingtalk.com"
 
 
-def _host_names(hosts: tuple[str, ...]) -> tuple[str, ...]:
-    names = tuple(host.lower().removeprefix("*.") for host in hosts)
-    if not all(re.fullmatch(r"[a-z0-9_-]+(\.[a-z0-9_-]+)*", name) for name in names):
-        raise ValueError('give bare host names, such as "files.example.com", with no scheme, port or path')
-    return names
-
-
-def _with_host(url: str) -> str:
-    if not URL(url).host:
-        raise ValueError("must name a host")
-    return url
-
-
-class DingTalkSettings(ChannelSettings):
+class DingTalkSettings(LinkSettings):
     client_id: Id
     client_secret: Secret
-    api_url: Annotated[BaseUrl, AfterValidator(_with_host)] = API_URL
-    oapi_url: Annotated[BaseUrl, AfterValidator(_with_host)] = OAPI_URL
-    download_hosts: Annotated[Ids, AfterValidator(_host_names)] = ()
+    api_url: ApiUrl = API_URL
+    oapi_url: ApiUrl = OAPI_URL
 
     connections: Annotated[int, Field(ge=1, le=20)] = 2
     calls_per_second: PositiveInt = 20
@@ -51,11 +36,6 @@ class DingTalkSettings(ChannelSettings):
     api_allowance: PositiveInt = 5000
     message_allowance: PositiveInt = 3000
     allowance_warning: Annotated[float, Field(gt=0, le=1)] = 0.9
-
-    request_timeout: PositiveFloat = 10
-    retry_delay: PositiveFloat = 0.4
-    ping_interval: PositiveFloat = 5
-    ping_timeout: PositiveFloat = 7
 
     @property
     def identity(self) -> str:

@@ -7,8 +7,8 @@ from contextlib import suppress
 from bridge.app.status import DISK_LOW, Status
 from bridge.channel.alerts import Alerts
 from bridge.channel.registries import Agents, Channels
-from bridge.channel.reports import Outage
 from bridge.channel.settings import CurrentSettings
+from bridge.kit.outages import Outage
 from bridge.model import StoreError
 from bridge.settings import MB
 from bridge.store.store import Store

@@ -7,11 +7,11 @@ from contextlib import suppress
 import structlog
 
 from bridge.channel.access import Access
-from bridge.channel.host import Notes
 from bridge.channel.outbox.delivery import Delivery
 from bridge.channel.outbox.replies import Addressee
 from bridge.channel.registries import Channels
 from bridge.channel.settings import CurrentSettings
+from bridge.kit.notes import Notes
 from bridge.model import StoreError
 from bridge.tasks import Tasks
 

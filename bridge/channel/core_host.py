@@ -6,10 +6,11 @@ from contextlib import AbstractContextManager, suppress
 from pathlib import Path
 
 from bridge.channel.core import Core
-from bridge.channel.host import History, Intake, LiveTurn, Notes, Verdict
+from bridge.channel.host import History, Intake, LiveTurn, Verdict
 from bridge.channel.registries import Channels
 from bridge.channel.settings import CurrentSettings
 from bridge.channel.signing import Signer
+from bridge.kit.notes import Notes
 from bridge.model import Chat, Envelope, Json, Language, Sender, StoreError
 from bridge.settings import ChannelSettings, Limits
 from bridge.store.store import Store

@@ -4,8 +4,9 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Literal, Protocol
+from typing import Literal, Protocol
 
+from bridge.kit.notes import Notes
 from bridge.model import Ask, Envelope, Language, OutboundFile, Sender, TurnState
 from bridge.records import TOP, AttachmentRecord, Heading, Listed, PastTurn, Position, Transcript
 from bridge.settings import Limits
@@ -65,16 +66,6 @@ class Progress(Protocol):
     def settled(self, ask_id: str, outcome: AskOutcome) -> None: ...
 
     async def close(self, state: TurnState) -> None: ...
-
-
-class Notes(Protocol):
-    """A durable key-value space. Values are JSON. Calls raise `StoreError` when the disk refuses them."""
-
-    async def all(self) -> dict[str, Any]: ...
-
-    async def put(self, key: str, value: object) -> None: ...
-
-    async def delete(self, key: str) -> None: ...
 
 
 class History(Protocol):

@@ -3,13 +3,7 @@
 from dataclasses import dataclass
 from typing import Literal
 
-
-@dataclass(frozen=True, slots=True)
-class Outage:
-    """A time with no connection. `end` is None while it lasts."""
-
-    start: float
-    end: float | None
+from bridge.kit.outages import Outage
 
 
 @dataclass(frozen=True, slots=True)

@@ -1,28 +1,9 @@
 """Sorts the many ways in which a call to DingTalk fails, in words that are safe to log."""
 
-import json
 import re
-import ssl
-from enum import StrEnum
 
-import aiohttp
-from websockets.exceptions import InvalidProxyStatus, InvalidStatus
-
+from bridge.kit.faults import ApiError, Fault, json_object, network_advice
 from bridge.model import Json
-
-
-class Fault(StrEnum):
-    UNREACHABLE = "unreachable"  # The request never got to DingTalk.
-    UNCERTAIN = "uncertain"  # It may or may not have taken effect.
-    THROTTLED = "throttled"
-    TOKEN = "token_expired"
-    CREDENTIALS = "bad_credentials"
-    PERMISSION = "no_permission"
-    ROBOT = "wrong_robot"  # The app has no such robot, or is of the wrong type.
-    ADDRESS = "address_not_allowed"
-    ALLOWANCE = "allowance_spent"
-    REFUSED = "refused"
-
 
 _CODES = {
     Fault.UNCERTAIN: "-1 15 88 unknown.send.result system.error system.err system.busy",
@@ -38,37 +19,6 @@ _CODES = {
 }
 _FAULT_OF = {code: fault for fault, codes in _CODES.items() for code in codes.split()}
 _FAULT_OF_STATUS = {401: Fault.TOKEN, 408: Fault.UNREACHABLE, 429: Fault.THROTTLED}
-
-
-class DingTalkError(Exception):
-    """Holds codes only: DingTalk's own messages can quote what was sent."""
-
-    def __init__(
-        self, api: str, fault: Fault, code: str, *, status: int = 0, request_id: str = "", scope: str = ""
-    ) -> None:
-        notes = [f"HTTP {status}" * bool(status), request_id and f"request id {request_id}", scope and f"needs {scope}"]
-        noted = ", ".join(filter(None, notes))
-        super().__init__(f"{api}: {code} ({noted})" if noted else f"{api}: {code}")
-        self.api = api
-        self.fault = fault
-        self.code = code
-        self.status = status
-        self.request_id = request_id
-        self.scope = scope
-
-    @property
-    def transient(self) -> bool:
-        return self.fault in (Fault.UNREACHABLE, Fault.UNCERTAIN, Fault.THROTTLED, Fault.TOKEN)
-
-
-def json_object(value: object) -> Json:
-    """DingTalk nests JSON in strings at will. Whatever is not an object counts as an empty one."""
-    if isinstance(value, str | bytes):
-        try:
-            value = json.loads(value)
-        except (ValueError, RecursionError):
-            return {}
-    return value if isinstance(value, dict) else {}
 
 
 def _word(value: object) -> str:
@@ -93,7 +43,7 @@ def read_response(api: str, status: int, body: bytes) -> Json:
         # With no code, the refusal is that of something on the way, such as a proxy's block page.
         fault = Fault.REFUSED if code else Fault.UNREACHABLE
     scopes = json_object(data.get("accessdenieddetail")).get("requiredScopes")
-    raise DingTalkError(
+    raise ApiError(
         api,
         fault,
         code or "not a DingTalk answer",
@@ -103,35 +53,7 @@ def read_response(api: str, status: int, body: bytes) -> Json:
     )
 
 
-def describe(error: BaseException) -> str:
-    """A network failure without the URL that libraries put in their messages."""
-    match error:
-        case aiohttp.ClientHttpProxyError():
-            return f"the proxy answered {error.status}"
-        case InvalidProxyStatus():
-            return f"the proxy answered {error.response.status_code}"
-        case InvalidStatus():
-            return f"handshake refused with HTTP {error.response.status_code}"
-        case aiohttp.ClientProxyConnectionError():
-            return "cannot reach the proxy"
-        case aiohttp.ClientConnectorCertificateError() | ssl.SSLCertVerificationError():
-            return "certificate not trusted"
-        case aiohttp.ClientConnectorDNSError():
-            return "name not found"
-        case TimeoutError():
-            return "timed out"
-        case aiohttp.ClientConnectorError():
-            return f"cannot connect ({type(error.os_error).__name__})"
-        case _:
-            return type(error).__name__
-
-
-def network_failure(api: str, error: BaseException) -> DingTalkError:
-    never_sent = aiohttp.ClientConnectorError | aiohttp.ClientHttpProxyError | aiohttp.ConnectionTimeoutError
-    return DingTalkError(api, Fault.UNREACHABLE if isinstance(error, never_sent) else Fault.UNCERTAIN, describe(error))
-
-
-def next_action(error: DingTalkError) -> str:
+def next_action(error: ApiError) -> str:
     """What an operator should do about a failure to connect or to call."""
     if error.fault in (Fault.CREDENTIALS, Fault.TOKEN):
         return "Copy client_id and client_secret again from 凭证与基础信息 in the developer console, then reload"
@@ -143,10 +65,8 @@ def next_action(error: DingTalkError) -> str:
         return "Add this machine's public address to the app's server IP allow-list"
     if error.fault is Fault.ALLOWANCE:
         return "See 资源管理 in the developer console; buy more calls or wait for the next month"
-    if "proxy" in error.code or error.status == 407:
-        return "Check the address, user and password in HTTPS_PROXY, and that the proxy allows DingTalk's hosts"
-    if "certificate" in error.code:
-        return "If a proxy inspects TLS, point SSL_CERT_FILE at a bundle that holds its CA"
+    if advice := network_advice(error, "DingTalk"):
+        return advice
     if error.fault is Fault.REFUSED:
         return "Check that the app is published and its robot is enabled in Stream mode"
     if error.fault is Fault.THROTTLED or error.status >= 500:

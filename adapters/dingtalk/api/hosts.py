@@ -1,65 +1,20 @@
-"""Which hosts may be contacted, and how. URLs in callbacks and redirects are not trusted."""
-
-import ipaddress
-from collections.abc import Iterable
+"""DingTalk's hosts."""
 
 from yarl import URL
 
 from adapters.dingtalk.settings import DingTalkSettings
+from bridge.kit.hosts import HostRules, UntrustedHost, host_of, is_under
 
-_NAT64 = ipaddress.ip_network("64:ff9b::/96")
-
-
-class UntrustedHost(Exception):
-    """Its message names the host and nothing else of the URL."""
+USER_AGENT = "dingbridge-sdk-python/1"
 
 
-def _is_under(host: str, domains: Iterable[str]) -> bool:
-    return any(host == domain or host.endswith(f".{domain}") for domain in domains)
+def host_rules(settings: DingTalkSettings) -> HostRules:
+    return HostRules([settings.api_url, settings.oapi_url], ["dingtalk.com", "aliyuncs.com", *settings.download_hosts])
 
 
-def is_public(address: str) -> bool:
-    ip = ipaddress.ip_address(address)
-    if isinstance(ip, ipaddress.IPv6Address):
-        if ip.is_site_local:
-            return False
-        ip = ipaddress.IPv4Address(ip.packed[-4:]) if ip in _NAT64 else ip.ipv4_mapped or ip.sixtofour or ip
-    return ip.is_global and not (ip.is_multicast or ip.is_reserved)
-
-
-def host_of(url: URL) -> str:
-    return (url.raw_host or "").lower().rstrip(".")
-
-
-class HostRules:
-    def __init__(self, settings: DingTalkSettings) -> None:
-        bases = [URL(settings.api_url), URL(settings.oapi_url)]
-        self._configured = {host_of(base) for base in bases}
-        self._plain = {host_of(base) for base in bases if base.scheme == "http"}
-        self._storage = ("dingtalk.com", "aliyuncs.com", *settings.download_hosts)
-
-    def may_be_private(self, host: str) -> bool:
-        """Behind proxies and split DNS, these names resolve to private addresses."""
-        return host in self._configured or _is_under(host, self._storage)
-
-    def secured(self, address: str, *, relative_to: URL | None = None) -> URL:
-        """The URL over HTTPS, with its path and query left byte for byte, since they are signed."""
-        try:
-            url = URL(address, encoded=True)
-            url = relative_to.join(url) if relative_to else url
-            host, port = host_of(url), url.explicit_port
-            host.encode("idna")
-        except ValueError:
-            raise UntrustedHost("not a URL") from None
-        if url.scheme not in ("http", "https") or not host or "@" in url.raw_authority:
-            raise UntrustedHost("not a plain web address")
-        if url.scheme == "https" or host in self._plain:
-            return url
-        return (url.with_port(None) if port == 80 else url).with_scheme("https")
-
-    def webhook(self, address: str) -> URL:
-        url = self.secured(address)
-        host = host_of(url)
-        if host not in self._configured and not _is_under(host, ["dingtalk.com"]):
-            raise UntrustedHost(f"{host} is not DingTalk's")
-        return url
+def webhook_url(rules: HostRules, address: str) -> URL:
+    url = rules.secured(address)
+    host = host_of(url)
+    if host not in rules.configured and not is_under(host, ["dingtalk.com"]):
+        raise UntrustedHost(f"{host} is not DingTalk's")
+    return url

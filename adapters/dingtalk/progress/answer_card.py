@@ -6,12 +6,14 @@ import re
 
 from adapters.dingtalk import markdown
 from adapters.dingtalk.api.client import Api, Call
-from adapters.dingtalk.api.errors import DingTalkError, Fault
-from adapters.dingtalk.markdown.splitting import BYTES_PER_CHARACTER
+from adapters.dingtalk.markdown import BYTES_PER_CHARACTER
 from adapters.dingtalk.progress import wire
 from adapters.dingtalk.progress.context import ProgressContext
 from bridge.channel.host import LiveTurn
 from bridge.kit.backoff import Backoff
+from bridge.kit.faults import ApiError
+from bridge.kit.markdown.rendering import render
+from bridge.kit.updates import LiveUpdates
 from bridge.model import Json, Sender
 
 # Cards of about 3000 Chinese characters have been seen to render blank.
@@ -36,14 +38,13 @@ class AnswerCard:
         self._turn = turn
         self._route = turn.envelope.route
         self._settings = self._api.settings
-        self._changed = asyncio.Event()
-        self._sending = asyncio.Lock()
+        self._updates = LiveUpdates(self._snapshot, self._show)
         self._ended = False
         self._receipt = context.tasks.spawn(self._open(asker))
         self._streaming = context.tasks.spawn(self._stream())
 
     def changed(self) -> None:
-        self._changed.set()
+        self._updates.changed()
 
     def pressed(self, press: wire.Press) -> Json:
         if wire.STOP not in press.values:
@@ -61,7 +62,7 @@ class AnswerCard:
         if not await self._end():
             return None
         context = self._context
-        content = markdown.render(answer, tables=self._settings.tables)
+        content = render(answer, tables=self._settings.tables)
         if whole and len(content.encode(errors="replace")) <= CARD_BYTES:
             last_frame, update = self._finishing(content)
             await self._try(last_frame, attempts=2)
@@ -94,9 +95,8 @@ class AnswerCard:
         if self._ended:
             return False
         self._ended = True
-        # Waits for a frame under way: if it were cancelled, it could still arrive after the final one.
-        async with self._sending:
-            self._streaming.cancel()
+        await self._updates.stop()
+        self._streaming.cancel()
         return await asyncio.shield(self._receipt) is not None
 
     async def _close_with(self, text_key: str) -> None:
@@ -105,33 +105,21 @@ class AnswerCard:
     async def _stream(self) -> None:
         if await asyncio.shield(self._receipt) is None:
             return
-        context, settings = self._context, self._settings
-        shown, frames = context.say("working"), 0
-        intervals = Backoff(settings.card_interval, math.inf, factor=SLOWING)
-        while frames < settings.card_calls - FIXED_CALLS:
-            await asyncio.sleep(intervals.after(frames + 1))
-            await self._changed.wait()
-            self._changed.clear()
-            if not context.allows(context.cards):
-                return
-            if (content := self._snapshot()) == shown:
-                continue
-            async with self._sending:
-                error = await self._try(wire.frame(self.id, settings.card_content_key, content), attempts=1)
-            if error is None:
-                shown = content
-            elif error.transient:
-                self._changed.set()
-            else:
-                return
-            frames += not (error and error.fault is Fault.THROTTLED)
+        intervals = Backoff(self._settings.card_interval, math.inf, factor=SLOWING)
+        await self._updates.run(self._context.say("working"), intervals, self._settings.card_calls - FIXED_CALLS)
 
-    def _snapshot(self) -> str:
+    async def _show(self, content: str) -> None:
+        if error := await self._try(wire.frame(self.id, self._settings.card_content_key, content), attempts=1):
+            raise error
+
+    def _snapshot(self) -> str | None:
         """The activity is part of the streamed text, so that any change is one call."""
+        if not self._context.allows(self._context.cards):
+            return None
         turn, tables = self._turn, self._settings.tables
         text = turn.text()
         pieces = markdown.split(text[:PREVIEW_CHARACTERS], markdown=True, tables=tables, limit=PREVIEW_CHARACTERS)
-        blocks = [markdown.render(pieces[0], tables=tables)] if text.strip() and pieces else []
+        blocks = [render(pieces[0], tables=tables)] if text.strip() and pieces else []
         if len(pieces) > 1 or len(text) > PREVIEW_CHARACTERS:
             blocks.append("…")
         if activity := self._context.say("waiting") if turn.asks else _literal(turn.activity):
@@ -139,10 +127,10 @@ class AnswerCard:
             blocks.insert(0, f"> {activity}")
         return "\n\n".join(blocks) or self._context.say("working")
 
-    async def _try(self, call: Call, *, attempts: int) -> DingTalkError | None:
+    async def _try(self, call: Call, *, attempts: int) -> ApiError | None:
         try:
             await self._api.call(call, attempts=attempts)
-        except DingTalkError as error:
+        except ApiError as error:
             self._context.card_failed(self._api, error)
             return error
         self._context.cards.succeeded()

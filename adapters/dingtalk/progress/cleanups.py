@@ -9,10 +9,10 @@ from collections.abc import Callable, Sequence
 import structlog
 
 from adapters.dingtalk.api.client import Api, Call
-from adapters.dingtalk.api.errors import DingTalkError, Fault
-from adapters.dingtalk.notes import BestEffortNotes
 from bridge.channel.host import Host
 from bridge.kit.backoff import Backoff
+from bridge.kit.faults import ApiError, Fault
+from bridge.kit.notes import BestEffortNotes
 from bridge.model import Json
 from bridge.tasks import Tasks
 
@@ -35,8 +35,8 @@ class Cleanups:
     """
 
     def __init__(self, channel: str, host: Host, api_for: Callable[[Json], Api]) -> None:
-        self._notes = BestEffortNotes(host, f"{channel}/cleanups")
-        self._open_runs = BestEffortNotes(host, f"{channel}/runs")
+        self._notes = BestEffortNotes(host.notes(f"dingtalk/{channel}/cleanups"))
+        self._open_runs = BestEffortNotes(host.notes(f"dingtalk/{channel}/runs"))
         self._api_for = api_for
         self._retries = Tasks()
         self._run = uuid.uuid4().hex
@@ -91,7 +91,7 @@ class Cleanups:
         for call in calls:
             try:
                 await api.call(call, attempts=2)
-            except DingTalkError as error:
+            except ApiError as error:
                 log.warning("cleanup.failed", channel=api.channel, error=str(error))
                 if call is calls[-1] and error.fault not in (Fault.REFUSED, Fault.PERMISSION, Fault.ROBOT):
                     return False

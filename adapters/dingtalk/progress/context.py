@@ -9,11 +9,12 @@ import structlog
 
 from adapters.dingtalk.allowances import AllowanceMeter
 from adapters.dingtalk.api.client import Api, Call
-from adapters.dingtalk.api.errors import DingTalkError, Fault, next_action
+from adapters.dingtalk.api.errors import next_action
 from adapters.dingtalk.progress import wire
 from adapters.dingtalk.progress.cleanups import Cleanups
 from adapters.dingtalk.texts import say
 from bridge.channel.host import Host
+from bridge.kit.faults import ApiError, Fault
 from bridge.model import Json
 from bridge.tasks import Tasks
 
@@ -39,7 +40,7 @@ class CircuitBreaker:
     def succeeded(self) -> None:
         self._failures = 0
 
-    def failed(self, error: DingTalkError, pause: float) -> bool:
+    def failed(self, error: ApiError, pause: float) -> bool:
         """Whether this failure begins a pause."""
         # Throttling and moderation say nothing about the next turn.
         if error.fault is Fault.THROTTLED or error.code == "param.contentUnsafe" or self.cause:
@@ -75,13 +76,13 @@ class ProgressContext:
             return None
         try:
             return wire.receipt_of(creation, await api.call(creation, attempts=2))
-        except DingTalkError as error:
+        except ApiError as error:
             self.card_failed(api, error)
             may_exist = error.fault is Fault.UNCERTAIN or error.code == "param.cardAlreadyExist"
             self.tasks.spawn(self.cleanups.run(card_id, api, closing[-1:] if may_exist else ()))
             return None
 
-    def card_failed(self, api: Api, error: DingTalkError) -> None:
+    def card_failed(self, api: Api, error: ApiError) -> None:
         log.warning("card.failed", channel=self.channel, error=str(error))
         if self.cards.failed(error, api.settings.card_pause):
             log.error("cards.paused", channel=self.channel, seconds=api.settings.card_pause, error=self.cards.cause)

@@ -5,9 +5,9 @@ import asyncio
 import structlog
 
 from adapters.dingtalk.api.client import Call
-from adapters.dingtalk.api.errors import DingTalkError
 from adapters.dingtalk.progress.context import ProgressContext
 from adapters.dingtalk.progress.wire import new_id
+from bridge.kit.faults import ApiError
 from bridge.model import Envelope
 
 log = structlog.get_logger()
@@ -43,7 +43,7 @@ class Reaction:
         try:
             await api.call(Call("POST", "robot/emotion/reply", body), attempts=2)
             context.reactions.succeeded()
-        except DingTalkError as error:
+        except ApiError as error:
             log.warning("reaction.failed", channel=context.channel, error=str(error))
             context.reactions.failed(error, api.settings.card_pause)
             if not error.transient:

@@ -4,7 +4,7 @@ import uuid
 from dataclasses import dataclass
 
 from adapters.dingtalk.api.client import Call, to_json
-from adapters.dingtalk.api.errors import DingTalkError, Fault, json_object
+from bridge.kit.faults import ApiError, Fault, json_object
 from bridge.model import Ask, Chat, Json, Sender
 
 PERMISSIONS = "Card.Instance.Write, Card.Streaming.Write"
@@ -43,7 +43,7 @@ def receipt_of(creation: Call, answer: Json) -> str:
     match json_object(answer.get("result")).get("deliverResults"):
         case [{"success": True} as delivery, *_]:
             return str(delivery.get("carrierId") or "")
-    raise DingTalkError(creation.name, Fault.REFUSED, "not delivered")
+    raise ApiError(creation.name, Fault.REFUSED, "not delivered")
 
 
 def frame(card_id: str, key: str, content: str, *, last: bool = False) -> Call:

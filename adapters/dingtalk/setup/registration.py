@@ -7,10 +7,11 @@ from collections.abc import Callable
 import aiohttp
 from yarl import URL
 
-from adapters.dingtalk.api.errors import DingTalkError, Fault
-from adapters.dingtalk.api.hosts import HostRules
-from adapters.dingtalk.api.network import Network
+from adapters.dingtalk.api.errors import read_response
+from adapters.dingtalk.api.hosts import USER_AGENT, host_rules
 from adapters.dingtalk.settings import DingTalkSettings
+from bridge.kit.faults import ApiError, Fault
+from bridge.kit.network import Network
 from bridge.model import Json
 
 # In a row. Polls also fail while the person tries again on their phone.
@@ -26,11 +27,12 @@ class RegistrationError(Exception):
 async def register(oapi_url: str, show: Callable[[str], None]) -> tuple[str, str]:
     """Hands `show` the address to scan, and returns the new app's client id and secret."""
     settings = DingTalkSettings.model_construct(oapi_url=oapi_url)
-    network = Network(HostRules(settings))
+    network = Network(host_rules(settings), user_agent=USER_AGENT)
 
     async def post(step: str, body: Json) -> Json:
         name, timeout = f"app/registration/{step}", aiohttp.ClientTimeout(total=settings.request_timeout)
-        return await network.call(name, "POST", URL(f"{oapi_url}/{name}"), json=body, timeout=timeout)
+        answer = await network.call(name, "POST", URL(f"{oapi_url}/{name}"), json=body, timeout=timeout)
+        return read_response(name, answer.status, answer.body)
 
     try:
         begun = await post("begin", {"nonce": (await post("init", {"source": SOURCE}))["nonce"]})
@@ -40,7 +42,7 @@ async def register(oapi_url: str, show: Callable[[str], None]) -> tuple[str, str
             await asyncio.sleep(begun.get("interval") or 5)
             try:
                 poll = await post("poll", {"device_code": begun["device_code"]})
-            except DingTalkError as error:
+            except ApiError as error:
                 if error.fault is Fault.REFUSED:
                     raise
                 poll = {"status": "FAIL", "fail_reason": str(error)}
@@ -52,7 +54,7 @@ async def register(oapi_url: str, show: Callable[[str], None]) -> tuple[str, str
             if failures >= MOST_FAILED_POLLS:
                 raise RegistrationError(f"DingTalk did not create the app: {poll.get('fail_reason')!r}")
         raise RegistrationError("The QR code expired")
-    except DingTalkError as error:
+    except ApiError as error:
         raise RegistrationError(f"Registration failed at {error}") from None
     except KeyError as missing:
         raise RegistrationError(f"DingTalk's answer has no {missing}") from None

@@ -12,12 +12,13 @@ import structlog
 from bridge.agents.events import PermissionRequest
 from bridge.channel.access import Access
 from bridge.channel.approvals.asks import literal, wording
-from bridge.channel.host import AskOutcome, Notes, Verdict
+from bridge.channel.host import AskOutcome, Verdict
 from bridge.channel.outbox.delivery import Delivery, PendingReply
 from bridge.channel.outbox.replies import Addressee
 from bridge.channel.registries import Channels
 from bridge.channel.settings import CurrentSettings
 from bridge.channel.watchers import Watchers
+from bridge.kit.notes import Notes
 from bridge.model import Ask, Envelope, Sender, StoreError
 from bridge.records import Step
 from bridge.store.records import Turn

@@ -6,7 +6,8 @@ from hypothesis import example, given, settings
 from hypothesis import strategies as st
 from markdown_it import MarkdownIt
 
-from adapters.dingtalk.markdown import render, split, title_of
+from adapters.dingtalk.markdown import split, title_of
+from bridge.kit.markdown.rendering import render
 
 COMMONMARK = MarkdownIt("commonmark").enable("table")
 TABLE = "| Name | Qty | Note |\n| --- | --: | --- |\n| bolt | 3 | a \\| b |\n| nut | 5 | |"

@@ -5,9 +5,9 @@ import time
 import pytest
 from structlog.testing import capture_logs
 
-from adapters.dingtalk.stream.connection import MOST_UNACKED_FRAMES
 from bridge.channel.base import ReconfigureError
 from bridge.channel.host import NotRecorded
+from bridge.kit.sockets.connection import MOST_UNACKED_FRAMES
 from tests.support.channel import eventually, reply_to
 
 QUICK_PINGS = {"ping_interval": 0.02, "ping_timeout": 0.4}

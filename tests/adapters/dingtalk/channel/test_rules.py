@@ -1,23 +1,23 @@
-"""Host rules, proxies, pacing and error sorting. Nothing here contacts anything but the simulator."""
+"""Host rules and error sorting. Nothing here contacts anything but the simulator."""
 
 import json
-import os
 import socket
 
 import pytest
 from pydantic import ValidationError
 from yarl import URL
 
-from adapters.dingtalk.api.errors import DingTalkError, Fault, read_response
-from adapters.dingtalk.api.hosts import HostRules, UntrustedHost, is_public
-from adapters.dingtalk.api.network import Network, Proxies
-from adapters.dingtalk.api.pacing import MARGIN, Pacer
+from adapters.dingtalk.api.errors import read_response
+from adapters.dingtalk.api.hosts import host_rules, webhook_url
 from adapters.dingtalk.progress.wire import parse_press
 from adapters.dingtalk.settings import DingTalkSettings
+from bridge.kit.faults import ApiError, Fault
+from bridge.kit.hosts import UntrustedHost
+from bridge.kit.network import Network
 
 
 def rules(**keys):
-    return HostRules(DingTalkSettings(type="dingtalk", agent="main", client_id="a", client_secret="b", **keys))
+    return host_rules(DingTalkSettings(type="dingtalk", agent="main", client_id="a", client_secret="b", **keys))
 
 
 @pytest.mark.parametrize(
@@ -54,16 +54,13 @@ def test_download_hosts_are_bare_names():
 
 def test_webhooks_go_to_dingtalk_only():
     known = rules(download_hosts=["files.example"])
-    assert str(known.webhook("http://oapi.dingtalk.com/robot?session=1")) == "https://oapi.dingtalk.com/robot?session=1"
+    assert (
+        str(webhook_url(known, "http://oapi.dingtalk.com/robot?session=1"))
+        == "https://oapi.dingtalk.com/robot?session=1"
+    )
     for host in ("bucket.aliyuncs.com", "files.example", "oapi.dingtalk.com.example"):
         with pytest.raises(UntrustedHost):
-            known.webhook(f"https://{host}/robot")
-
-
-def test_public_addresses_are_told_from_the_rest():
-    assert all(map(is_public, ["47.1.2.3", "2400:3200::1", "::ffff:47.1.2.3", "64:ff9b::2f01:203"]))
-    private = "127.0.0.1 10.1.2.3 169.254.1.1 100.64.0.1 0.0.0.0 224.0.0.1 ::1 fd00::1 fe80::1 fec0::1 ::ffff:10.0.0.1"
-    assert not any(map(is_public, [*private.split(), "64:ff9b::a00:1", "2002:a00:1::"]))
+            webhook_url(known, f"https://{host}/robot")
 
 
 class AlwaysLoopback:
@@ -81,31 +78,6 @@ async def test_what_a_name_resolves_to_is_checked_again_on_connecting(dingtalk):
                 pass
     finally:
         await network.close()
-
-
-def test_proxy_variables(monkeypatch):
-    variables = {"HTTPS_PROXY": "u:hidden@proxy.test:3128", "NO_PROXY": ".inner.test", "ALL_PROXY": "socks5://s.test"}
-    monkeypatch.setattr(os, "environ", variables)
-    proxies = Proxies()
-    assert proxies.name_for(URL("wss://outer.test")) == "http://proxy.test:3128"
-    assert proxies.for_url(URL("https://outer.test")).password == "hidden"
-    for direct in (
-        "https://a.inner.test",
-        "https://127.0.0.1",
-        "https://localhost",
-        "https://[::1]",
-        "http://outer.test",
-    ):
-        assert proxies.for_url(URL(direct)) is None
-    assert proxies.unusable == ["ALL_PROXY"]
-
-
-def test_a_burst_passes_at_once_and_the_rest_wait_their_turn():
-    pacer = Pacer(1)
-    assert [pacer.reserve("a", 3, 0) for _ in range(7)] == [0, 0, 0, MARGIN, MARGIN, MARGIN, 2 * MARGIN]
-    assert pacer.reserve("b", 3, 0) == 0
-    assert pacer.reserve("c", 3, 10) == 0
-    assert len(pacer) == 1
 
 
 @pytest.mark.parametrize(
@@ -128,7 +100,7 @@ def test_a_burst_passes_at_once_and_the_rest_wait_their_turn():
     ],
 )
 def test_failures_are_sorted_by_code_before_status(status, body, fault):
-    with pytest.raises(DingTalkError) as raised:
+    with pytest.raises(ApiError) as raised:
         read_response("call", status, json.dumps(body).encode())
     assert raised.value.fault is fault
     assert "private" not in str(raised.value)

@@ -1,24 +1,23 @@
-"""Keeps a robot's Stream connections open."""
+"""Keeps an account's connections open."""
 
 import asyncio
 import time
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from contextlib import suppress
 
 import structlog
 from yarl import URL
 
-from adapters.dingtalk.api.client import Api
-from adapters.dingtalk.api.errors import DingTalkError, Fault, next_action
-from adapters.dingtalk.stream.connection import RETIRED, Connection, Handler, open_socket
-from adapters.dingtalk.stream.outages import Outages
 from bridge.kit.backoff import Backoff
+from bridge.kit.faults import ApiError, Fault
+from bridge.kit.outages import Outages
+from bridge.kit.sockets.connection import Connection, Link
 from bridge.tasks import Tasks
 
 log = structlog.get_logger()
 
 CONNECTED = "connected"
-# Messages are lost while there is no connection, so the wait stays short unless a person must act first.
+# Messages can be lost while there is no connection, so the wait stays short unless a person must act first.
 LONGEST_WAIT = 10
 LONGEST_CREDENTIALS_WAIT = 300
 # A connection that keeps dropping within this many seconds is reopened with a back-off.
@@ -27,16 +26,27 @@ REPLACEMENT_TIMEOUT = 10
 
 
 class ConnectionPool:
-    """`states` holds a word or two for each connection, and `failure` says why one cannot be opened."""
+    """`states` holds a word or two for each connection, and `failure` says why one cannot be opened.
+
+    `connect` opens one or raises `ApiError`. `once_connected` runs from the first connection until the pool stops.
+    """
 
     def __init__(
-        self, api: Api, handlers: dict[str, Handler], outages: Outages, on_bad_credentials: Callable[[], None]
+        self,
+        link: Link,
+        connect: Callable[[], Awaitable[Connection]],
+        outages: Outages,
+        on_bad_credentials: Callable[[], None],
+        *,
+        size: int = 1,
+        once_connected: Callable[[], Awaitable[None]] | None = None,
     ) -> None:
-        self._api = api
-        self._handlers = handlers
+        self._link = link
+        self._open_one = connect
         self._outages = outages
         self._on_bad_credentials = on_bad_credentials
-        self.states = ["connecting"] * api.settings.connections
+        self._once_connected = once_connected
+        self.states = ["connecting"] * size
         self.failure = ""
         self._logged: tuple[object, ...] = ()
         self._open: set[Connection] = set()
@@ -51,7 +61,8 @@ class ConnectionPool:
     def start(self) -> None:
         for slot in range(len(self.states)):
             self._maintaining.spawn(self._keep_open(slot), detached=True)
-        self._maintaining.spawn(self._keep_token(), detached=True)
+        if self._once_connected:
+            self._maintaining.spawn(self._run_once_connected(self._once_connected), detached=True)
 
     async def first_attempt(self) -> bool:
         """Whether it connected, as soon as that is known."""
@@ -74,9 +85,9 @@ class ConnectionPool:
         async with self._changed:
             self._changed.notify_all()
 
-    async def _keep_token(self) -> None:
+    async def _run_once_connected(self, work: Callable[[], Awaitable[None]]) -> None:
         await self._until(lambda: self.connected)
-        await self._api.keep_token()
+        await work()
 
     async def _keep_open(self, slot: int) -> None:
         quick_drops = 0
@@ -84,18 +95,20 @@ class ConnectionPool:
             connection = await self._connect(slot)
             opened_at = time.monotonic()
             disconnect = await connection.ended()
-            await self._set(slot, "reconnecting")
-            report = log.info if disconnect is RETIRED else log.warning
-            report("stream.disconnected", channel=self._api.channel, connection=slot, reason=disconnect.reason)
-            self._api.counts.reconnects += 1
+            await self._set(slot, disconnect.reason if disconnect.final else "reconnecting")
+            report = log.info if disconnect.retired else log.warning
+            report("stream.disconnected", channel=self._link.channel, connection=slot, reason=disconnect.reason)
+            self._link.counts.reconnects += 1
             if disconnect.silent_since:
                 self._outages.silent(disconnect.silent_since)
             if not self.connected:
                 self._outages.down()
-            if disconnect is RETIRED:
+            if disconnect.retired:
                 self._maintaining.spawn(self._retire(connection, slot))
             else:
                 self._discard(connection)
+            if disconnect.final:
+                return
             quick_drops = quick_drops + 1 if time.monotonic() - opened_at < QUICK_DROP else 0
             if quick_drops > 2:
                 await self._back_off(quick_drops - 2, LONGEST_WAIT)
@@ -104,9 +117,9 @@ class ConnectionPool:
         failures = 0
         while True:
             try:
-                socket = await open_socket(self._api)
+                connection = await self._greeted()
                 break
-            except DingTalkError as error:
+            except ApiError as error:
                 failures += 1
                 refused = error.fault in (Fault.CREDENTIALS, Fault.TOKEN)
                 self._report(error)
@@ -116,28 +129,37 @@ class ConnectionPool:
                     await self._back_off(failures + 5, LONGEST_CREDENTIALS_WAIT)
                 else:
                     await self._back_off(failures, LONGEST_WAIT)
-        connection = Connection(socket, self._api, self._handlers, self._outages.heard)
-        self._open.add(connection)
+        connection.watch(self._outages.heard)
         self._outages.heard()
         await self._set(slot, CONNECTED)
         if set(self.states) == {CONNECTED}:
             self.failure, self._logged = "", ()
-        log.info("stream.connected", channel=self._api.channel, connection=slot)
+        log.info("stream.connected", channel=self._link.channel, connection=slot)
+        return connection
+
+    async def _greeted(self) -> Connection:
+        connection = await self._open_one()
+        self._open.add(connection)
+        try:
+            await connection.greet()
+        except ApiError:
+            self._discard(connection)
+            raise
         return connection
 
     async def _back_off(self, failures: int, longest: float) -> None:
-        await asyncio.sleep(Backoff(self._api.settings.retry_delay, longest, jitter=0.25).after(failures))
+        await asyncio.sleep(Backoff(self._link.settings.retry_delay, longest, jitter=0.25).after(failures))
 
-    def _report(self, error: DingTalkError) -> None:
+    def _report(self, error: ApiError) -> None:
         """Logs a cause once, however long it lasts."""
-        proxy = self._api.network.proxies.name_for(URL(self._api.settings.api_url))
-        fix = next_action(error)
+        proxy = self._link.network.proxies.name_for(URL(self._link.address))
+        fix = self._link.advice(error)
         self.failure = f"{error}; proxy: {proxy}. {fix}"
         if (cause := (error.api, error.code, error.status)) != self._logged:
             self._logged = cause
             log.error(
                 "stream.connect_failed",
-                channel=self._api.channel,
+                channel=self._link.channel,
                 step=error.api,
                 code=error.code,
                 status=error.status,
@@ -147,7 +169,7 @@ class ConnectionPool:
             )
 
     async def _retire(self, connection: Connection, slot: int) -> None:
-        """Closes a connection that DingTalk has retired, once its replacement is open."""
+        """Closes a connection that the platform has retired, once its replacement is open."""
         with suppress(TimeoutError):
             async with asyncio.timeout(REPLACEMENT_TIMEOUT):
                 await self._until(lambda: self.states[slot] == CONNECTED)

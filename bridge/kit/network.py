@@ -2,66 +2,34 @@
 
 import functools
 import socket
+from collections.abc import Mapping
 from contextlib import AbstractAsyncContextManager
-from typing import Any
-from urllib import request
+from typing import Any, NamedTuple
 
 import aiohttp
 from aiohttp.abc import AbstractResolver, ResolveResult
 from yarl import URL
 
-from adapters.dingtalk.api.errors import network_failure, read_response
-from adapters.dingtalk.api.hosts import HostRules, UntrustedHost, host_of, is_public
-from bridge.loopback import is_loopback
-from bridge.model import Json
+from bridge.kit.faults import network_failure
+from bridge.kit.hosts import HostRules, UntrustedHost, host_of, is_public
+from bridge.kit.proxies import Proxies
 
-USER_AGENT = "dingbridge-sdk-python/1"
 # TLS hands over 256 kB at a time anyway. A larger buffer only adds memory, and copying to join the pieces.
 READ_BUFFER = 64 * 1024
 KEEP_ALIVE = 50
 
 
-class Proxies:
-    """The proxy variables, read once. `unusable` names those that hold no HTTP proxy, and are ignored."""
-
-    def __init__(self) -> None:
-        self._variables = request.getproxies_environment()
-        self._by_scheme: dict[str, URL] = {}
-        self.unusable: list[str] = []
-        for scheme in ("https", "http", "all"):
-            if value := self._variables.get(scheme):
-                if proxy := _http_proxy(value):
-                    self._by_scheme[scheme] = proxy
-                else:
-                    self.unusable.append(f"{scheme.upper()}_PROXY")
-        self.hosts = {host_of(proxy) for proxy in self._by_scheme.values()}
-
-    def for_url(self, url: URL) -> URL | None:
-        scheme = "https" if url.scheme in ("https", "wss") else "http"
-        proxy = self._by_scheme.get(scheme) or self._by_scheme.get("all")
-        if proxy is None or is_loopback(host := host_of(url)):
-            return None
-        bypassed = request.proxy_bypass_environment(f"{host}:{url.port}", self._variables)  # type: ignore[attr-defined]
-        return None if bypassed else proxy
-
-    def name_for(self, url: URL) -> str:
-        """The proxy without its user and password."""
-        proxy = self.for_url(url)
-        return str(proxy.origin()) if proxy else "none"
-
-
-def _http_proxy(value: str) -> URL | None:
-    try:
-        proxy = URL(value if "://" in value else f"http://{value}")
-    except ValueError:
-        return None
-    return proxy if proxy.scheme in ("http", "https") and proxy.host else None
+class Answer(NamedTuple):
+    status: int
+    body: bytes
+    headers: Mapping[str, str]
 
 
 class Network(AbstractResolver):
     """It is its own session's resolver, so the addresses that were checked are those connected to."""
 
-    def __init__(self, rules: HostRules, names: AbstractResolver | None = None) -> None:
+    def __init__(self, rules: HostRules, names: AbstractResolver | None = None, user_agent: str = "dingbridge") -> None:
+        self.user_agent = user_agent
         self.rules = rules
         self.proxies = Proxies()
         self._names = names
@@ -71,7 +39,7 @@ class Network(AbstractResolver):
         return aiohttp.ClientSession(
             connector=aiohttp.TCPConnector(resolver=self, limit=0, keepalive_timeout=KEEP_ALIVE),
             cookie_jar=aiohttp.DummyCookieJar(),
-            headers={"User-Agent": USER_AGENT, "Accept-Encoding": "identity"},
+            headers={"User-Agent": self.user_agent, "Accept-Encoding": "identity"},
             read_bufsize=READ_BUFFER,
         )
 
@@ -80,11 +48,11 @@ class Network(AbstractResolver):
         proxy = self.proxies.for_url(url)
         return self._session.request(method, url, proxy=proxy, allow_redirects=False, **options)
 
-    async def call(self, name: str, method: str, url: URL, **options: Any) -> Json:
-        """One API request. Every failure becomes a `DingTalkError` that bears `name`."""
+    async def call(self, name: str, method: str, url: URL, **options: Any) -> Answer:
+        """One API request. A failure of the network becomes an `ApiError` that bears `name`."""
         try:
             async with self.request(method, url, **options) as response:
-                return read_response(name, response.status, await response.read())
+                return Answer(response.status, await response.read(), response.headers)
         except (aiohttp.ClientError, OSError) as error:
             raise network_failure(name, error) from None
 

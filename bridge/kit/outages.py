@@ -1,14 +1,22 @@
-"""The times when no connection was open. DingTalk drops the messages sent in them."""
+"""The times when no connection was open. A platform may drop the messages sent in them."""
 
 import time
 from collections import deque
+from dataclasses import dataclass
 
-from adapters.dingtalk.notes import BatchedNote, BestEffortNotes
-from bridge.channel.reports import Outage
+from bridge.kit.notes import BatchedNote, BestEffortNotes
 
 KEPT = 20
 # After a crash, the outage is taken to have begun up to this much earlier than it did.
 HEARTBEAT = 30
+
+
+@dataclass(frozen=True, slots=True)
+class Outage:
+    """A time with no connection. `end` is None while it lasts."""
+
+    start: float
+    end: float | None
 
 
 class Outages:

@@ -1,25 +1,21 @@
-"""Markdown as DingTalk needs it. Code passes byte for byte."""
+"""Markdown as chat clients need it. Code passes byte for byte."""
 
 import re
 from collections import defaultdict, deque
 from itertools import zip_longest
 from typing import Literal
 
-from adapters.dingtalk.markdown.blocks import PIPE, Block, Line, blocks_of, cells_of
+from bridge.kit.markdown.blocks import PIPE, Block, Line, blocks_of, cells_of
 
 Tables = Literal["keep", "list"]
 
 _LINE_BREAK = "  \n"
-_TITLE_LENGTH = 30
-_TITLE_SOURCE_LENGTH = 1000
 # A list repeats the header in every row, so a longer one would swell the answer.
 _LONGEST_LISTED_HEADER = 400
 _BACKTICKS = re.compile(r"`+")
 _INLINE = re.compile(r"\\[\\`]|`+|<(?:https?://|mailto:)[^\s<>`]*>|(?P<tag>\\?<(?=[A-Za-z/!?]))")
 _TAG = re.compile(r"<[A-Za-z/!?]")
 _CELL_BREAK = re.compile(r"(`[^`]*`)|<br ?/?>", re.IGNORECASE)
-_LINK = re.compile(r"!?\[([^\[\]]*)\]\([^()]*\)")
-_MARKUP = re.compile(r"^ *#+ |\*\*|~~|[`|]|(?<!\w)\*(?=\S)|(?<=\S)\*(?!\w)|<(?=[A-Za-z/!?])|[\x00-\x1f\x7f]")
 
 
 def render(text: str, *, tables: Tables) -> str:
@@ -72,20 +68,6 @@ def render_block(block: Block, tables: Tables) -> str:
 def is_listed(block: Block, tables: Tables) -> bool:
     has_rows = block.kind == "table" and len(block.lines) > 2
     return tables == "list" and has_rows and len(block.lines[0].content) <= _LONGEST_LISTED_HEADER
-
-
-def title_of(text: str) -> str:
-    """The line shown in the chat list and in notifications. DingTalk refuses an empty one."""
-    for block in blocks_of(text.lstrip()[:_TITLE_SOURCE_LENGTH]):
-        for line in block.lines[bool(block.fence) :]:
-            title = " ".join(_MARKUP.sub(_plain, _LINK.sub(r"\1", line.content)).split())
-            if title.strip("-=*_~: "):
-                return title if len(title) <= _TITLE_LENGTH else f"{title[: _TITLE_LENGTH - 1]}…"
-    return "…"
-
-
-def _plain(markup: re.Match[str]) -> str:
-    return {"|": " ", "<": "‹"}.get(markup[0], "")
 
 
 def _needs_gap(before: Block, after: Block) -> bool:

@@ -1,4 +1,4 @@
-"""Staying under DingTalk's rate limits."""
+"""Staying under a platform's rate limits."""
 
 import asyncio
 import time

@@ -1,34 +1,28 @@
 """Cutting a long text into pieces that each fit in one message."""
 
-import json
-import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
-from adapters.dingtalk.markdown.blocks import Block, Line, blocks_of
-from adapters.dingtalk.markdown.rendering import Tables, is_listed, render, render_block
+from bridge.kit.markdown.blocks import Block, Line, blocks_of
+from bridge.kit.markdown.rendering import Tables, is_listed, render, render_block
 
-_JSON = json.JSONEncoder(ensure_ascii=False)
-_QUOTES = len('""')
-_NEWLINE = 1
-# DingTalk's other clients keep a message within 3,800 characters. The rest is room for a mention.
-_MESSAGE_CHARACTERS = 3730
-# So that a message is also within 14,000 bytes of JSON, whatever its characters.
-BYTES_PER_CHARACTER = 3.75
+Size = Callable[[str], int]
+
 _SMALLEST_ROOM = 8
 _PAUSES = ("。", "！", "？", "；", ". ", "，", " ")
 
 
-def split(text: str, *, markdown: bool, tables: Tables, limit: int = _MESSAGE_CHARACTERS) -> list[str]:
-    """Gives pieces of the source. Each is within `limit` characters, after `render` if it is markdown."""
-    return _split(text, tables if markdown else None, limit, limit)
+def split(text: str, *, markdown: bool, tables: Tables, limit: int, size: Size) -> list[str]:
+    """Gives pieces of the source. The `size` of each is within `limit`, after `render` if it is markdown.
+
+    `size` is the platform's measure, such as bytes. It counts at least one for each character.
+    """
+    return _split(text, tables if markdown else None, limit, limit, size)
 
 
-def _split(text: str, tables: Tables | None, limit: int, room: int) -> list[str]:
-    if room < _SMALLEST_ROOM or (
-        len(text) <= limit and _size(render(text, tables=tables) if tables else text) <= limit
-    ):
+def _split(text: str, tables: Tables | None, limit: int, room: int, size: Size) -> list[str]:
+    if room < _SMALLEST_ROOM or (len(text) <= limit and size(render(text, tables=tables) if tables else text) <= limit):
         return [text]
-    packer = _Packer(room, tables)
+    packer = _Packer(room, tables, size)
     if tables:
         for block in blocks_of(text):
             packer.add(block)
@@ -37,17 +31,13 @@ def _split(text: str, tables: Tables | None, limit: int, room: int) -> list[str]
             packer.add(Block("indented", [Line(line, "", line)]))
     packer.finish_piece()
     # A piece can read differently on its own, and then take more than was counted for it.
-    return [part for piece in packer.pieces for part in _split(piece, tables, limit, room * 3 // 4)]
-
-
-def _size(text: str) -> int:
-    """Its length in characters, or more if it is mostly emoji and escapes."""
-    wire_bytes = len(_JSON.encode(text).encode(errors="surrogatepass")) - _QUOTES
-    return max(len(text), math.ceil(wire_bytes / BYTES_PER_CHARACTER))
+    return [part for piece in packer.pieces for part in _split(piece, tables, limit, room * 3 // 4, size)]
 
 
 class _Packer:
-    def __init__(self, room: int, tables: Tables | None) -> None:
+    def __init__(self, room: int, tables: Tables | None, size: Size) -> None:
+        self._size = size
+        self._newline = size("\n")
         self.pieces: list[str] = []
         self._room = room
         self._tables: Tables = tables or "keep"
@@ -81,11 +71,11 @@ class _Packer:
         self._lines, self._used = heading, carried
 
     def _cost(self, block: Block) -> int:
-        gaps = 2 * (_NEWLINE + len(block.lines[0].margin)) if block.kind == "table" else 0
-        return _size(render_block(block, self._tables)) + _NEWLINE + gaps
+        gaps = 2 * (self._newline + len(block.lines[0].margin)) if block.kind == "table" else 0
+        return self._size(render_block(block, self._tables)) + self._newline + gaps
 
     def _add_by_line(self, block: Block) -> None:
-        frame = _Frame(block, self._tables, self._room)
+        frame = _Frame(block, self._tables, self._room, self._size)
         opening = block.lines[: len(frame.head)]
         started = False
         for line in block.lines[len(opening) : len(block.lines) - frame.has_own_tail]:
@@ -107,7 +97,9 @@ class _Packer:
 class _Frame:
     """The lines that open and close each piece of a block that is too long for one."""
 
-    def __init__(self, block: Block, tables: Tables, room: int) -> None:
+    def __init__(self, block: Block, tables: Tables, room: int, size: Size) -> None:
+        self._size = size
+        self._newline = size("\n")
         self._block = block
         self._tables = tables
         first, last = block.lines[0], block.lines[-1]
@@ -115,7 +107,7 @@ class _Frame:
         self.head = [line._replace(source=line.margin + line.content) for line in block.lines[:heads]]
         self.tail = [Line(first.margin + block.fence, first.margin, block.fence)] if block.fence else []
         self.has_own_tail = bool(block.fence) and len(block.lines) > 1 and last.content.strip() == block.fence
-        self.overhead = sum(_size(line.source) + 2 * _NEWLINE for line in self.head + self.tail)
+        self.overhead = sum(self._size(line.source) + 2 * self._newline for line in self.head + self.tail)
         if self.overhead > room // 2 or len(block.lines) <= heads + self.has_own_tail:
             self.head, self.tail, self.has_own_tail, self.overhead = [], [], False, 0
             self._block = Block("prose")
@@ -123,10 +115,10 @@ class _Frame:
 
     def cost(self, line: Line) -> int:
         if is_listed(self._block, self._tables):
-            return _size(render_block(Block("table", [*self.head, line]), "list")) + _NEWLINE
+            return self._size(render_block(Block("table", [*self.head, line]), "list")) + self._newline
         if self._block.kind in ("fenced", "indented"):
-            return _size(line.source) + _NEWLINE
-        return _size(render_block(Block("prose", [line]), "keep")) + 2 * _NEWLINE
+            return self._size(line.source) + self._newline
+        return self._size(render_block(Block("prose", [line]), "keep")) + 2 * self._newline
 
     def cut(self, line: Line) -> Iterator[Line]:
         """The line itself, unless it is too long for a piece of its own."""

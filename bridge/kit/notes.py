@@ -1,20 +1,29 @@
-"""The adapter's state that outlives the process. A disk that refuses it must not stop a message."""
+"""An adapter's state that outlives the process. A disk that refuses it must not stop a message."""
 
 import asyncio
 from collections.abc import Callable
 from contextlib import suppress
-from typing import Any
+from typing import Any, Protocol
 
-from bridge.channel.host import Host
 from bridge.model import StoreError
 from bridge.tasks import Tasks
 
 
-class BestEffortNotes:
-    """The host's notes, with writes that do not raise."""
+class Notes(Protocol):
+    """A durable key-value space. Values are JSON. Calls raise `StoreError` when the disk refuses them."""
 
-    def __init__(self, host: Host, scope: str) -> None:
-        self._notes = host.notes(f"dingtalk/{scope}")
+    async def all(self) -> dict[str, Any]: ...
+
+    async def put(self, key: str, value: object) -> None: ...
+
+    async def delete(self, key: str) -> None: ...
+
+
+class BestEffortNotes:
+    """Notes whose writes do not raise."""
+
+    def __init__(self, notes: Notes) -> None:
+        self._notes = notes
 
     async def all(self) -> dict[str, Any]:
         return await self._notes.all()

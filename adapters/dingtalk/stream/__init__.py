@@ -1,1 +1,0 @@
-"""The WebSockets over which DingTalk sends messages."""

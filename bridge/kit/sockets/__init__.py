@@ -1,0 +1,1 @@
+"""The WebSockets over which a platform sends messages."""
