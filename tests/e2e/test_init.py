@@ -78,7 +78,7 @@ def test_each_preset_is_a_valid_agent_and_the_secret_is_private(run, tmp_path, a
 
 
 def test_it_asks_for_what_is_missing_and_obeys_the_config_variable(run, tmp_path):
-    result = run(answers="dingabc123\ns3cret\nopencode\nboss\n", DINGBRIDGE_CONFIG="bot/config.toml")
+    result = run(answers="\ndingabc123\ns3cret\nopencode\nboss\n", DINGBRIDGE_CONFIG="bot/config.toml")
     assert (result.exit_code, "s3cret" in result.output) == (0, False)
     config, env = written(tmp_path / "bot")
     assert config["channels"]["dingtalk"]["client_id"] == "dingabc123"
@@ -129,6 +129,7 @@ def test_it_overwrites_nothing(run, tmp_path, name):
         ("--client-id", "dingabc123"),
         ("--client-id", "dingabc123", "--client-secret", "two\nlines"),
         (*PASTED, "--qr"),
+        (*PASTED, "--no-such-option"),
         (*PASTED, "--cwd", "."),
         (*PASTED, "--cwd", ".."),
         (*PASTED, "--agent", "qwen", "--command", "x"),

@@ -10,6 +10,7 @@ from yarl import URL
 from adapters.dingtalk.api.errors import read_response
 from adapters.dingtalk.api.hosts import USER_AGENT, host_rules
 from adapters.dingtalk.settings import DingTalkSettings
+from bridge.app.setup.account import RegistrationError
 from bridge.kit.faults import ApiError, Fault
 from bridge.kit.network import Network
 from bridge.model import Json
@@ -18,10 +19,6 @@ from bridge.model import Json
 MOST_FAILED_POLLS = 24
 # Chooses the page that creates a robot. DingTalk's own connector sends this value.
 SOURCE = "DING_DWS_CLAW"
-
-
-class RegistrationError(Exception):
-    """Its message is for the person at the terminal."""
 
 
 async def register(oapi_url: str, show: Callable[[str], None]) -> tuple[str, str]:

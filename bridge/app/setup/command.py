@@ -3,8 +3,8 @@
 import os
 import shlex
 import shutil
+from dataclasses import replace
 from pathlib import Path
-from typing import Any
 
 import click
 
@@ -16,12 +16,26 @@ from bridge.app.setup.files import NewConfig
 
 _ADMIN_QUESTION = "User id of an admin, who gets the alerts (leave it empty if you do not know it)"
 
+_PLATFORMS = plugins("setup")
+_USUAL_PLATFORM = next(iter(_PLATFORMS))
 
-_CHANNEL_TYPE, _point = next(iter(plugins("setup").items()))
-_Account: type[AccountSetup] = _point.load()
+
+def _account_command(platform: str) -> click.Command:
+    """Reads the options that `init` itself does not know. Platforms may use the same names."""
+    return click.Command(platform, params=list(_PLATFORMS[platform].load().options), add_help_option=False)
 
 
-@click.command(params=list(_Account.options))
+class _InitCommand(click.Command):
+    def format_options(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        super().format_options(ctx, formatter)
+        for platform in _PLATFORMS:
+            records = [option.get_help_record(ctx) for option in _account_command(platform).params]
+            with formatter.section(f"Options with --platform {platform}"):
+                formatter.write_dl([record for record in records if record])
+
+
+@click.command(cls=_InitCommand, context_settings={"ignore_unknown_options": True, "allow_extra_args": True})
+@click.option("--platform", type=click.Choice(list(_PLATFORMS)), help=f"[default: {_USUAL_PLATFORM}]")
 @click.option(
     "--config",
     type=click.Path(dir_okay=False, path_type=Path),
@@ -41,6 +55,7 @@ _Account: type[AccountSetup] = _point.load()
 @click.option("--admin", multiple=True, help="The user id of an admin. Repeatable.")
 @click.option("--language", type=click.Choice(["zh", "en"]), default="zh", help="Of what the bot says.")
 def init(
+    platform: str | None,
     config: Path,
     agent: str | None,
     command: tuple[str, ...] | None,
@@ -49,7 +64,6 @@ def init(
     allow_group: tuple[str, ...],
     admin: tuple[str, ...],
     language: str,
-    **account_options: Any,
 ) -> None:
     """Write a first config and a private .env. Overwrites nothing.
 
@@ -61,7 +75,12 @@ def init(
     for path in (config, config.with_name(".env")):
         if path.exists() or path.is_symlink():
             raise click.ClickException(f"{path} exists already. Move it away, or choose another folder with --config.")
-    account = _Account(_ask, **account_options)
+    words = click.get_current_context().args
+    if not platform and not words:
+        platform = _ask("Platform", type=click.Choice(list(_PLATFORMS)), default=_USUAL_PLATFORM)
+    platform = platform or _USUAL_PLATFORM
+    values = _account_command(platform).make_context("dingbridge init", words).params
+    account: AccountSetup = _PLATFORMS[platform].load()(_ask, **values)
     if account.is_interactive:
         agent = agent or (None if command else _ask("Agent", type=click.Choice(list(PRESETS)), default="qwen"))
         admin = admin or tuple(_ask(_ADMIN_QUESTION, default="", show_default=False).split())
@@ -71,15 +90,18 @@ def init(
         preset=Preset(command, caveat=UNCONFIRMED) if command else PRESETS[agent or "qwen"],
         language=language,
         people={"allow_users": allow_user, "allow_groups": allow_group, "admins": admin},
-        channel_type=_CHANNEL_TYPE,
+        channel_type=platform,
     )
     if new.exposes_secrets:
         raise click.UsageError("--cwd would hold the .env or the state, for the agent to read. Choose another folder.")
     try:
         for folder in (config.parent, new.workspace):
             folder.mkdir(parents=True, exist_ok=True)
-        channel_keys, secrets = account.obtain(_show_qr)
-        new.write(channel_keys, secrets)
+        credentials = account.obtain(_show_qr)
+        if credentials.owner and not admin:
+            new = replace(new, people=new.people | {"admins": (credentials.owner,)})
+        secrets = {account.secret_variable: credentials.secret}
+        new.write(account.channel_keys(credentials), secrets)
     except OSError as error:
         raise click.ClickException(f"Cannot write {error.filename or config}: {error.strerror}") from None
     _tell_next_steps(new, secrets)
