@@ -111,6 +111,10 @@ class SessionStatus(Wire):
         return self.has_active_prompt or self.active_work_state == "active"
 
 
+class SessionContext(Wire):
+    state: Json
+
+
 class SessionList(Wire):
     sessions: list[SessionStatus]
 

@@ -14,6 +14,7 @@ from daemon_client.models import (
     Json,
     Receipt,
     Registration,
+    SessionContext,
     SessionStatus,
     TranscriptPage,
     TurnStatus,
@@ -43,6 +44,15 @@ class DaemonSession:
     async def set_approval_mode(self, mode: str) -> None:
         """It lasts while the session is live. Subscribers get `approval_mode_changed`, even for the same mode."""
         await self._request("POST", "approval-mode", json={"mode": mode})
+
+    async def options(self) -> Json:
+        """Its models, modes and config options, as ACP's `session/new` gives them."""
+        return SessionContext.parse(await self._request("GET", "context")).state
+
+    async def set_model(self, model_id: str) -> None:
+        """For this session alone, also after a resume. The daemon's saved default stays as it is."""
+        body = {"modelId": model_id, "_meta": {"qwen.session.modelPersistDefault": False}}
+        await self._request("POST", "model", json=body)
 
     async def upload(self, file: Path, name: str, mime_type: str) -> Attachment:
         """Streams a file of at most 8 MiB, whose `name` must end as `mime_type` suggests. May raise `OSError`."""

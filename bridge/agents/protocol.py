@@ -46,7 +46,8 @@ class SessionSpec:
     """The session that a turn needs. With no `folder`, it works in the cwd of the agent's process.
 
     `folder` and `tool_servers` take effect when the session is made or resumed. `model` is an id or a name, and is
-    ignored unless the agent offers it. A daemon heeds only `resume`.
+    ignored unless the agent offers it. With `plans`, the session stays in the agent's plan mode, and a request to leave
+    it is refused and comes as `Text`. A daemon ignores `folder` and `tool_servers`.
     """
 
     process_key: str = ""
@@ -54,6 +55,7 @@ class SessionSpec:
     folder: Path | None = None
     model: str | None = None
     tool_servers: tuple[ToolServer, ...] = ()
+    plans: bool = False
 
 
 @dataclass(frozen=True, slots=True)
@@ -64,12 +66,23 @@ class SessionAddress:
     id: str
 
 
+# Gets each stretch of output that comes with no prompt open. It must not block: the events wait until they are read.
+OnUnprompted = Callable[[SessionAddress, AsyncGenerator[AgentEvent, None]], None]
+
+
+@dataclass(frozen=True, slots=True)
+class Model:
+    id: str
+    name: str
+
+
 @dataclass(frozen=True, slots=True)
 class Session:
     """An agent session that is ready for a prompt.
 
     `resumed` holds from a resume until the next prompt is sent: the model may have lost its pictures. `workspace`
-    is the agent's folder, and None unless we share it. `asks` tells whether the approval mode could be set.
+    is the agent's folder, and None unless we share it. `asks` tells whether the approval mode could be set,
+    `plans` whether the plan mode could, and `has_tools` whether it got its tool servers. `model` is the current id.
     """
 
     address: SessionAddress
@@ -77,6 +90,10 @@ class Session:
     accepts_images: bool
     workspace: Path | None
     asks: bool
+    plans: bool = False
+    has_tools: bool = False
+    models: tuple[Model, ...] = ()
+    model: str = ""
 
 
 class SessionChanged(Exception):
@@ -103,7 +120,7 @@ class PreparedPrompt(Protocol):
 class AgentBridge(Protocol):
     """A back end. Calls fail with `AgentError`, may be cancelled, and come one turn at a time per session."""
 
-    def start(self) -> None:
+    def start(self, on_unprompted: OnUnprompted | None = None) -> None:
         """Starts or contacts the agent in the background, and keeps it up."""
 
     def warm(self, process_key: str) -> None:
@@ -122,7 +139,10 @@ class AgentBridge(Protocol):
     def prepare(
         self, session: Session, prompt: Prompt, on_wait: OnWait | None = None, *, accept_change: bool = False
     ) -> AbstractAsyncContextManager[PreparedPrompt]:
-        """Waits and uploads. Raises `SessionChanged` unless `accept_change`. Leaving without `send` undoes it."""
+        """Waits and uploads. Raises `SessionChanged` unless `accept_change`. Leaving without `send` undoes it.
+
+        A stretch of unprompted output ends here. What follows it comes in this turn, open requests under new ids.
+        """
 
     def recover(self, address: SessionAddress, handle: str | None) -> AsyncGenerator[AgentEvent, None]:
         """Follows, from its start, a turn that an earlier process sent. Fails as "lost" where that cannot be done.
@@ -135,8 +155,15 @@ class AgentBridge(Protocol):
     ) -> None:
         """Settles a permission request; None cancels it. `answers` go with its questions, in order."""
 
-    async def cancel(self, address: SessionAddress) -> None:
-        """Returns when the session has no turn in flight, by force after `cancel_timeout`. Never fails."""
+    async def cancel(self, address: SessionAddress, *, background: bool = False) -> None:
+        """Returns when the session has no turn in flight, by force after `cancel_timeout`. Never fails.
+
+        It also stops a stretch of unprompted output whose reading has begun. With `background` it stops any stretch,
+        and tasks in the background too, by closing the session. That stays resumable.
+        """
+
+    def has_background_work(self, address: SessionAddress) -> bool:
+        """Such a session, and its process, do not count as idle for the first hour of that work."""
 
     async def release(self, address: SessionAddress) -> None:
         """Frees an idle session, which stays resumable. Never fails. Back ends also do so after `session_idle`."""

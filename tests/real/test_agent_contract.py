@@ -1,12 +1,14 @@
 """What the core may rely on from any `AgentBridge`, checked on both back ends against Qwen Code."""
 
 import asyncio
+import json
+from pathlib import Path
 
 import pytest
 
 from bridge.agents.acp.bridge import AcpBridge
 from bridge.agents.daemon.bridge import DaemonBridge
-from bridge.agents.events import AgentError, Ended, PermissionRequest, Question, Text, ToolCall
+from bridge.agents.events import AgentError, Ended, PermissionRequest, Question, Text, ToolCall, Usage
 from bridge.agents.protocol import SessionSpec
 from bridge.settings import AcpSettings, DaemonSettings
 from tests.support.agent_turns import (
@@ -17,14 +19,31 @@ from tests.support.agent_turns import (
     option,
     prompt_images,
     run_turn,
+    until,
 )
-from tests.support.fake_model import Call, HttpError, SeenImage, Shell
+from tests.support.fake_model import BackgroundTask, Call, HttpError, SeenImage, Shell
+from tests.support.listening import Stretches
 
 UNKNOWN_SESSION = "00000000-0000-4000-8000-000000000000"
 
 
+@pytest.fixture
+def stretches():
+    return Stretches()
+
+
+@pytest.fixture
+def saved_settings(qwen_acp, stopped_daemon, model):
+    """The settings files of both back ends' Qwen Code, which offer two models."""
+    homes = (Path(qwen_acp.env["HOME"]), stopped_daemon.workspace.parent / "home")
+    offered = [{"id": name, "baseUrl": model.url, "envKey": "OPENAI_API_KEY"} for name in ("qwen3-vl-plus", "other")]
+    for file in (files := [home / ".qwen/settings.json" for home in homes]):
+        file.write_text(json.dumps(json.loads(file.read_text()) | {"modelProviders": {"openai": offered}}))
+    return files
+
+
 @pytest.fixture(params=["acp", "daemon"])
-async def connect(request, qwen_acp, stopped_daemon):
+async def connect(request, qwen_acp, stopped_daemon, stretches, saved_settings):
     """Each call stands for another run of the bridge."""
     made = []
     if request.param == "daemon":
@@ -40,7 +59,7 @@ async def connect(request, qwen_acp, stopped_daemon):
         else:
             backend = DaemonBridge("main", DaemonSettings(url=stopped_daemon.url, token=stopped_daemon.token), {})
         made.append(backend)
-        backend.start()
+        backend.start(stretches)
         return backend
 
     yield connect
@@ -91,12 +110,13 @@ async def test_a_command_runs_only_if_allowed_and_narration_is_told_from_the_ans
         model.script(Shell(f"touch {name}", narration="Let me see."))
         turn = RunningTurn(backend, session, "go")
         request = await turn.until(PermissionRequest)
-        assert request.detail == f"touch {name}"
+        assert (request.kind, request.detail, request.command) == ("execute", f"touch {name}", f"touch {name}")
         await backend.decide(session.address, request.id, option(request, kind))
         await turn.finish()
         assert (session.workspace / name).exists() == (kind == "allow_once")
     assert any(isinstance(event, ToolCall) and event.status == "completed" for event in turn.events)
     assert turn.answer == "tool finished"
+    assert [event for event in turn.events if isinstance(event, Usage)] == [Usage(10, 5)] * 2
 
 
 async def test_an_edit_is_shown_as_a_diff_and_a_question_is_answered(backend, session, model):
@@ -109,6 +129,7 @@ async def test_an_edit_is_shown_as_a_diff_and_a_question_is_answered(backend, se
     )
     turn = RunningTurn(backend, session, "go")
     edit = await turn.until(PermissionRequest)
+    assert (edit.kind, edit.paths, edit.command) == ("edit", (str(notes),), "")
     assert edit.detail.endswith("notes.txt\n@@ -0,0 +1,2 @@\n+one\n+two")
     await backend.decide(session.address, edit.id, option(edit, "allow_once"))
     asked = await turn.until(PermissionRequest)
@@ -206,3 +227,98 @@ async def test_what_the_model_objects_to_is_told_apart(backend, session, model):
     assert backend.status().state == "model_refused"
     await run_turn(backend, session, "hello")
     assert backend.status().state == "ready"
+
+
+async def start_in_background(backend, session, model, **steps):
+    model.answer = task = BackgroundTask(**steps)
+    turn = RunningTurn(backend, session, task.ASK)
+    await backend.decide(session.address, (await turn.until(PermissionRequest)).id, "proceed_once")
+    assert (await turn.finish()).answer == task.STARTED
+    assert backend.has_background_work(session.address)
+    return task
+
+
+async def test_the_result_of_background_work_comes_unprompted(backend, session, model, stretches):
+    task = await start_in_background(backend, session, model, closing_steps=[Shell("touch closing")])
+    await backend.release(session.address)
+    await backend.cancel(session.address)
+    task.finish()
+    stretch = await stretches.next()
+    request = await stretch.next(PermissionRequest)
+    assert (stretch.address, request.command) == (session.address, "touch closing")
+    await backend.decide(session.address, request.id, "proceed_once")
+    assert await stretch.answer() == task.RESULT
+    assert (session.workspace / "closing").exists()
+    await until(lambda: not backend.has_background_work(session.address))
+    assert len(stretches.listeners) == 1
+
+
+async def test_a_sub_agent_in_the_background_can_ask(backend, session, model, stretches):
+    task = await start_in_background(backend, session, model, sub_agent_steps=[Shell("touch helper")])
+    task.finish()
+    request = await (await stretches.next()).next(PermissionRequest)
+    await backend.decide(session.address, request.id, "proceed_once")
+    await until(lambda: any(Text in map(type, each.events) for each in stretches.listeners))
+    assert await stretches.listeners[-1].answer() == task.RESULT
+    assert (session.workspace / "helper").exists()
+
+
+async def test_a_prompt_takes_over_from_background_work_without_ending_it(backend, session, model, stretches):
+    task = await start_in_background(backend, session, model, closing_steps=[Shell("touch closing")])
+    task.finish()
+    stretch = await stretches.next()
+    stale = await stretch.next(PermissionRequest)
+    turn = RunningTurn(backend, await backend.open_session(SessionSpec(resume=session.address.id)), "and now?")
+    request = await turn.until(PermissionRequest)
+    assert await stretch.outcome() == "end_turn"
+    await backend.decide(session.address, stale.id, None)
+    await backend.decide(session.address, request.id, "proceed_once")
+    texts = [event for event in (await turn.finish()).events if isinstance(event, Text)]
+    assert texts[0] == Text(task.RESULT, stands_alone=True)
+    assert "".join(each.text for each in texts[1:]) == "saw 0 images"
+    assert (session.workspace / "closing").exists()
+
+
+async def test_background_work_can_be_stopped(backend, session, model, stretches):
+    task = await start_in_background(backend, session, model, sub_agent_steps=[Shell("touch helper")])
+    await model.request(3)
+    await backend.cancel(session.address, background=True)
+    assert not backend.has_background_work(session.address)
+    task.finish()
+    reopened = await backend.open_session(SessionSpec(resume=session.address.id))
+    assert (await run_turn(backend, reopened, "still there?")).answer == "saw 0 images"
+    assert task.ASK in model.requests[-1].all_text
+    assert (len(model.requests), stretches.listeners) == (4, [])
+
+
+async def test_a_model_is_chosen_for_one_session_and_outlives_a_resume(backend, session, model, saved_settings):
+    assert [each.name for each in session.models] == ["qwen3-vl-plus", "other"]
+    chosen = await backend.open_session(SessionSpec(model="other"))
+    assert (session.model, chosen.model) == tuple(each.id for each in session.models)
+    for each in (chosen, session, await backend.open_session(SessionSpec())):
+        await run_turn(backend, each, "hello")
+    for name in ("other", None):
+        await backend.release(chosen.address)
+        await run_turn(backend, await backend.open_session(SessionSpec(resume=chosen.address.id, model=name)), "hello")
+    assert [request.model == "other" for request in model.requests] == [True, False, False, True, False]
+    assert not any("model" in json.loads(file.read_text()) for file in saved_settings)
+
+
+async def test_a_planning_session_changes_nothing_and_gives_its_plan(backend, model):
+    session = await backend.open_session(SessionSpec(plans=True))
+    write = Call("write_file", {"file_path": str(session.workspace / "notes.txt"), "content": "x"})
+    for _ in ("new", "resumed"):
+        assert session.plans
+        model.script(write, Call("exit_plan_mode", {"plan": "Write notes."}))
+        turn = RunningTurn(backend, session, "go")
+        async for event in turn.stream:
+            assert not isinstance(event, PermissionRequest)
+            turn.events.append(event)
+        assert turn.answer.startswith("Write notes.")
+        await backend.release(session.address)
+        session = await backend.open_session(SessionSpec(resume=session.address.id, plans=True))
+    assert not (session.workspace / "notes.txt").exists()
+    session = await backend.open_session(SessionSpec(resume=session.address.id))
+    model.script(write)
+    assert not session.plans
+    assert (await RunningTurn(backend, session, "go").until(PermissionRequest)).kind == "edit"

@@ -32,6 +32,7 @@ class FakeSession:
     daemon: "FakeDaemon"
     id: str
     live: bool = False
+    has_tasks: bool = False
     turns: dict = field(default_factory=dict)
     attachments: dict = field(default_factory=dict)
 
@@ -40,7 +41,7 @@ class FakeSession:
         self.events, self.evicted, self.clients, self.pending = [], 0, set(), {}
 
     def unload(self):
-        self.live = False
+        self.live = self.has_tasks = False
         self.turns = {turn.id: turn for turn in self.turns.values() if turn.state != "running"}
 
     def publish(self, kind, data, **envelope):
@@ -53,7 +54,16 @@ class FakeSession:
 
     def status(self):
         pending = list(self.pending.values())
-        return {"sessionId": self.id, "hasActivePrompt": bool(self.running), "pendingInteractions": pending}
+        work = {"hasActivePrompt": bool(self.running), "activeWorkState": "active" if self.has_tasks else "idle"}
+        return {"sessionId": self.id, "pendingInteractions": pending, **work}
+
+    def begin_own_turn(self):
+        """A turn that the agent starts by itself, when a task in the background has ended."""
+        turn = FakeTurn(self, [{"type": "text", "text": ""}], "", self.mode)
+        self.turns[turn.id], self.has_tasks = turn, False
+        meta = {"source": "background_notification_turn_started", "backgroundTurn": {"turnId": turn.id}}
+        turn.publish("session_update", {"update": _chunk("agent", {"type": "text", "text": "task"}, _meta=meta)})
+        return turn
 
 
 @dataclass
@@ -66,13 +76,22 @@ class FakeTurn:
     state: str = "running"
     stop_reason: str = ""
     text: str = ""
+    transcript: list = field(default_factory=list)
 
     def publish(self, kind, data):
         self.session.publish(kind, data, promptId=self.id, originatorClientId=self.client)
 
     def say(self, text):
         self.text += text
-        self.publish("session_update", {"update": _chunk("agent", {"type": "text", "text": text})})
+        self.publish("session_update", {"update": self.record(_chunk("agent", {"type": "text", "text": text}))})
+
+    def call_tool(self, call_id):
+        self.publish("session_update", {"update": self.record({"sessionUpdate": "tool_call", "toolCallId": call_id})})
+        self.text = ""
+
+    def record(self, update):
+        self.transcript.append(update)
+        return update
 
     def change_mode(self, mode):
         self.session.mode = mode
@@ -275,7 +294,7 @@ class FakeDaemon:
         return web.json_response(self._session(request).status())
 
     async def _mode(self, request):
-        if (mode := (await request.json())["mode"]) not in ("default", "auto", "yolo"):
+        if (mode := (await request.json())["mode"]) not in ("default", "auto", "yolo", "plan"):
             return refuse(400, "invalid_approval_mode")
         session = self._session(request)
         session.mode = mode
@@ -334,7 +353,7 @@ class FakeDaemon:
         updates = []
         for turn in self._session(request).turns.values():
             updates.append(_chunk("user", turn.blocks[-1], _meta={"promptId": turn.id}))
-            updates.append(_chunk("agent", {"type": "text", "text": turn.text}))
+            updates += turn.transcript
         return web.json_response({"events": [{"type": "session_update", "data": update} for update in updates]})
 
     async def _events(self, request):

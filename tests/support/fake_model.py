@@ -68,11 +68,46 @@ def describe(request):
     return "tool finished" if request.tool_results else f"saw {len(request.images)} images"
 
 
+class BackgroundTask:
+    """An `answer` with which Qwen Code hands a prompt that contains `ASK` to a sub-agent in the background.
+
+    Starting the sub-agent needs an approval. The turn ends with `STARTED`. The sub-agent waits for `finish()`, takes
+    `sub_agent_steps`, and reports; then, with no prompt open, the agent takes `closing_steps` and says `RESULT`.
+    """
+
+    ASK, STARTED, RESULT = "have a helper look", "I have started a helper.", "The helper found the cause."
+    _BRIEF, _REPORT = "Find the cause, sub-agent.", "The cause is a typo."
+
+    def __init__(self, sub_agent_steps=(), closing_steps=()):
+        self._sub_agent_steps, self._closing_steps = deque(sub_agent_steps), deque(closing_steps)
+        self._finished = asyncio.Event()
+
+    def finish(self):
+        self._finished.set()
+
+    def __call__(self, request):
+        if request.all_text.startswith(self._BRIEF):
+            return self._work()
+        if self.ASK in request.text:
+            task = {"description": "Look", "prompt": self._BRIEF, "subagent_type": "general-purpose"}
+            return Call("agent", task | {"run_in_background": True})
+        if any("Background agent launched" in result for result in request.tool_results):
+            return self.STARTED
+        if self._REPORT in request.text or (request.tool_results and self._REPORT in request.all_text):
+            return self._closing_steps.popleft() if self._closing_steps else self.RESULT
+        return describe(request)
+
+    async def _work(self):
+        await self._finished.wait()
+        return self._sub_agent_steps.popleft() if self._sub_agent_steps else self._REPORT
+
+
 class FakeModel:
     """Use as `async with FakeModel() as model`.
 
     Each request takes the next step of `script`, else `answer(request)`. A step is a text, a `Call`, a `Shell`, an
-    `HttpError`, or a function from the request to one of those. `delay` passes before each answer.
+    `HttpError`, or a function, which may be async, from the request to one of those. `delay` passes before each
+    answer.
     """
 
     def __init__(self):
@@ -124,6 +159,8 @@ class FakeModel:
             self.requests.append(request)
             call_id = f"call_{len(self.requests)}"
             self._arrival.notify_all()
+        if asyncio.iscoroutine(step):
+            step = await step
         await asyncio.sleep(self.delay)
         if isinstance(step, HttpError):
             await self._released.wait()

@@ -5,12 +5,27 @@ from contextlib import aclosing
 from dataclasses import dataclass
 
 from bridge.agents.events import Accepted, AgentError, Ended, Text
-from tests.support.agent_turns import turn_events
+from tests.support.agent_turns import turn_events, until
 
 
 @dataclass(frozen=True)
 class Waited:
     """Stands among a turn's events where the back end called `on_wait`."""
+
+
+class Stretches:
+    """An `on_unprompted` that starts a `Listener` for each stretch. Each has the session's `address`."""
+
+    def __init__(self):
+        self.listeners = []
+
+    def __call__(self, address, events):
+        self.listeners.append(Listener(events))
+        self.listeners[-1].address = address
+
+    async def next(self, number=1):
+        await until(lambda: len(self.listeners) >= number, 60)
+        return self.listeners[number - 1]
 
 
 class Listener:

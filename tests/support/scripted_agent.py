@@ -12,6 +12,14 @@ survive a restart once they have been prompted. Directives stand anywhere in the
     <<say TEXT>>          one chunk of the answer; TEXT may span lines
     <<stream A|B|C>>      a chunk each
     <<big N SIZE>>        N chunks of SIZE characters, each a numbered line; `big_answer(N, SIZE)` is their sum
+    <<message ID TEXT>>   a chunk with that `messageId`
+    <<aside TEXT>>        a message that stands alone, as a background task's result does
+    <<block JSON>>        a chunk with that content block, such as a `resource`, `resource_link` or `audio`
+    <<usage IN OUT COST>> reports those tokens and, with COST, that many more USD
+    <<later GATE>>        ends the turn here. The directives after it run with no prompt open, after `release(GATE)`
+                          or at once with no GATE, and "unprompted_ended" (stop_reason) is recorded
+    <<background GATE>>   the same, but as Qwen Code does it: reports a task meanwhile, and its own turn's start and end
+    <<ask-call JSON>>     asks permission for that tool call, which needs a `title`; says `TITLE: OUTCOME`
     <<think TEXT>>        a thought
     <<subagent TEXT>>     a sub-agent's chunk
     <<tool TITLE>>        a tool call that starts and completes; `<<say x>><<tool y>><<say z>>` narrates x

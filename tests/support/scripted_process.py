@@ -98,6 +98,7 @@ class Agent:
             return self.replies.pop(message["id"]).put(message)
         if method == "session/cancel":
             self.record("cancel", session=params["sessionId"])
+            self.sessions.get(params["sessionId"], {}).get("own_turn_cancelled", threading.Event()).set()
             return self.turns[params["sessionId"]].cancelled.set() if params["sessionId"] in self.turns else None
         try:
             if method == "session/prompt":
@@ -185,6 +186,7 @@ class Turn(threading.Thread):
         self.state, self.blocks = agent.sessions[self.session], params["prompt"]
         self.cancelled = threading.Event()
         self.stop_reason, self.answered, self.late, self.strays = "end_turn", False, "", False
+        self.afterwards = None
         agent.turns[self.session] = self
 
     def record(self, kind, **fields):
@@ -202,9 +204,7 @@ class Turn(threading.Thread):
             "prompt", text=text, images=images, blocks=types, mode=self.state["mode"], model=self.state["model"]
         )
         try:
-            for name, argument in DIRECTIVE.findall(text):
-                if not self.cancelled.is_set():
-                    getattr(self, "do_" + name.replace("-", "_"))(argument)
+            self.perform(DIRECTIVE.findall(text))
         except Failure as failure:
             return self.agent.fail(self.request_id, failure)
         if self.cancelled.is_set():
@@ -219,7 +219,42 @@ class Turn(threading.Thread):
         # One write, so that the late chunk never lands in the next turn.
         self.agent.write(b"\n".join(json.dumps({"jsonrpc": "2.0", **message}).encode() for message in ending))
         self.record("ended", stop_reason=self.stop_reason)
+        if self.afterwards and not self.cancelled.is_set():
+            self.go_on_unprompted()
         return self.do_ask_quietly("stray") if self.strays else None
+
+    def perform(self, directives):
+        for position, (name, argument) in enumerate(directives):
+            if self.cancelled.is_set():
+                return
+            if name in ("later", "background"):
+                self.afterwards = (name, argument, directives[position + 1 :])
+                if name == "background":
+                    self.report_tasks(1)
+                return
+            getattr(self, "do_" + name.replace("-", "_"))(argument)
+
+    def report_tasks(self, change):
+        self.state["tasks"] = self.state.get("tasks", 0) + change
+        report = {"sessionId": self.session, "holds": [{"category": "agent"}] * self.state["tasks"]}
+        self.agent.send(method="qwen/notify/channel/active-work", params={"sessions": [report]})
+
+    def go_on_unprompted(self):
+        how, gate, directives = self.afterwards
+        self.record("held", name=gate)
+        while gate and not self.agent.is_open(gate) and self.agent.sessions.get(self.session) is self.state:
+            time.sleep(GLANCE)
+        if self.agent.sessions.get(self.session) is not self.state:
+            return
+        self.cancelled = self.state["own_turn_cancelled"] = threading.Event()
+        if how == "background":
+            self.agent.call("_qwencode/start_turn", {"sessionId": self.session}).get()
+        self.perform(directives)
+        reason = "cancelled" if self.cancelled.is_set() else "end_turn"
+        if how == "background":
+            self.report_tasks(-1)
+            self.agent.send(method="_qwencode/end_turn", params={"sessionId": self.session, "reason": reason})
+        self.record("unprompted_ended", stop_reason=reason)
 
     @staticmethod
     def describe(block):
@@ -251,6 +286,31 @@ class Turn(threading.Thread):
     def do_stream(self, chunks):
         for chunk in chunks.split("|"):
             self.do_say(chunk)
+
+    def do_message(self, argument):
+        self.answered = True
+        message_id, _, text = argument.partition(" ")
+        self.update("agent_message_chunk", content={"type": "text", "text": text}, messageId=message_id)
+
+    def do_aside(self, text):
+        meta = {"source": "background_notification_response", "qwenDiscreteMessage": True}
+        self.update("agent_message_chunk", content={"type": "text", "text": text}, _meta=meta)
+
+    def do_block(self, content):
+        self.answered = True
+        self.update("agent_message_chunk", content=json.loads(content))
+
+    def do_usage(self, amounts):
+        read, written, *cost = amounts.split()
+        usage = {"inputTokens": int(read), "outputTokens": int(written)}
+        self.update("agent_message_chunk", content={"type": "text", "text": ""}, _meta={"usage": usage})
+        if cost:
+            self.state["cost"] = self.state.get("cost", 0) + float(cost[0])
+            self.update("usage_update", used=1, size=2, cost={"amount": self.state["cost"], "currency": "USD"})
+
+    def do_ask_call(self, call):
+        call = json.loads(call)
+        self.do_say(f"{call['title']}: {self.request(**call)()}\n")
 
     def do_big(self, sizes):
         for chunk in big_chunks(*map(int, sizes.split())):

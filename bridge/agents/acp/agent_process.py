@@ -11,21 +11,30 @@ import structlog
 from bridge.agents.acp.diagnostics import Diagnostics
 from bridge.agents.acp.lines import LineSplitter
 from bridge.agents.acp.login import key_login_method
+from bridge.agents.acp.output import SessionOutput
 from bridge.agents.acp.process_group import ProcessGroup
 from bridge.agents.acp.rpc import AUTH_REQUIRED, Call, Connection, RequestId, RpcError
 from bridge.agents.acp.turn import AcpTurn
-from bridge.agents.events import AgentError, Failure, Text, ToolCall
+from bridge.agents.events import AgentError, Failure, Text
 from bridge.agents.model_errors import model_failure
+from bridge.agents.permissions import permission_outcome
 from bridge.agents.protocol import Launch
 from bridge.agents.redaction import Redactor
-from bridge.agents.updates import interpret_update, object_at, permission_outcome, text_at
+from bridge.agents.updates import object_at, objects_at, text_at
 from bridge.model import Json
 from bridge.settings import AcpSettings
 from bridge.tasks import Tasks
 
 log = structlog.get_logger()
 
-_HELLO = {"protocolVersion": 1, "clientCapabilities": {}, "clientInfo": {"name": "dingbridge", "version": "1"}}
+# Asks Qwen Code to say, at each change, which sessions have work in the background.
+_WORK_REPORTS = {"v": 1, "intervalMs": 60_000, "categories": ["agent", "notification", "shell", "workflow"]}
+_HELLO = {
+    "protocolVersion": 1,
+    "clientCapabilities": {},
+    "clientInfo": {"name": "dingbridge", "version": "1"},
+    "_meta": {"qwen.daemon.activeWorkHeartbeat": _WORK_REPORTS},
+}
 _STDERR_LINE_BYTES = 16 * 1024
 _EXIT_GRACE = 2
 _DRAIN_GRACE = 0.5
@@ -42,6 +51,7 @@ class AgentProcess:
         self.redactor = Redactor(launch.environment)
         self.tasks = Tasks()
         self.turns: dict[str, AcpTurn] = {}
+        self.outputs: dict[str, SessionOutput] = {}
         self.abilities: Json = {}
         self.program = ""
         self.on_update: Callable[[str, Json], None] = lambda *_: None
@@ -104,6 +114,8 @@ class AgentProcess:
             self._group.close()
             self._diagnostics.flush()
             self.connection.close(reason)
+            for output in self.outputs.values():
+                output.close(AgentError("crashed", reason))
         return reason
 
     async def _serve(self) -> str:
@@ -165,7 +177,10 @@ class AgentProcess:
         return turn.stopping
 
     async def _stop_turn(self, session_id: str, turn: AcpTurn) -> None:
+        output = self.outputs.get(session_id)
         if (call := turn.call) is None:
+            if output:
+                output.detach(turn)
             return
         if not call.sent:
             call.settle({"stopReason": "cancelled"})
@@ -174,7 +189,8 @@ class AgentProcess:
                 # An agent misses a cancel that comes while it is still taking the prompt in.
                 while turn.in_flight:
                     self.connection.notify("session/cancel", {"sessionId": session_id})
-                    turn.cancel_requests()
+                    if output:
+                        output.requests.cancel_all()
                     await _settled(call, _CANCEL_REPEAT)
         if turn.in_flight:
             self.abort(f"it ignored a cancel for {self.settings.cancel_timeout:g} s")
@@ -187,27 +203,34 @@ class AgentProcess:
 
     def on_notification(self, method: str, params: Json) -> None:
         session_id = text_at(params, "sessionId")
-        if method == "session/update":
-            self.on_update(session_id, update := object_at(params, "update"))
-            if not (turn := self.turns.get(session_id)):
-                return
-            event = interpret_update(update)
-            if isinstance(event, Text):
-                self.redactor.note_answer(event.text)
-            elif isinstance(event, ToolCall):
-                turn.remember(event, update)
-            turn.add(event)
-            if turn.overflowing:
-                self.fail_turn(session_id, turn, "its output came faster than it could be taken")
-        elif method == "$/cancel_request":
-            for turn in self.turns.values():
-                turn.withdraw(params.get("requestId"))
+        output = self.outputs.get(session_id)
+        match method:
+            case "session/update" if output:
+                self.on_update(session_id, update := object_at(params, "update"))
+                if isinstance(event := output.on_update(update), Text):
+                    self.redactor.note_answer(event.text)
+                if (turn := self.turns.get(session_id)) and turn.events.overflowing:
+                    self.fail_turn(session_id, turn, "its output came faster than it could be taken")
+            case "$/cancel_request":
+                for output in self.outputs.values():
+                    output.withdraw(params.get("requestId"))
+            case "_qwencode/start_turn" if output:
+                output.begin_own_turn()
+            case "_qwencode/end_turn" if output:
+                output.unprompted.end_own_turn(text_at(params, "reason"))
+            case "qwen/notify/channel/active-work":
+                for report in objects_at(params, "sessions"):
+                    if output := self.outputs.get(text_at(report, "sessionId")):
+                        output.note_tasks(bool(report.get("holds")))
 
     def on_request(self, request_id: RequestId, method: str, params: Json) -> None:
-        turn = self.turns.get(text_at(params, "sessionId"))
-        if method != "session/request_permission":
+        output = self.outputs.get(text_at(params, "sessionId"))
+        if method == "_qwencode/start_turn" and output:
+            output.begin_own_turn()
+            self.connection.answer(request_id, {"accepted": True})
+        elif method != "session/request_permission":
             self.connection.refuse(request_id)
-        elif not (turn and turn.ask(request_id, params)):
+        elif not (output and output.ask(request_id, params)):
             log.info("agent.request_cancelled", agent=self.name)
             self.connection.answer(request_id, permission_outcome(None))
 

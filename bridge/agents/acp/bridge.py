@@ -4,13 +4,24 @@ import asyncio
 from collections.abc import AsyncGenerator, AsyncIterator, Sequence
 from contextlib import asynccontextmanager
 from dataclasses import replace
+from functools import partial
 
+from bridge.agents.acp.output import Listener, SessionOutput
 from bridge.agents.acp.pool import Lease, ProcessPool
 from bridge.agents.acp.prepared import AcpPrompt
 from bridge.agents.acp.prompt_line import check_pictures
 from bridge.agents.acp.sessions import MOST_SESSIONS, LiveSession, Sessions
-from bridge.agents.events import AgentError, AgentEvent
-from bridge.agents.protocol import AgentStatus, Launcher, OnWait, Session, SessionAddress, SessionChanged, SessionSpec
+from bridge.agents.events import AgentError, AgentEvent, Ended
+from bridge.agents.protocol import (
+    AgentStatus,
+    Launcher,
+    OnUnprompted,
+    OnWait,
+    Session,
+    SessionAddress,
+    SessionChanged,
+    SessionSpec,
+)
 from bridge.agents.updates import object_at
 from bridge.model import Prompt
 from bridge.settings import AcpSettings
@@ -31,8 +42,10 @@ class AcpBridge:
         self._awaiting_prompt: dict[SessionAddress, tuple[Lease, asyncio.TimerHandle]] = {}
         # How each recent session was opened, in case `prepare` has to resume it.
         self._specs: dict[SessionAddress, SessionSpec] = {}
+        self._on_unprompted: OnUnprompted | None = None
 
-    def start(self) -> None:
+    def start(self, on_unprompted: OnUnprompted | None = None) -> None:
+        self._on_unprompted = on_unprompted
         if self._pool.shared:
             self._pool.shared.start()
 
@@ -76,7 +89,17 @@ class AcpBridge:
         if len(self._specs) > MOST_SESSIONS:
             del self._specs[next(iter(self._specs))]
         sees = object_at(sessions.process.abilities, "promptCapabilities").get("image") is True
-        return Session(address, live.resumed, sees and self._settings.images, live.folder, live.asks)
+        return Session(
+            address,
+            live.resumed,
+            sees and self._settings.images,
+            live.folder,
+            live.asks,
+            plans=live.output.plans,
+            has_tools=sessions.tools.reach(live.folder, live.tool_servers),
+            models=live.menu.models,
+            model=live.menu.current,
+        )
 
     @asynccontextmanager
     async def prepare(
@@ -86,7 +109,7 @@ class AcpBridge:
         lease = self._take_lease(address)
         try:
             # A second prompt would abort one that was dropped, or run beside it.
-            await self.cancel(address)
+            await self._stop_prompt(address)
             check_pictures(prompt)
             lease = lease or await self._pool.lease(address.process_key, on_wait)
             sessions = await lease.supervisor.running()
@@ -103,6 +126,8 @@ class AcpBridge:
             if lease:
                 lease.release()
             raise
+        announce = partial(self._on_unprompted, address) if self._on_unprompted else None
+        live.output.listen(Listener(announce, partial(self._pool.keep, address.process_key)))
         prepared = AcpPrompt(lease, sessions, live, prompt, knows_of_resume=session.resumed)
         try:
             yield prepared
@@ -116,18 +141,36 @@ class AcpBridge:
     async def decide(
         self, address: SessionAddress, request_id: str, option_id: str | None, answers: Sequence[str] = ()
     ) -> None:
-        if (sessions := self._sessions_at(address)) is not None and (turn := sessions.process.turns.get(address.id)):
-            turn.decide(request_id, option_id, answers)
+        if output := self._output_at(address):
+            output.decide(request_id, option_id, answers)
 
-    async def cancel(self, address: SessionAddress) -> None:
+    async def cancel(self, address: SessionAddress, *, background: bool = False) -> None:
         self._expect_no_prompt(address)
-        if (sessions := self._sessions_at(address)) is not None and (turn := sessions.process.turns.get(address.id)):
-            await asyncio.wait([sessions.process.stop_turn(address.id, turn)])
+        await self._stop_prompt(address)
+        if (sessions := self._sessions_at(address)) is None or not (output := self._output_at(address)):
+            return
+        if output.unprompted.is_read or (background and output.has_background_work):
+            sessions.process.connection.notify("session/cancel", {"sessionId": address.id})
+            output.stop_unprompted(Ended("cancelled"))
+        if background and output.has_tasks:
+            await sessions.release(address.id, force=True)
+
+    def has_background_work(self, address: SessionAddress) -> bool:
+        output = self._output_at(address)
+        return output is not None and output.has_background_work
 
     async def release(self, address: SessionAddress) -> None:
         self._expect_no_prompt(address)
         if (sessions := self._sessions_at(address)) is not None:
             await sessions.release(address.id)
+
+    async def _stop_prompt(self, address: SessionAddress) -> None:
+        if (sessions := self._sessions_at(address)) is not None and (turn := sessions.process.turns.get(address.id)):
+            await asyncio.wait([sessions.process.stop_turn(address.id, turn)])
+
+    def _output_at(self, address: SessionAddress) -> SessionOutput | None:
+        sessions = self._sessions_at(address)
+        return None if sessions is None else sessions.process.outputs.get(address.id)
 
     def _sessions_at(self, address: SessionAddress) -> Sessions | None:
         supervisor = self._pool.find(address.process_key)
@@ -135,7 +178,7 @@ class AcpBridge:
 
     async def _find_again(self, sessions: Sessions, address: SessionAddress) -> LiveSession | None:
         if (spec := self._specs.get(address)) and (live := await sessions.find(address.id, spec)):
-            await sessions.choose_model(live, spec.model)
+            await sessions.adjust(live, spec)
             return live
         return None
 

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 
+from bridge.agents.config_options import config_choices, config_options
 from bridge.agents.updates import object_at, objects_at, text_at
 from bridge.model import Json
 
@@ -45,10 +46,5 @@ def offered_modes(opened: Json) -> dict[str, ModeSwitch]:
     return {switch.mode: switch for switch in switches if switch.mode}
 
 
-def config_options(holder: Json, category: str) -> list[Json]:
-    return [each for each in objects_at(holder, "configOptions") if category in (each.get("category"), each.get("id"))]
-
-
-def config_choices(option: Json) -> list[Json]:
-    """Choices may come in groups."""
-    return [choice for entry in objects_at(option, "options") for choice in objects_at(entry, "options") or [entry]]
+def current_mode(opened: Json) -> str:
+    return text_at(opened.get("modes"), "currentModeId") or ModeSwitch("").mode_in(opened)

@@ -69,6 +69,11 @@ class ProcessPool:
             raise AgentError("unavailable", "the bridge has stopped it")
         return lease
 
+    def keep(self, key: str) -> Callable[[], None]:
+        """Keeps a process that is already running, ahead of those who wait, until the result is called."""
+        lease = self._grant(key) if key in self._members else None
+        return lease.release if lease else lambda: None
+
     def warm(self, key: str) -> None:
         if lease := self._lease_now(key):
             self._warming.spawn(_start(lease.supervisor), detached=True).add_done_callback(lambda _: lease.release())

@@ -3,19 +3,22 @@
 import asyncio
 from collections.abc import Callable, Coroutine
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, TypeVar
 
 import structlog
 
 from bridge.agents.acp.agent_process import AgentProcess
-from bridge.agents.acp.models import ModelMenu, offered_models
-from bridge.agents.acp.modes import ModeSwitch, offered_modes
+from bridge.agents.acp.modes import ModeSwitch, current_mode, offered_modes
+from bridge.agents.acp.output import SessionOutput
 from bridge.agents.acp.rpc import AUTH_REQUIRED, RpcError
-from bridge.agents.events import AgentError
-from bridge.agents.protocol import SessionSpec
-from bridge.agents.updates import PLANNING_MODE, object_at, text_at
+from bridge.agents.acp.tool_servers import ToolServers
+from bridge.agents.events import AgentError, Ended
+from bridge.agents.models import ModelMenu, offered_models
+from bridge.agents.permissions import PLANNING_MODE
+from bridge.agents.protocol import SessionSpec, ToolServer
+from bridge.agents.updates import object_at, text_at
 from bridge.model import Json
 
 log = structlog.get_logger()
@@ -25,7 +28,6 @@ _ASKING_MODE = "default"
 # Only an agent that cannot close or resume its sessions ever has this many.
 MOST_SESSIONS = 10_000
 _MODE_CHARS = 40
-_TOOLS_WAIT = 3
 
 
 @dataclass(slots=True)
@@ -34,8 +36,11 @@ class LiveSession:
     folder: Path
     resumed: bool
     asks: bool
-    switch: ModeSwitch | None  # How its approval mode was set, if it was.
-    model: str  # Empty if the agent has not said.
+    switch: ModeSwitch | None  # How its mode was set, if it was.
+    working_switch: ModeSwitch | None  # The way back from planning.
+    menu: ModelMenu
+    tool_servers: tuple[ToolServer, ...]
+    output: SessionOutput
     drifted_to: str = ""
     mode_lock: asyncio.Lock = field(default_factory=asyncio.Lock)
     idle_timer: asyncio.TimerHandle | None = None
@@ -52,7 +57,8 @@ class Sessions:
         self._live: dict[str, LiveSession] = {}
         self._changes: dict[str, asyncio.Task[Any]] = {}
         self._modes: dict[str, ModeSwitch] | None = None
-        self._models: ModelMenu | None = None
+        self._menu = ModelMenu()
+        self.tools = ToolServers(process.program)
         self._default_model = ""
         process.on_update = self._watch_mode
 
@@ -69,23 +75,35 @@ class Sessions:
         self.touch(session_id)
         return self._live.get(session_id) or await self._uninterrupted(self._resume(session_id, spec), session_id)
 
-    async def release(self, session_id: str) -> None:
-        """Does nothing if the agent cannot close sessions, or could not resume this one afterwards."""
-        busy = session_id in self.process.turns or session_id in self._changes
-        if not busy and self._close_method and self._resume_methods and self.forget(session_id):
+    async def release(self, session_id: str, *, force: bool = False) -> None:
+        """Does nothing if the agent cannot close sessions, or could not resume this one afterwards.
+
+        `force` is for when its turn has been stopped, and its work in the background is to end too.
+        """
+        output = self.process.outputs.get(session_id)
+        busy = session_id in self.process.turns or (output is not None and output.is_kept)
+        can_close = self._close_method and self._resume_methods and session_id not in self._changes
+        if (force or not busy) and can_close and self.forget(session_id):
+            self._drop_output(session_id)
             await self._uninterrupted(self._close(session_id), session_id)
 
-    async def choose_model(self, session: LiveSession, name: str | None) -> None:
-        """With no name, or one that is not offered, it is the model that new sessions get."""
-        if self._models and (wanted := self._models.ids.get(name or "", self._default_model)) not in (
-            "",
-            session.model,
-        ):
+    async def adjust(self, session: LiveSession, spec: SessionSpec) -> None:
+        """Applies the parts of a spec that can change while the session is live."""
+        planning = self._planning_switch if spec.plans else None
+        if session.output.plans != (planning is not None):
+            session.output.plans = planning is not None
+            session.switch, session.drifted_to = planning or session.working_switch, PLANNING_MODE
+            await self.restore_mode(session)
+        if wanted := session.menu.change_for(spec.model, self._default_model):
             try:
-                await self.process.request(*self._models.request(session.id, wanted))
+                await self.process.request(*session.menu.request(session.id, wanted))
             except RpcError as error:
                 raise self.process.explain(error, "rejected") from None
-            session.model = wanted
+            session.menu.current = wanted
+
+    @property
+    def _planning_switch(self) -> ModeSwitch | None:
+        return (self._modes or {}).get(PLANNING_MODE)
 
     async def restore_mode(self, session: LiveSession) -> None:
         """Returns once the session is in its approval mode. If that fails, it has to be opened again."""
@@ -129,6 +147,10 @@ class Sessions:
             session.idle_timer.cancel()
         return session
 
+    def _drop_output(self, session_id: str) -> None:
+        if output := self.process.outputs.pop(session_id, None):
+            output.close(Ended("cancelled"))
+
     def forget_all(self) -> None:
         for session_id in list(self._live):
             self.forget(session_id)
@@ -140,7 +162,8 @@ class Sessions:
                 self.process.settings.session_idle, lambda: self.process.tasks.spawn(self.release(session.id))
             )
         if len(self._live) > MOST_SESSIONS:
-            self.forget(next(iter(self._live)))
+            self.forget(oldest := next(iter(self._live)))
+            self._drop_output(oldest)
         return session
 
     async def _uninterrupted(self, change: Coroutine[Any, Any, T], session_id: str = "") -> T:
@@ -181,16 +204,8 @@ class Sessions:
         return spec.folder or self.process.launch.cwd
 
     def _opening_params(self, spec: SessionSpec) -> Json:
-        servers = [
-            {
-                "name": server.name,
-                "command": server.command[0],
-                "args": server.command[1:],
-                "env": [{"name": name, "value": value} for name, value in server.env.items()],
-            }
-            for server in spec.tool_servers
-        ]
-        return {"cwd": str(self._folder(spec)), "mcpServers": servers}
+        folder = self._folder(spec)
+        return {"cwd": str(folder), "mcpServers": self.tools.for_opening(folder, spec.tool_servers)}
 
     async def _create(self, spec: SessionSpec) -> LiveSession:
         opened = await self.process.request_logged_in("session/new", self._opening_params(spec))
@@ -200,8 +215,9 @@ class Sessions:
         return await self._set_up(session_id, spec, opened, resumed=False)
 
     async def _resume(self, session_id: str, spec: SessionSpec) -> LiveSession | None:
-        """The history that `session/load` replays is dropped, because no turn is open."""
+        """The history that `session/load` replays is dropped, because the session has no output yet."""
         problem = "it cannot resume sessions"
+        self._drop_output(session_id)
         for method in self._resume_methods:
             self.process.redactor.in_conversation = True
             try:
@@ -220,9 +236,12 @@ class Sessions:
         return None
 
     async def _set_up(self, session_id: str, spec: SessionSpec, opened: Json, *, resumed: bool) -> LiveSession:
-        await self._wait_for_tools(spec)
+        await self.tools.until_listed(spec.tool_servers)
         try:
             switch = await self._set_mode(session_id)
+            working = switch or self._own_working_switch(opened, resumed=resumed)
+            if working and not switch and working.mode != current_mode(opened):
+                await self._apply(working, session_id)
         except RpcError as error:
             await self._close(session_id)
             cause = self.process.explain(error, "unavailable")
@@ -230,19 +249,22 @@ class Sessions:
         asks = switch is not None and switch.mode == self.process.settings.approval_mode
         if not asks:
             self._on_missing_mode(list(self._modes or ()))
-        models = offered_models(opened)
-        self._models, model = models or self._models, models.current if models else ""
+        menu = offered_models(opened)
+        self._menu = menu = menu if menu.models else replace(self._menu, current="")
         if not resumed:
-            self._default_model = model
-        return self._keep(LiveSession(session_id, self._folder(spec), resumed, asks, switch, model))
+            self._default_model = menu.current
+        process, servers = self.process, spec.tool_servers
+        output = process.outputs[session_id] = SessionOutput(
+            process.connection, process.program, servers, resumed=resumed
+        )
+        output.on_idle = lambda: self.touch(session_id)
+        folder = self._folder(spec)
+        return self._keep(LiveSession(session_id, folder, resumed, asks, switch, working, menu, servers, output))
 
-    async def _wait_for_tools(self, spec: SessionSpec) -> None:
-        """Qwen Code starts a session's servers in the background, and would send the first prompt without them."""
-        if self.process.program == "qwen-code":
-            with suppress(TimeoutError):
-                async with asyncio.timeout(_TOOLS_WAIT):
-                    for listed in filter(None, (server.listed for server in spec.tool_servers)):
-                        await listed.wait()
+    def _own_working_switch(self, opened: Json, *, resumed: bool) -> ModeSwitch | None:
+        """For an agent with no asking mode. A session that we left planning may resume so; its first mode is usual."""
+        modes, mode = self._modes or {}, current_mode(opened)
+        return next(iter(modes.values()), None) if resumed and mode == PLANNING_MODE else modes.get(mode)
 
     async def _set_mode(self, session_id: str) -> ModeSwitch | None:
         wanted = self.process.settings.approval_mode

@@ -84,7 +84,7 @@ class Supervisor:
         had_sessions = bool(sessions)
         try:
             session = (await sessions.find(spec.resume, spec) if spec.resume else None) or await sessions.create(spec)
-            await sessions.choose_model(session, spec.model)
+            await sessions.adjust(session, spec)
         except AgentError as error:
             self.note_failure(error)
             raise

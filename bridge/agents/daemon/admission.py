@@ -10,6 +10,7 @@ from contextlib import aclosing, suppress
 from typing import NamedTuple, Self
 
 from bridge.agents.events import AgentError
+from bridge.agents.permissions import PLANNING_MODE
 from bridge.agents.updates import object_at
 from daemon_client import Cursor, DaemonSession, SessionNotFound
 
@@ -23,6 +24,7 @@ class Admission(NamedTuple):
     prompt_id: str
     cursor: Cursor
     size: int | None
+    plans: bool = False
 
     @property
     def handle(self) -> str:
@@ -32,8 +34,8 @@ class Admission(NamedTuple):
     def from_handle(cls, handle: str) -> Self:
         with suppress(ValueError):
             match json.loads(handle):
-                case [str(prompt_id), [int(last_event_id), str(epoch)], int() | None as size]:
-                    return cls(prompt_id, Cursor(last_event_id, epoch), size)
+                case [str(prompt_id), [int(last_event_id), str(epoch)], int() | None as size, *rest]:
+                    return cls(prompt_id, Cursor(last_event_id, epoch), size, plans=rest == [True])
         raise AgentError("lost", "the turn was not sent to a daemon")
 
 
@@ -59,7 +61,9 @@ async def find_admission(session: DaemonSession, mode: str, sender: str) -> Admi
                 elif event.id and event.prompt_id and event.prompt_id not in earlier:
                     earlier.add(event.prompt_id)
                     if client_id and event.originator_client_id == client_id and not found:
-                        found = Admission(event.prompt_id, Cursor(event.id - 1, event.epoch), None)
+                        found = Admission(
+                            event.prompt_id, Cursor(event.id - 1, event.epoch), None, mode == PLANNING_MODE
+                        )
                 update = object_at(event.data, "update")
                 if found and event.prompt_id == found.prompt_id and update.get("sessionUpdate") == "user_message_chunk":
                     found = found._replace(size=(found.size or 0) + object_at(update, "content").get("size", 0))

@@ -4,23 +4,27 @@ import asyncio
 from collections.abc import AsyncGenerator, AsyncIterator, Sequence
 from contextlib import aclosing, asynccontextmanager, suppress
 from dataclasses import dataclass, field
+from functools import partial
 from weakref import WeakSet
 
 import structlog
 
 from bridge.agents.daemon.admission import Admission
-from bridge.agents.daemon.budget import Budget
+from bridge.agents.daemon.background import Background
+from bridge.agents.daemon.budget import Budget, Reservation
 from bridge.agents.daemon.link import NOT_LIVE, Link, as_agent_error
+from bridge.agents.daemon.requests import daemon_id
 from bridge.agents.daemon.sessions import Sessions, SessionState, new_session_id
 from bridge.agents.daemon.turn import DaemonTurn
 from bridge.agents.daemon.workspace import Workspace
 from bridge.agents.events import AgentError, AgentEvent, Ended
-from bridge.agents.protocol import AgentStatus, OnWait, Session, SessionAddress, SessionSpec
-from bridge.agents.updates import permission_outcome
+from bridge.agents.models import offered_models
+from bridge.agents.permissions import permission_outcome
+from bridge.agents.protocol import AgentStatus, OnUnprompted, OnWait, Session, SessionAddress, SessionSpec
 from bridge.model import Prompt
 from bridge.settings import DaemonSettings
 from bridge.tasks import Tasks
-from daemon_client import DaemonError, DaemonSession, NotFound, Refused, SessionNotFound, Unauthorized
+from daemon_client import Cursor, DaemonError, DaemonSession, NotFound, Refused, SessionNotFound, Unauthorized
 
 log = structlog.get_logger()
 
@@ -51,8 +55,11 @@ class DaemonBridge:
         self._turns: set[DaemonTurn] = set()
         self._tasks = Tasks()
         self._closed = False
+        self._on_unprompted: OnUnprompted | None = None
+        self._default_model = ""
 
-    def start(self) -> None:
+    def start(self, on_unprompted: OnUnprompted | None = None) -> None:
+        self._on_unprompted = on_unprompted
         self._tasks.spawn(self._watch(), detached=True)
         self._budget.join(self._take_over)
 
@@ -67,15 +74,13 @@ class DaemonBridge:
         try:
             if spec.resume:
                 try:
-                    return await self._open(
-                        SessionAddress(spec.process_key, spec.resume), on_wait, never_prompted=False
-                    )
+                    return await self._open(spec.resume, spec, on_wait, never_prompted=False)
                 except Refused as error:
                     # A conflict means that `cwd` has changed since the session began.
                     if error.code not in ("session_not_found", "session_workspace_conflict"):
                         raise
                     log.info("agent.session_lost", agent=self._name, reason=error.code)
-            return await self._open(SessionAddress(spec.process_key, new_session_id()), on_wait, never_prompted=True)
+            return await self._open(new_session_id(), spec, on_wait, never_prompted=True)
         except DaemonError as error:
             raise as_agent_error(error) from None
 
@@ -85,7 +90,7 @@ class DaemonBridge:
     ) -> AsyncIterator[DaemonTurn]:
         self._require_open()
         reservation = self._budget.request(sum(image.size for image in prompt.images), self._settings.picture_budget)
-        turn = DaemonTurn(self._link, self._sessions, self._budget, session.address.id, reservation)
+        turn = self._new_turn(session.address, reservation, plans=session.plans)
         turn.begin(self._tasks, prompt, on_wait, knows_of_resume=session.resumed, accept_change=accept_change)
         try:
             await self._tracked(turn).until_prepared()
@@ -97,7 +102,7 @@ class DaemonBridge:
 
     async def recover(self, address: SessionAddress, handle: str | None) -> AsyncGenerator[AgentEvent, None]:
         self._require_open()
-        async with aclosing(self._recover(address.id, handle).events()) as events:
+        async with aclosing(self._recover(address, handle).events()) as events:
             async for event in events:
                 yield event
 
@@ -105,30 +110,47 @@ class DaemonBridge:
         self, address: SessionAddress, request_id: str, option_id: str | None, answers: Sequence[str] = ()
     ) -> None:
         self._require_open()
-        for turn in self._turns_in(address.id):
-            if turn.follower:
-                turn.follower.decided(request_id)
+        holders = [turn.follower.requests for turn in self._turns_in(address.id) if turn.follower]
+        if background := self._sessions.background_of(address.id):
+            holders.append(background.requests)
+            background.unprompted.decided(request_id)
+        if any(holder.has_passed_on(request_id) for holder in holders):
+            return
+        for holder in holders:
+            holder.decided(request_id)
         outcome = permission_outcome(option_id, answers)
         try:
             with self._sessions.using(address.id) as state, suppress(NotFound):
-                await self._sessions.call(state, lambda session: session.vote(request_id, outcome))
+                await self._sessions.call(state, lambda session: session.vote(daemon_id(request_id), outcome))
         except DaemonError as error:
             raise as_agent_error(error) from None
 
-    async def cancel(self, address: SessionAddress) -> None:
+    async def cancel(self, address: SessionAddress, *, background: bool = False) -> None:
         if self._closed:
             return
         turns = self._turns_in(address.id)
         for turn in turns:
             turn.stop()
+        work = self._sessions.background_of(address.id)
+        stops_stretch = work is not None and (background or work.unprompted.is_read)
+        if work and stops_stretch:
+            work.stop(Ended("cancelled"))
         try:
             async with asyncio.timeout(self._settings.cancel_timeout):
-                await self._cancel(address.id, turns)
+                await self._cancel(address.id, turns, stops_own_turn=stops_stretch)
+                if work and background:
+                    await work.check_tasks()
         except TimeoutError:
             log.warning("agent.cancel_forced", agent=self._name, session=address.id)
             for turn in turns:
                 turn.finish(Ended("cancelled"))
             await self._close_session(address.id, force=True)
+        if background and self.has_background_work(address):
+            await self._close_session(address.id, force=True)
+
+    def has_background_work(self, address: SessionAddress) -> bool:
+        background = self._sessions.background_of(address.id)
+        return background is not None and background.has_work
 
     async def release(self, address: SessionAddress) -> None:
         await self._close_session(address.id, force=False)
@@ -166,31 +188,60 @@ class DaemonBridge:
             pause = _CHECK_WHEN_READY if self._link.state == "ready" else _CHECK_WHEN_DOWN
             await asyncio.sleep(min(pause, self._settings.session_idle))
 
-    async def _open(self, address: SessionAddress, on_wait: OnWait | None, *, never_prompted: bool) -> Session:
-        with self._sessions.using(address.id, on_wait) as state:
+    async def _open(
+        self, session_id: str, spec: SessionSpec, on_wait: OnWait | None, *, never_prompted: bool
+    ) -> Session:
+        with self._sessions.using(session_id, on_wait) as state:
             state.never_prompted |= never_prompted
-            folder, asks = await self._folder_and_mode(state)
+            folder, asks = await self._folder_and_mode(state, spec.plans)
+            if never_prompted:
+                self._default_model = state.menu.current
+            if wanted := state.menu.change_for(spec.model, self._default_model):
+                await self._sessions.call(state, lambda session: session.set_model(wanted))
+                state.menu.current = wanted
             workspace = await self._workspace.if_shared(folder)
             state.expects_prompt = True
-            return Session(address, state.resumed, self._settings.images, workspace, asks)
+            return Session(
+                SessionAddress(spec.process_key, session_id),
+                state.resumed,
+                self._settings.images,
+                workspace,
+                asks,
+                plans=spec.plans and asks,
+                models=state.menu.models,
+                model=state.menu.current,
+            )
 
-    async def _folder_and_mode(self, state: SessionState) -> tuple[str, bool]:
+    async def _folder_and_mode(self, state: SessionState, plans: bool) -> tuple[str, bool]:
         """A warm session costs no request: its turn sets the mode anyway, and so finds out if it was reloaded."""
-        if state.joined and self._sessions.is_warm(state):
+        if state.joined and self._sessions.is_warm(state) and state.plans == plans:
             return state.joined.workspace, True
-        folder, asks = await self._sessions.call(state, self._set_mode)
-        state.opened_in = self._link.outages if asks else None
+        folder, asks = await self._sessions.call(state, partial(self._set_mode, self._link.mode(plans=plans)))
+        if "session_context" in self._link.features:
+            state.menu = offered_models(await self._sessions.call(state, DaemonSession.options))
+        state.opened_in, state.plans = self._link.outages if asks else None, plans
         return folder, asks
 
-    async def _set_mode(self, session: DaemonSession) -> tuple[str, bool]:
+    async def _set_mode(self, mode: str, session: DaemonSession) -> tuple[str, bool]:
         try:
-            await session.set_approval_mode(self._settings.approval_mode)
+            await session.set_approval_mode(mode)
         except Refused as error:
             if error.transient or isinstance(error, (*NOT_LIVE, Unauthorized)):
                 raise
-            log.warning("agent.mode_missing", agent=self._name, mode=self._settings.approval_mode, reason=str(error))
+            log.warning("agent.mode_missing", agent=self._name, mode=mode, reason=str(error))
             return session.workspace, False
         return session.workspace, True
+
+    def _new_turn(self, address: SessionAddress, reservation: Reservation, *, plans: bool) -> DaemonTurn:
+        watch = partial(self._watch_background, address)
+        return DaemonTurn(self._link, self._sessions, self._budget, address.id, reservation, watch, plans=plans)
+
+    def _watch_background(self, address: SessionAddress, state: SessionState, cursor: Cursor) -> Background:
+        if not state.background or state.background.is_closed:
+            announce = partial(self._on_unprompted, address) if self._on_unprompted else None
+            state.background = Background(self._link.client.session(address.id), announce)
+            self._tasks.spawn(state.background.follow(cursor), detached=True)
+        return state.background
 
     def _tracked(self, turn: DaemonTurn) -> DaemonTurn:
         self._turns.add(turn)
@@ -200,25 +251,26 @@ class DaemonBridge:
     def _turns_in(self, session_id: str) -> list[DaemonTurn]:
         return [turn for turn in self._turns if turn.session_id == session_id]
 
-    def _recover(self, session_id: str, handle: str | None) -> DaemonTurn:
+    def _recover(self, address: SessionAddress, handle: str | None) -> DaemonTurn:
         admission = Admission.from_handle(handle) if handle else None
         # Until its size is known, a turn counts as the whole budget.
         size = self._settings.picture_budget if admission is None or admission.size is None else admission.size
-        turn = DaemonTurn(self._link, self._sessions, self._budget, session_id, self._budget.reserve_now(size))
+        turn = self._new_turn(address, self._budget.reserve_now(size), plans=admission is not None and admission.plans)
         turn.recover(self._tasks, admission)
         return self._tracked(turn)
 
     def _take_over(self, session_id: str, handle: str | None) -> None:
-        self._recover(session_id, handle).drop_reader()
+        self._recover(SessionAddress("", session_id), handle).drop_reader()
 
-    async def _cancel(self, session_id: str, turns: list[DaemonTurn]) -> None:
+    async def _cancel(self, session_id: str, turns: list[DaemonTurn], *, stops_own_turn: bool) -> None:
         """Asks again and again, since a prompt may be on its way or queued behind another."""
         session = self._link.client.session(session_id)
         while True:
             busy = True
             with suppress(DaemonError):
                 try:
-                    if busy := (await session.turn()).in_flight:
+                    busy = (await session.turn()).in_flight
+                    if busy := busy or (stops_own_turn and (await session.status()).has_active_prompt):
                         await session.cancel()
                 except SessionNotFound:
                     busy = False

@@ -6,21 +6,15 @@ from contextlib import aclosing
 import structlog
 
 from bridge.agents.daemon.admission import Admission
-from bridge.agents.events import (
-    AgentError,
-    AgentEvent,
-    Ended,
-    ModeRestored,
-    PermissionRequest,
-    PermissionWithdrawn,
-    Text,
-    ToolCall,
-)
+from bridge.agents.daemon.requests import Requests
+from bridge.agents.events import AgentError, AgentEvent, Ended, ModeRestored, Text, ToolCall, Working
 from bridge.agents.model_errors import model_failure
+from bridge.agents.permissions import PLANNING_MODE
 from bridge.agents.redaction import Redactor
-from bridge.agents.updates import PLANNING_MODE, interpret_permission, interpret_update, object_at, storable, text_at
+from bridge.agents.updates import interpret_update, is_background, object_at, storable, text_at
+from bridge.agents.usage import round_usage
 from bridge.model import Json
-from daemon_client import Cursor, DaemonSession, Event, Interaction, Refused, SessionNotFound, TurnStatus
+from daemon_client import Cursor, DaemonSession, Event, Refused, SessionNotFound, TurnStatus
 
 log = structlog.get_logger()
 
@@ -32,28 +26,23 @@ class Follower:
         self, session: DaemonSession, admission: Admission, mode: str, emit: Callable[[AgentEvent | AgentError], None]
     ) -> None:
         self.connections = 0
-        self._cursor = admission.cursor
+        self.cursor = admission.cursor
+        self.requests = Requests(session, self._report)
         self._session = session
         self._prompt_id = admission.prompt_id
-        self._mode = mode
+        self._plans = admission.plans
+        self._mode = PLANNING_MODE if admission.plans else mode
         self._emit = emit
         self._missed_events = False
         self._in_backlog = True
-        self._open: dict[str, PermissionRequest] = {}
-        self._raised: set[str] = set()
-        self._decided: set[str] = set()
+        self._calls: set[str] = set()
         self._redactor = Redactor({})
         self._redactor.in_conversation = True
-
-    def decided(self, request_id: str) -> None:
-        """Our own vote comes back as an event, which is no news."""
-        if request_id in self._open:
-            self._decided.add(request_id)
 
     async def stream(self) -> Ended | None:
         """Reads until the turn ends. None means that the stream will not say how, and `conclude` must ask."""
         self._in_backlog = True
-        async with aclosing(self._session.events(self._cursor)) as events:
+        async with aclosing(self._session.events(self.cursor)) as events:
             async for event in events:
                 if event.ends_turn and event.prompt_id == self._prompt_id:
                     if event.type == "turn_error":
@@ -64,6 +53,9 @@ class Follower:
                 if event.type == "approval_mode_changed":
                     await self._keep_mode(text_at(event.data, "next"))
                 self._handle(event)
+                # A request in the backlog may be settled further on in it.
+                if not self._in_backlog:
+                    await self.requests.raise_new(plans=self._plans)
         return None
 
     async def conclude(self) -> Ended | None:
@@ -73,7 +65,8 @@ class Follower:
             return None
         if turn.error or turn.state == "error":
             raise _failure(turn.error, self._redactor)
-        self._emit(Text(await self._answer(turn), replaces=True))
+        for event in await self._rest_of(turn):
+            self._emit(event)
         return Ended(turn.stop_reason or "end_turn")
 
     async def _keep_mode(self, current: str) -> None:
@@ -91,15 +84,18 @@ class Follower:
             self._emit(ModeRestored(current))
 
     def _handle(self, event: Event) -> None:
-        request_id = text_at(event.data, "requestId")
         match event.type:
             case "session_update" if event.prompt_id == self._prompt_id:
                 self._note_words(update := object_at(event.data, "update"))
-                self._emit(interpret_update(update))
+                said, usage = interpret_update(update), round_usage(update)
+                if not (usage and isinstance(said, Working)):
+                    self._report(said)
+                if usage:
+                    self._report(usage)
             case "permission_request" if event.prompt_id == self._prompt_id:
-                self._open[request_id] = interpret_permission(request_id, event.data)
+                self.requests.opened(event.data)
             case "permission_resolved":
-                self._settle(request_id)
+                self.requests.settled(text_at(event.data, "requestId"))
             case "state_resync_required":
                 log.info("daemon.events_missed", reason=text_at(event.data, "reason"))
                 self._missed_events = True
@@ -107,13 +103,15 @@ class Follower:
                 self._in_backlog = False
                 self.connections += 1
         if event.id is not None:
-            self._cursor = Cursor(event.id, event.epoch)
-        # A request in the backlog may be settled further on in it.
-        if not self._in_backlog:
-            for request in self._open.values():
-                if request.id not in self._raised:
-                    self._raised.add(request.id)
-                    self._emit(request)
+            self.cursor = Cursor(event.id, event.epoch)
+
+    def _report(self, event: AgentEvent) -> None:
+        """After a gap, text and tool calls wait for the transcript, which gives them whole and in order."""
+        if self._missed_events and isinstance(event, Text | ToolCall):
+            event = Working()
+        elif isinstance(event, ToolCall):
+            self._calls.add(event.id)
+        self._emit(event)
 
     def _note_words(self, update: Json) -> None:
         """The daemon echoes the prompt, so a recovered turn knows it too."""
@@ -121,51 +119,32 @@ class Follower:
             is_prompt = update.get("sessionUpdate") == "user_message_chunk"
             (self._redactor.note_prompt if is_prompt else self._redactor.note_answer)(words)
 
-    def _settle(self, request_id: str) -> None:
-        if self._open.pop(request_id, None) and request_id in self._raised - self._decided:
-            self._emit(PermissionWithdrawn(request_id))
-
     async def _catch_up(self) -> bool:
-        """Whether the turn is still in flight. The missed events may have opened or settled requests."""
+        """Whether the turn is still in flight."""
         turn = await self._session.turn(self._prompt_id)
         if turn.state == "running":
-            pending = {item.request_id: item for item in (await self._session.status()).pending_interactions}
-            for request_id in self._open.keys() - pending.keys():
-                self._settle(request_id)
-            for request_id, interaction in pending.items():
-                self._open.setdefault(request_id, _as_request(interaction))
+            await self.requests.catch_up()
         return turn.in_flight
 
-    async def _answer(self, turn: TurnStatus) -> str:
-        if turn.result_text and not turn.result_truncated:
-            return storable(turn.result_text)
-        pieces: list[str] = []
+    async def _rest_of(self, turn: TurnStatus) -> list[Text | ToolCall]:
+        """What the turn said since the last tool call that was reported. Its first text replaces what came of it."""
+        rest: list[Text | ToolCall] = []
+        calls: set[str] = set()
         ours = False
         async for event in self._session.transcript():
             if event.data.get("sessionUpdate") == "user_message_chunk":
                 ours = object_at(event.data, "_meta").get("promptId") == self._prompt_id
-            elif ours:
-                match interpret_update(event.data):
-                    case Text(text):
-                        pieces.append(text)
-                    case ToolCall():
-                        pieces.clear()
-        return "".join(pieces) or storable(turn.result_text)
-
-
-def _as_request(interaction: Interaction) -> PermissionRequest:
-    """A session's status describes a request in other words than its event does."""
-    action = interaction.action
-    call = {
-        "title": interaction.title or action.get("title"),
-        "kind": action.get("type"),
-        "content": action.get("content"),
-        "locations": action.get("locations"),
-        "rawInput": {"questions": interaction.questions} if interaction.questions else action.get("input"),
-        "_meta": {"qwenInteractionKind": interaction.kind},
-    }
-    options = [option | {"name": option.get("label")} for option in interaction.options]
-    return interpret_permission(interaction.request_id, {"toolCall": call, "options": options})
+            elif ours and not is_background(event.data):
+                said = interpret_update(event.data)
+                if isinstance(said, ToolCall) and said.id not in calls and said.id in self._calls:
+                    rest.clear()
+                if isinstance(said, ToolCall):
+                    calls.add(said.id)
+                if isinstance(said, Text | ToolCall):
+                    rest.append(said)
+        if turn.result_text and not (rest and isinstance(rest[-1], Text)):
+            rest.append(Text(storable(turn.result_text)))  # The transcript may lag behind the result.
+        return [Text("", replaces=True), *rest]
 
 
 def _failure(error: Json, redactor: Redactor) -> AgentError:

@@ -9,6 +9,7 @@ import structlog
 from tenacity import RetryCallState, retry_if_exception
 
 from bridge.agents.events import AgentError, Failure
+from bridge.agents.permissions import PLANNING_MODE
 from bridge.kit.backoff import Backoff
 from bridge.kit.retrying import retried
 from bridge.settings import DaemonSettings
@@ -64,6 +65,7 @@ class Link:
         self.last_error = ""
         self.model_refusal = ""
         self.outages = 0
+        self.features: frozenset[str] = frozenset()
         self.workspace = str(settings.cwd or "")
         self._name = name
         self._down_since = time.monotonic()
@@ -80,10 +82,14 @@ class Link:
         except DaemonError as error:
             self._went_down(error)
             raise
+        self.features = capabilities.features
         self.workspace = self.workspace or capabilities.workspace_cwd
         if self.state != "ready":
             log.info("agent.ready", agent=self._name, version=capabilities.qwen_code_version)
             self.state, self.last_error = "ready", ""
+
+    def mode(self, *, plans: bool) -> str:
+        return PLANNING_MODE if plans else self.settings.approval_mode
 
     def note(self, error: DaemonError) -> None:
         """Lets the status show at once what a request found out."""

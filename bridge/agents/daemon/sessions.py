@@ -11,7 +11,10 @@ from weakref import WeakSet
 
 import structlog
 
+from bridge.agents.daemon.background import Background
 from bridge.agents.daemon.link import NOT_LIVE, Link
+from bridge.agents.events import Ended
+from bridge.agents.models import ModelMenu
 from bridge.agents.protocol import OnWait
 from daemon_client import DaemonError, DaemonSession, SessionExists, SessionLimitReached, SessionNotFound
 
@@ -43,11 +46,18 @@ class SessionState:
     resumed: bool = False  # the model has lost its pictures
     opened_in: int | None = None  # the link's count of outages when it last took our approval mode on being opened
     never_prompted: bool = False
+    menu: ModelMenu = field(default_factory=ModelMenu)
+    plans: bool = False  # the mode that it took on being opened
+    background: Background | None = None
     users: int = 0
     last_used: float = 0.0
     expects_prompt: bool = False
     on_wait: OnWait | None = None
     lock: asyncio.Lock = field(default_factory=asyncio.Lock)
+
+    @property
+    def has_work(self) -> bool:
+        return self.background is not None and self.background.has_work
 
     @property
     def can_be_closed(self) -> bool:
@@ -92,6 +102,10 @@ class Sessions:
             if not (state.users or state.joined or state.recovered or state.must_close):
                 del self._states[session_id]
 
+    def background_of(self, session_id: str) -> Background | None:
+        state = self._states.get(session_id)
+        return state.background if state else None
+
     def is_warm(self, state: SessionState) -> bool:
         """Whether nothing suggests that it has changed since it was last opened."""
         return state.opened_in == self._link.outages and not (state.resumed or state.must_close or state.lock.locked())
@@ -135,17 +149,23 @@ class Sessions:
     async def close_expired(self) -> None:
         oldest = time.monotonic() - self._link.settings.session_idle
         for state in list(self._states.values()):
-            if state.must_close or (not state.users and state.last_used < oldest):
+            if state.background and state.has_work and not state.must_close:
+                state.last_used = time.monotonic()
+                if state.background.is_overdue and not state.users:
+                    await self.close(state.id, force=True)
+            elif state.must_close or (not state.users and state.last_used < oldest):
                 await self.close(state.id)
 
     async def _unload(self, state: SessionState) -> bool:
         session = self._link.client.session(state.id)
         with suppress(SessionNotFound):
-            if not state.must_close and ((await session.status()).busy or state.users > 1):
+            if not state.must_close and ((await session.status()).busy or state.users > 1 or state.has_work):
                 return False
+            if state.background:
+                state.background.close(Ended("cancelled"))
             await session.close()
         log.debug("daemon.session_closed", session=state.id, forced=state.must_close)
-        state.joined = state.opened_in = None
+        state.joined = state.opened_in = state.background = None
         state.recovered = state.must_close = False
         return True
 

@@ -12,17 +12,18 @@ from typing import TypeVar
 import structlog
 
 from bridge.agents.daemon.admission import Admission, find_admission
+from bridge.agents.daemon.background import Background
 from bridge.agents.daemon.budget import Budget, Reservation
 from bridge.agents.daemon.follower import Follower
 from bridge.agents.daemon.link import RETRIES, Link, as_agent_error
 from bridge.agents.daemon.sessions import Sessions, SessionState, is_ours
 from bridge.agents.daemon.uploads import Uploads
-from bridge.agents.events import Accepted, AgentError, AgentEvent, Ended, Failure
+from bridge.agents.events import Accepted, AgentError, AgentEvent, Ended, Failure, PermissionRequest, ToolCall
 from bridge.agents.model_errors import MODEL_REFUSALS
 from bridge.agents.protocol import OnWait, SessionChanged
 from bridge.model import Prompt
 from bridge.tasks import Tasks
-from daemon_client import Attachment, DaemonError, DaemonSession, NotFound, SessionNotFound
+from daemon_client import Attachment, Cursor, DaemonError, DaemonSession, NotFound, SessionNotFound
 
 log = structlog.get_logger()
 T = TypeVar("T")
@@ -37,8 +38,20 @@ class DaemonTurn:
     task: asyncio.Task[None]
 
     def __init__(
-        self, link: Link, sessions: Sessions, budget: Budget, session_id: str, reservation: Reservation
+        self,
+        link: Link,
+        sessions: Sessions,
+        budget: Budget,
+        session_id: str,
+        reservation: Reservation,
+        watch: Callable[[SessionState, Cursor], Background],
+        *,
+        plans: bool,
     ) -> None:
+        """`watch` starts following what the session does in the background, from that event on."""
+        self._watch = watch
+        self._plans = plans
+        self._background: Background | None = None
         self.session_id = session_id
         self.reservation = reservation
         self.admission: Admission | None = None
@@ -50,7 +63,8 @@ class DaemonTurn:
         self._events: asyncio.Queue[AgentEvent | Exception] = asyncio.Queue()
         self._prepared = asyncio.Event()
         self._has_reader = True
-        self._failed = self._stopping = False
+        self._failed = False
+        self._stopping = asyncio.Event()
         self._on_wait: OnWait | None = None
         self._mode_set_by = ""
         self._mode_set_at = 0.0
@@ -59,6 +73,7 @@ class DaemonTurn:
         self, tasks: Tasks, prompt: Prompt, on_wait: OnWait | None, *, knows_of_resume: bool, accept_change: bool
     ) -> None:
         self._on_wait = on_wait
+        self._attach(self._sessions.background_of(self.session_id))
         self._start(tasks, lambda state: self._send(state, prompt, knows_of_resume, accept_change))
 
     def recover(self, tasks: Tasks, admission: Admission | None) -> None:
@@ -72,7 +87,7 @@ class DaemonTurn:
             await self._next_event()
 
     async def send(self) -> AsyncGenerator[AgentEvent, None]:
-        if not self._stopping:
+        if not self._stopping.is_set():
             self.committed.set()
         async with aclosing(self.events()) as events:
             async for event in events:
@@ -98,15 +113,31 @@ class DaemonTurn:
 
     def drop_reader(self) -> None:
         self._has_reader = False
+        self._detach()
+
+    def _attach(self, background: Background | None) -> None:
+        if background and background is not self._background and self._has_reader:
+            self._background, background.plans = background, self._plans
+            background.attach(self._emit)
+
+    def _detach(self) -> None:
+        if background := self._background:
+            self._background = None
+            # Until the prompt is sent, all that this turn holds came unprompted.
+            while not self.committed.is_set() and not self._events.empty():
+                if not isinstance(event := self._events.get_nowait(), Exception | PermissionRequest):
+                    background.unprompted.add(event)
+            background.detach(self._emit)
 
     def stop(self) -> None:
         """Makes sure that a prompt that has not been sent yet is never sent."""
-        if not self._stopping and not self.committed.is_set():
+        if not self._stopping.is_set() and not self.committed.is_set():
             self.finish(Ended("cancelled"))
             self.task.cancel()
-        self._stopping = True
+        self._stopping.set()
 
     def finish(self, ending: Ended | Exception) -> None:
+        self._detach()
         self._failed |= self._has_reader and isinstance(ending, Exception)
         self._emit(ending)
         self._prepared.set()
@@ -161,6 +192,7 @@ class DaemonTurn:
             references = await self._prepare(state, uploads, prompt, may_be_resumed=knows_of_resume or accept_change)
             self._prepared.set()
             await self.committed.wait()
+            await self._wait_for_own_turn()
             await self._sessions.call(state, lambda session: self._post(session, prompt.text, references))
         except _Stopped:
             await uploads.delete()
@@ -201,15 +233,23 @@ class DaemonTurn:
         require_unchanged()
         return references
 
+    async def _wait_for_own_turn(self) -> None:
+        if self._background and self._background.unprompted.in_own_turn:
+            async with asyncio.TaskGroup() as group:
+                waits = [self._background.unprompted.until_own_turn_ends(), self._stopping.wait()]
+                tasks = [group.create_task(wait) for wait in waits]
+                for task in (await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED))[1]:
+                    task.cancel()
+
     async def _set_mode(self, session: DaemonSession) -> None:
         """No prompt runs under a mode that a resume or another client changed. `find_admission` relies on it too."""
-        await session.set_approval_mode(self._link.settings.approval_mode)
+        await session.set_approval_mode(self._link.mode(plans=self._plans))
         self._mode_set_by, self._mode_set_at = session.client_id, time.monotonic()
 
     async def _post(self, session: DaemonSession, text: str, references: list[Attachment]) -> None:
         if session.client_id != self._mode_set_by or time.monotonic() - self._mode_set_at > _MODE_HOLDS:
             await self._set_mode(session)
-        if self._stopping:
+        if self._stopping.is_set():
             raise _Stopped
         try:
             receipt = await session.prompt(text, references)
@@ -217,7 +257,7 @@ class DaemonTurn:
             if error.maybe_applied:
                 raise _Unanswered from None
             raise
-        self._accept(Admission(receipt.prompt_id, receipt.cursor, self.reservation.size))
+        self._accept(Admission(receipt.prompt_id, receipt.cursor, self.reservation.size, self._plans))
 
     async def _recover(self, state: SessionState) -> Ended:
         state.recovered = True
@@ -227,7 +267,7 @@ class DaemonTurn:
 
     async def _find(self, size: int | None) -> bool:
         session = self._link.client.session(self.session_id)
-        mode = self._link.settings.approval_mode
+        mode = self._link.mode(plans=self._plans)
         found = await self._retry_through_outage(lambda: find_admission(session, mode, self._mode_set_by), "lost")
         if found:
             self._accept(found if size is None else found._replace(size=size))
@@ -242,8 +282,18 @@ class DaemonTurn:
     async def _follow(self, state: SessionState, forgotten: Failure) -> Ended:
         assert self.admission
         session, mode = self._link.client.session(self.session_id), self._link.settings.approval_mode
-        follower = self.follower = Follower(session, self.admission, mode, self._emit)
-        return await self._retry_through_outage(lambda: self._until_ended(state, follower, forgotten), forgotten)
+
+        def emit(event: AgentEvent | AgentError) -> None:
+            # Only a tool can start work in the background.
+            if isinstance(event, ToolCall):
+                self._attach(self._watch(state, follower.cursor))
+            self._emit(event)
+
+        follower = self.follower = Follower(session, self.admission, mode, emit)
+        ending = await self._retry_through_outage(lambda: self._until_ended(state, follower, forgotten), forgotten)
+        if state.background:
+            await state.background.check_tasks()
+        return ending
 
     async def _until_ended(self, state: SessionState, follower: Follower, forgotten: Failure) -> Ended:
         ending = None

@@ -5,8 +5,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from bridge.agents.diffs import unified_diff
-from bridge.agents.events import AgentEvent, ImageOutput, PermissionOption, Text, ToolCall, Working
-from bridge.agents.updates import interpret_permission, interpret_update, permission_outcome
+from bridge.agents.events import AgentEvent, ImageOutput, PermissionOption, Resource, Text, ToolCall, Working
+from bridge.agents.permissions import interpret_permission, permission_outcome
+from bridge.agents.updates import interpret_update
 
 quick = settings(derandomize=True, deadline=None, database=None)
 
@@ -164,3 +165,41 @@ def test_a_small_edit_of_a_long_file_gives_a_short_diff():
 def test_an_option_that_would_change_the_mode_is_not_offered(call_kind, option_id, kind, name, is_offered):
     params = {"toolCall": {"kind": call_kind}, "options": [{"optionId": option_id, "kind": kind, "name": name}]}
     assert [option.name for option in interpret_permission("r", params).options] == [name] * is_offered
+
+
+@pytest.mark.parametrize(
+    ("block", "event"),
+    [
+        (
+            {"type": "resource", "resource": {"uri": "file:///a%20b", "text": "x"}},
+            Resource("a b", "file:///a%20b", "", "x"),
+        ),
+        ({"type": "resource", "resource": {"blob": "AA", "mimeType": "a/b"}}, Resource(mime_type="a/b", base64="AA")),
+        ({"type": "resource_link", "uri": "x:/y", "name": "Report"}, Resource("Report", "x:/y")),
+        ({"type": "audio", "data": "AA", "mimeType": "audio/wav"}, Resource(mime_type="audio/wav", base64="AA")),
+        ({"type": "resource"}, Working()),
+    ],
+)
+def test_files_links_and_sounds_are_resources(block, event):
+    assert interpret_update({"sessionUpdate": "agent_message_chunk", "content": block}) == event
+
+
+@pytest.mark.parametrize(
+    ("kind", "raw", "command", "folder", "paths"),
+    [
+        ("execute", {"command": "a && b", "directory": "/w", "description": "x"}, "a && b", "/w", ()),
+        ("execute", {"command": ["echo", "a b"]}, "echo 'a b'", "", ()),
+        ("execute", {"command": "make", "env": {"LD_PRELOAD": "x"}}, "", "", ()),
+        ("execute", {"command": "make", "cwd": "/a", "workdir": "/b"}, "", "", ()),
+        ("other", {"command": "make"}, "", "", ()),
+        ("edit", {"file_path": "/other", "content": "x"}, "", "", ("/seen", "/other")),
+        ("edit", {"patchText": "*** Update File: /hidden"}, "", "", ()),
+        ("edit", {"edits": [{"path": "/hidden"}]}, "", "", ()),
+        ("read", {"paths": ["/a", 7]}, "", "", ()),
+        ("move", {"source": "/seen", "destination": "/b"}, "", "", ("/seen", "/b")),
+        ("move", {"where": "/b"}, "", "", ()),
+    ],
+)
+def test_a_command_or_paths_are_given_only_when_they_are_the_whole_request(kind, raw, command, folder, paths):
+    request = interpret_permission("r", {"toolCall": {"kind": kind, "rawInput": raw, "locations": [{"path": "/seen"}]}})
+    assert (request.kind, request.command, request.folder, request.paths) == (kind, command, folder, paths)

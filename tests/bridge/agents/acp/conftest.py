@@ -27,11 +27,11 @@ async def start(agent, tmp_path, logs):
     """Starts a back end on the scripted agent with those flags and settings."""
     started = []
 
-    def start(*flags, environment=None, **settings):
+    def start(*flags, environment=None, on_unprompted=None, **settings):
         settings = AcpSettings(**{"command": agent.command(*flags), "cwd": tmp_path, **settings})
         environment = environment or {"PATH": os.environ["PATH"]}
         started.append(AcpBridge("main", settings, launcher(settings.command, settings.cwd, environment)))
-        started[-1].start()
+        started[-1].start(on_unprompted)
         return started[-1]
 
     yield start

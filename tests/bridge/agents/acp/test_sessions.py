@@ -4,7 +4,7 @@ from dataclasses import replace
 import pytest
 
 from bridge.agents.events import AgentError
-from bridge.agents.protocol import Session, SessionSpec, ToolServer
+from bridge.agents.protocol import Model, Session, SessionSpec, ToolServer
 from bridge.model import Prompt
 from tests.support.agent_turns import RunningTurn, run_turn, turn_events, until
 
@@ -18,7 +18,10 @@ async def used_session(backend):
 @pytest.mark.parametrize("flags", [(), ("--config-modes",)])
 async def test_a_new_session_is_put_in_the_asking_mode(start, agent, tmp_path, flags):
     session = await used_session(start(*flags))
-    assert session == Session(session.address, resumed=False, accepts_images=True, workspace=tmp_path, asks=True)
+    models = (Model("small", "Small"), Model("large", "Large"))
+    assert session == Session(
+        session.address, resumed=False, accepts_images=True, workspace=tmp_path, asks=True, models=models, model="small"
+    )
     assert agent.prompts[0]["mode"] == "default"
 
 

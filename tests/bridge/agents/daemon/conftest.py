@@ -28,10 +28,10 @@ async def connect(daemon, daemons):
     """Starts a bridge whose picture budget is 1000 bytes."""
     bridges = []
 
-    def connect(**settings):
+    def connect(on_unprompted=None, **settings):
         settings = {"url": daemon.url, "token": daemon.token, "picture_budget": 1000} | settings
         bridges.append(DaemonBridge("main", DaemonSettings(**settings), daemons))
-        bridges[-1].start()
+        bridges[-1].start(on_unprompted)
         return bridges[-1]
 
     yield connect

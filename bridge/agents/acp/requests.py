@@ -1,0 +1,101 @@
+"""The permission requests that are open in one session, and the tool calls that they may refer to."""
+
+import os
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+from bridge.agents.acp.rpc import Connection, RequestId
+from bridge.agents.events import PermissionRequest, ToolCall
+from bridge.agents.permissions import interpret_permission, permission_outcome
+from bridge.agents.protocol import ToolServer
+from bridge.agents.updates import object_at, objects_at, text_at
+from bridge.model import Json
+
+_REMEMBERED_CALLS = 32
+_OPEN_REQUESTS = 100
+
+
+@dataclass(frozen=True, slots=True)
+class _KnownCall:
+    first_title: str
+    fields: Json
+
+
+class Requests:
+    def __init__(self, connection: Connection) -> None:
+        self._connection = connection
+        self._open: dict[str, tuple[RequestId, PermissionRequest]] = {}
+        self._calls: dict[str, _KnownCall] = {}
+
+    @property
+    def is_full(self) -> bool:
+        return len(self._open) >= _OPEN_REQUESTS
+
+    def remember(self, call: ToolCall, update: Json) -> None:
+        """A permission request may name a tool call by its id alone."""
+        known = self._calls.pop(call.id, _KnownCall(call.title, {}))
+        if call.status not in ("completed", "failed") and not call.is_plan:
+            self._calls[call.id] = replace(known, fields=_merged(known.fields, update))
+        if len(self._calls) > _REMEMBERED_CALLS:
+            del self._calls[next(iter(self._calls))]
+
+    def whole_call(self, params: Json) -> Json:
+        """Keeps the words that the call was announced with: Kimi gives a whole command there, then only its start."""
+        asked = object_at(params, "toolCall")
+        known = self._calls.get(text_at(asked, "toolCallId"), _KnownCall("", {})).fields
+        call = _merged(known, asked)
+        content = objects_at(call, "content")
+        words = [item for item in objects_at(known, "content") if item.get("type") == "content" and item not in content]
+        # OpenCode announces a command with its folder and its other arguments, and asks about the command alone.
+        if call.get("kind") == "execute" and object_at(call, "rawInput"):
+            call["rawInput"] = object_at(known, "rawInput") | call["rawInput"]
+        return call | {"content": content + words}
+
+    def is_approved_tool(self, call: Json, servers: Sequence[ToolServer], program: str) -> bool:
+        """Goes by the name that the agent gives a tool, since a title may be written by the model or another server."""
+        tools = [(server.name, tool) for server in servers for tool in server.approved_tools]
+        if call.get("kind", "other") != "other":
+            return False
+        if program == "OpenCode":  # It announces each call under the tool's name, before it has read the arguments.
+            known = self._calls.get(text_at(call, "toolCallId"))
+            names = [f"{server}_{tool}" for server, tool in tools]
+            return known is not None and known.first_title == call.get("title") and known.first_title in names
+        meta = object_at(call, "_meta")
+        name = text_at(meta, "toolName") or text_at(meta.get("claudeCode"), "toolName")
+        return name in [f"mcp__{server}__{tool}" for server, tool in tools]
+
+    def open(self, rpc_id: RequestId, params: Json) -> PermissionRequest:
+        """The agent's own ids start again with each process, so it gets one of ours."""
+        request = interpret_permission(_new_id(), params)
+        self._open[request.id] = (rpc_id, request)
+        return request
+
+    def reissue(self) -> list[PermissionRequest]:
+        """The open requests under new ids, so that the turn which has lost them can no longer settle them."""
+        renamed = [(rpc_id, replace(request, id=_new_id())) for rpc_id, request in self._open.values()]
+        self._open = {request.id: (rpc_id, request) for rpc_id, request in renamed}
+        return [request for _, request in renamed]
+
+    def decide(self, request_id: str, option_id: str | None, answers: Sequence[str] = ()) -> None:
+        if entry := self._open.pop(request_id, None):
+            rpc_id, request = entry
+            is_offered = any(option.id == option_id for option in request.options)
+            self._connection.answer(rpc_id, permission_outcome(option_id if is_offered else None, answers))
+
+    def ids_of(self, rpc_id: object) -> list[str]:
+        return [request_id for request_id, entry in self._open.items() if entry[0] == rpc_id]
+
+    def cancel_all(self) -> None:
+        for request_id in list(self._open):
+            self.decide(request_id, None)
+
+    def forget_calls(self) -> None:
+        self._calls.clear()
+
+
+def _new_id() -> str:
+    return os.urandom(8).hex()
+
+
+def _merged(known: Json, update: Json) -> Json:
+    return known | {key: value for key, value in update.items() if value}

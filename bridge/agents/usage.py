@@ -1,0 +1,44 @@
+"""Turns the several ways in which agents report what they spend into amounts that can be added up."""
+
+from bridge.agents.events import Usage
+from bridge.agents.updates import object_at, text_at
+from bridge.model import Json
+
+_LARGEST = 10**12
+
+
+def round_usage(update: Json) -> Usage | None:
+    """Qwen Code reports each request to its model, a sub-agent's too."""
+    return _tokens(object_at(update, "_meta", "usage"))
+
+
+class Meter:
+    """One session's. Its cost is reported as a running total, which after a resume may include earlier runs."""
+
+    def __init__(self, *, resumed: bool) -> None:
+        self._total: float | None = None if resumed else 0
+        self._counts_rounds = False
+
+    def in_update(self, update: Json) -> Usage | None:
+        if usage := round_usage(update):
+            self._counts_rounds = True
+            return usage
+        cost = object_at(update, "cost")
+        if update.get("sessionUpdate") != "usage_update" or (total := _amount(cost.get("amount"))) is None:
+            return None
+        before, self._total = self._total, total
+        if before is None or total <= before:
+            return None
+        return Usage(cost=total - before, currency=text_at(cost, "currency")[:8])
+
+    def in_result(self, result: Json) -> Usage | None:
+        return None if self._counts_rounds else _tokens(object_at(result, "usage"))
+
+
+def _tokens(usage: Json) -> Usage | None:
+    read, written = (int(_amount(usage.get(key)) or 0) for key in ("inputTokens", "outputTokens"))
+    return Usage(read, written) if read or written else None
+
+
+def _amount(value: object) -> float | None:
+    return value if isinstance(value, int | float) and 0 <= value < _LARGEST else None
