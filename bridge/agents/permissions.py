@@ -55,7 +55,12 @@ def option_of_kind(request: PermissionRequest, kind: str) -> str | None:
     return next((option.id for option in request.options if option.kind == kind), None)
 
 
-def leaves_planning(call: Json) -> bool:
+def breaks_planning(call: Json) -> bool:
+    """OpenCode asks about an edit even in its plan mode, if its config says to ask about edits."""
+    return _leaves_planning(call) or call.get("kind") in _MODE_WIDE_CALLS or bool(_diffs(call))
+
+
+def _leaves_planning(call: Json) -> bool:
     return call.get("kind") == "switch_mode" or text_at(call.get("_meta"), "toolName") == "exit_plan_mode"
 
 
@@ -63,7 +68,7 @@ def proposed_plan(call: Json) -> Text | None:
     """The plan in a request to leave planning, which is what the person has asked for."""
     words = [text_at(item.get("content"), "text") for item in objects_at(call, "content")]
     plan = text_at(call.get("rawInput"), "plan") or "\n".join(filter(None, words))
-    return Text(plan, message_id=f"plan:{text_at(call, 'toolCallId')}") if plan else None
+    return Text(plan, message_id=f"plan:{text_at(call, 'toolCallId')}") if plan and _leaves_planning(call) else None
 
 
 def _diffs(call: Json) -> list[Json]:

@@ -46,8 +46,8 @@ class SessionSpec:
     """The session that a turn needs. With no `folder`, it works in the cwd of the agent's process.
 
     `folder` and `tool_servers` take effect when the session is made or resumed. `model` is an id or a name, and is
-    ignored unless the agent offers it. With `plans`, the session stays in the agent's plan mode, and a request to leave
-    it is refused and comes as `Text`. A daemon ignores `folder` and `tool_servers`.
+    ignored unless the agent offers it. With `plans`, the session stays in the agent's plan mode: requests to edit or to
+    leave it are refused, and the plan comes as `Text`. A daemon ignores `folder` and `tool_servers`.
     """
 
     process_key: str = ""

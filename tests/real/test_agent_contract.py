@@ -253,14 +253,11 @@ async def test_the_result_of_background_work_comes_unprompted(backend, session, 
     assert len(stretches.listeners) == 1
 
 
-async def test_a_sub_agent_in_the_background_can_ask(backend, session, model, stretches):
+async def test_a_sub_agent_in_the_background_runs_nothing_that_needs_approval(backend, session, model, stretches):
     task = await start_in_background(backend, session, model, sub_agent_steps=[Shell("touch helper")])
     task.finish()
-    request = await (await stretches.next()).next(PermissionRequest)
-    await backend.decide(session.address, request.id, "proceed_once")
-    await until(lambda: any(Text in map(type, each.events) for each in stretches.listeners))
-    assert await stretches.listeners[-1].answer() == task.RESULT
-    assert (session.workspace / "helper").exists()
+    assert await (await stretches.next()).answer() == task.RESULT
+    assert not (session.workspace / "helper").exists()
 
 
 async def test_a_prompt_takes_over_from_background_work_without_ending_it(backend, session, model, stretches):

@@ -17,7 +17,7 @@ from bridge.agents.events import (
     ToolCall,
     Working,
 )
-from bridge.agents.permissions import leaves_planning, option_of_kind, proposed_plan
+from bridge.agents.permissions import breaks_planning, option_of_kind, proposed_plan
 from bridge.agents.protocol import ToolServer
 from bridge.agents.updates import interpret_update, is_background
 from bridge.agents.usage import Meter
@@ -129,7 +129,7 @@ class SessionOutput:
         allow = option_of_kind(request, "allow_once")
         if allow and self.requests.is_approved_tool(call, self._servers, self._program):
             self.requests.decide(request.id, allow)
-        elif self.plans and leaves_planning(call):
+        elif self.plans and breaks_planning(call):
             self._add(proposed_plan(call) or Working())
             self.requests.decide(request.id, option_of_kind(request, "reject_once"))
         else:

@@ -129,18 +129,17 @@ class Follower:
     async def _rest_of(self, turn: TurnStatus) -> list[Text | ToolCall]:
         """What the turn said since the last tool call that was reported. Its first text replaces what came of it."""
         rest: list[Text | ToolCall] = []
-        calls: set[str] = set()
+        unreached = set(self._calls)
         ours = False
         async for event in self._session.transcript():
             if event.data.get("sessionUpdate") == "user_message_chunk":
                 ours = object_at(event.data, "_meta").get("promptId") == self._prompt_id
             elif ours and not is_background(event.data):
                 said = interpret_update(event.data)
-                if isinstance(said, ToolCall) and said.id not in calls and said.id in self._calls:
+                if isinstance(said, ToolCall) and said.id in unreached:
+                    unreached.remove(said.id)
                     rest.clear()
-                if isinstance(said, ToolCall):
-                    calls.add(said.id)
-                if isinstance(said, Text | ToolCall):
+                elif isinstance(said, Text | ToolCall):
                     rest.append(said)
         if turn.result_text and not (rest and isinstance(rest[-1], Text)):
             rest.append(Text(storable(turn.result_text)))  # The transcript may lag behind the result.

@@ -6,8 +6,8 @@ from contextlib import suppress
 
 from bridge.agents.events import AgentEvent, PermissionRequest, PermissionWithdrawn
 from bridge.agents.permissions import (
+    breaks_planning,
     interpret_permission,
-    leaves_planning,
     option_of_kind,
     permission_outcome,
     proposed_plan,
@@ -53,7 +53,7 @@ class Requests:
         for request_id in [each for each in self._open if each not in self._raised]:
             params = self._open[request_id]
             request, call = interpret_permission(request_id, params), object_at(params, "toolCall")
-            if plans and leaves_planning(call):
+            if plans and breaks_planning(call):
                 with suppress(NotFound):
                     await self._session.vote(request_id, permission_outcome(option_of_kind(request, "reject_once")))
                 del self._open[request_id]

@@ -41,7 +41,7 @@ async def test_a_planning_session_stays_so_until_its_spec_changes(start, agent, 
     leaves = ask_call(kind="switch_mode", rawInput={"plan": "The plan."})
     turn = await run_turn(backend, session, f"{leaves}<<mode default>>")
     assert session.plans and turn.answer == "The plan.it: reject\n" and ModeRestored("default") in turn.events
-    await run_turn(backend, session, "again")
+    assert (await run_turn(backend, session, "<<edit a b|c>>")).answer == "a: reject\n"
     session = await backend.open_session(SessionSpec(resume=session.address.id))
     await run_turn(backend, session, "work")
     assert not session.plans and [prompt["mode"] for prompt in agent.prompts] == ["plan", "plan", "default"]
