@@ -1,6 +1,6 @@
 """Turns the several ways in which agents report what they spend into amounts that can be added up."""
 
-from bridge.agents.events import Usage
+from bridge.agents.events import AgentEvent, Usage, Working
 from bridge.agents.updates import object_at, text_at
 from bridge.model import Json
 
@@ -10,6 +10,13 @@ _LARGEST = 10**12
 def round_usage(update: Json) -> Usage | None:
     """Qwen Code reports each request to its model, a sub-agent's too."""
     return _tokens(object_at(update, "_meta", "usage"))
+
+
+def with_usage(event: AgentEvent, usage: Usage | None) -> list[AgentEvent]:
+    """The events of one update. A usage is a sign of life too, so it needs no `Working` beside it."""
+    if not usage:
+        return [event]
+    return [usage] if isinstance(event, Working) else [event, usage]
 
 
 class Meter:

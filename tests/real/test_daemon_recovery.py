@@ -85,7 +85,7 @@ async def test_a_long_answer_and_a_request_outlast_the_daemon_s_memory_of_events
             await asyncio.sleep(0.05)
         tap.streaming.set()
         assert await turn.answer() == answer
-        assert turn.all(Text)[-1].replaces
+        assert turn.all(Text)[-2] == Text("", replaces=True)
 
         tap.streaming.clear()
         turn = ask(bridge, session)
@@ -97,7 +97,8 @@ async def test_a_long_answer_and_a_request_outlast_the_daemon_s_memory_of_events
         request = await turn.next(PermissionRequest)
         assert request.detail == "touch asked"
         await bridge.decide(session.address, request.id, "proceed_once")
-        assert await turn.answer() == "done"
+        assert await turn.outcome() == "end_turn"
+        assert [each.text.split()[-1:] for each in turn.all(Text)[-3:]] == [[], ["word"], ["done"]]
 
 
 async def test_a_mode_that_the_agent_leaves_during_a_turn_is_put_back(daemon, model, connect):
@@ -111,3 +112,19 @@ async def test_a_mode_that_the_agent_leaves_during_a_turn_is_put_back(daemon, mo
     model.release()
     await turn.next(PermissionRequest, 2)
     assert not (daemon.workspace / "b").exists()
+
+
+async def test_text_before_tool_calls_is_found_again_after_a_gap(stopped_daemon, model, connect):
+    await stopped_daemon.start("--event-ring-size", "8")
+    model.script(Shell("echo a", narration="First findings."), Shell("echo b", narration="More."), "That is all.")
+    model.hold()
+    session = await (bridge := connect()).open_session(SessionSpec())
+    handle = await ask(bridge, session).handle()
+    await bridge.close()
+    model.release()
+    async with DaemonClient(stopped_daemon.url, stopped_daemon.token) as client:
+        while (await client.session(session.address.id).turn()).in_flight:
+            await asyncio.sleep(0.1)
+    turn = Listener(connect().recover(session.address, handle))
+    assert await turn.outcome() == "end_turn"
+    assert [each.text for each in turn.all(Text)] == ["", "First findings.", "More.", "That is all."]

@@ -28,7 +28,7 @@ from bridge.tasks import Tasks
 log = structlog.get_logger()
 
 # Asks Qwen Code to say, at each change, which sessions have work in the background.
-_WORK_REPORTS = {"v": 1, "intervalMs": 60_000, "categories": ["agent", "notification", "shell", "workflow"]}
+_WORK_REPORTS = {"v": 1, "intervalMs": 60_000, "categories": ["agent", "notification", "shell", "session", "workflow"]}
 _HELLO = {
     "protocolVersion": 1,
     "clientCapabilities": {},

@@ -6,7 +6,7 @@ from contextlib import asynccontextmanager
 from dataclasses import replace
 from functools import partial
 
-from bridge.agents.acp.output import Listener, SessionOutput
+from bridge.agents.acp.output import SessionOutput
 from bridge.agents.acp.pool import Lease, ProcessPool
 from bridge.agents.acp.prepared import AcpPrompt
 from bridge.agents.acp.prompt_line import check_pictures
@@ -126,8 +126,8 @@ class AcpBridge:
             if lease:
                 lease.release()
             raise
-        announce = partial(self._on_unprompted, address) if self._on_unprompted else None
-        live.output.listen(Listener(announce, partial(self._pool.keep, address.process_key)))
+        live.output.unprompted.announce = partial(self._on_unprompted, address) if self._on_unprompted else None
+        live.output.keep_process = partial(self._pool.keep, address.process_key)
         prepared = AcpPrompt(lease, sessions, live, prompt, knows_of_resume=session.resumed)
         try:
             yield prepared

@@ -2,7 +2,6 @@
 
 import asyncio
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
 
 from bridge.agents import unprompted
 from bridge.agents.acp.requests import Requests
@@ -20,16 +19,11 @@ from bridge.agents.events import (
 from bridge.agents.permissions import breaks_planning, option_of_kind, proposed_plan
 from bridge.agents.protocol import ToolServer
 from bridge.agents.updates import interpret_update, is_background
-from bridge.agents.usage import Meter
+from bridge.agents.usage import Meter, with_usage
 from bridge.model import Json
 
-
-@dataclass(frozen=True, slots=True)
-class Listener:
-    """`keep_process` keeps the process from being stopped for room, until what it returns is called."""
-
-    announce: unprompted.Announce | None
-    keep_process: Callable[[], Callable[[], None]]
+# Keeps the process from being stopped to make room, until what it returns is called.
+KeepProcess = Callable[[], Callable[[], None]]
 
 
 class SessionOutput:
@@ -42,7 +36,7 @@ class SessionOutput:
         self.on_idle: Callable[[], None] = lambda: None
         self._program = program
         self._servers = servers
-        self._listener: Listener | None = None
+        self.keep_process: KeepProcess | None = None
         self._turn: AcpTurn | None = None
         # Before the first prompt there can only be replayed history, and after a cancel what was already on its way.
         self._is_muted = True
@@ -57,10 +51,6 @@ class SessionOutput:
     def is_kept(self) -> bool:
         """Whether its background work keeps it from being idle, which it does for a limited time."""
         return self._kept is not None
-
-    def listen(self, listener: Listener) -> None:
-        self._listener = listener
-        self.unprompted.announce = listener.announce
 
     def attach(self, turn: AcpTurn) -> None:
         """From now on everything goes to this turn."""
@@ -87,7 +77,10 @@ class SessionOutput:
             self.requests.forget_calls()
 
     def note_tasks(self, has_tasks: bool) -> None:
+        """A turn of its own counts among Qwen Code's tasks, so this also ends one that it announced and gave up."""
         self.has_tasks = has_tasks
+        if self.unprompted.in_own_turn and not has_tasks:
+            self.unprompted.end_own_turn("end_turn")
         self._note_work()
 
     def begin_own_turn(self) -> None:
@@ -109,11 +102,8 @@ class SessionOutput:
             self.requests.remember(event, update)
             if self._current_turn() and is_background(update):
                 event = Working()  # It must not make the prompt's answer look like narration.
-        usage = self.meter.in_update(update)
-        if not (usage and isinstance(event, Working)):
-            self._add(event)
-        if usage:
-            self._add(usage)
+        for each in with_usage(event, self.meter.in_update(update)):
+            self._add(each)
         return event
 
     def ask(self, rpc_id: RequestId, params: Json) -> bool:
@@ -167,9 +157,9 @@ class SessionOutput:
     def _note_work(self) -> None:
         if not self.has_background_work:
             self._stop_keeping(is_overdue=False)
-        elif self._listener and not self._kept and not self._is_overdue:
+        elif self.keep_process and not self._kept and not self._is_overdue:
             timer = asyncio.get_running_loop().call_later(unprompted.LONGEST_BACKGROUND, self._stop_keeping)
-            self._kept = (self._listener.keep_process(), timer)
+            self._kept = (self.keep_process(), timer)
 
     def _stop_keeping(self, is_overdue: bool = True) -> None:
         self._is_overdue = is_overdue

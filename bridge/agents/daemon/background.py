@@ -10,7 +10,7 @@ from bridge.agents.daemon.link import RETRIES
 from bridge.agents.daemon.requests import Requests
 from bridge.agents.events import AgentError, AgentEvent, Ended, ToolCall, Working
 from bridge.agents.updates import interpret_update, is_background, object_at, text_at
-from bridge.agents.usage import round_usage
+from bridge.agents.usage import round_usage, with_usage
 from daemon_client import Cursor, DaemonError, DaemonSession, Event, SessionNotFound
 
 Emit = Callable[[AgentEvent], None]
@@ -29,7 +29,7 @@ class Background:
         self._has_tasks = False
         self._working_since: float | None = None
         self._is_muted = self.is_closed = False
-        self._own_turn_id = ""
+        self.own_turn_id = ""
         self._cursor = Cursor()
         self._in_backlog = True
         self._missed_events = False
@@ -64,6 +64,14 @@ class Background:
     def close(self, ending: Ended | AgentError) -> None:
         self.is_closed, self._has_tasks = True, False
         self.stop(ending)
+
+    async def until_own_turn_ends(self, *, unless: asyncio.Event) -> None:
+        if self.unprompted.in_own_turn:
+            async with asyncio.TaskGroup() as group:
+                waits = [group.create_task(wait) for wait in (self.unprompted.until_own_turn_ends(), unless.wait())]
+                await asyncio.wait(waits, return_when=asyncio.FIRST_COMPLETED)
+                for wait in waits:
+                    wait.cancel()
 
     async def check_tasks(self) -> None:
         with suppress(DaemonError):
@@ -108,20 +116,21 @@ class Background:
     async def _handle(self, event: Event) -> None:
         update = object_at(event.data, "update")
         # Whatever belongs to a prompt, ours or another client's, carries that prompt's id.
-        is_unprompted = event.prompt_id in ("", self._own_turn_id) or is_background(update)
+        is_unprompted = event.prompt_id in ("", self.own_turn_id) or is_background(update)
         match event.type:
             case "session_update" if text_at(update.get("_meta"), "source") == "background_notification_turn_started":
-                self._own_turn_id, self._is_muted = event.prompt_id, False
+                self.own_turn_id, self._is_muted = event.prompt_id, False
                 self.unprompted.begin_own_turn()
             case "session_update" if is_unprompted and not self._is_muted:
                 # Text with no id at all may be the late output of a cancelled prompt.
                 said = interpret_update(update) if event.prompt_id else Working()
-                self._add(round_usage(update) or said)
+                for each in with_usage(said, round_usage(update)):
+                    self._add(each)
             case "permission_request" if is_unprompted:
                 self.requests.opened(event.data)
             case "permission_resolved":
                 self.requests.settled(text_at(event.data, "requestId"))
-            case "turn_complete" if event.prompt_id == self._own_turn_id:
+            case "turn_complete" if event.prompt_id == self.own_turn_id:
                 await self.check_tasks()
                 self.unprompted.end_own_turn(text_at(event.data, "stopReason"))
             case "state_resync_required":

@@ -269,7 +269,8 @@ class DaemonBridge:
             busy = True
             with suppress(DaemonError):
                 try:
-                    busy = (await session.turn()).in_flight
+                    current, work = await session.turn(), self._sessions.background_of(session_id)
+                    busy = current.in_flight and not (work and current.prompt_id == work.own_turn_id)
                     if busy := busy or (stops_own_turn and (await session.status()).has_active_prompt):
                         await session.cancel()
                 except SessionNotFound:

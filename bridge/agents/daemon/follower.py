@@ -12,7 +12,7 @@ from bridge.agents.model_errors import model_failure
 from bridge.agents.permissions import PLANNING_MODE
 from bridge.agents.redaction import Redactor
 from bridge.agents.updates import interpret_update, is_background, object_at, storable, text_at
-from bridge.agents.usage import round_usage
+from bridge.agents.usage import round_usage, with_usage
 from bridge.model import Json
 from daemon_client import Cursor, DaemonSession, Event, Refused, SessionNotFound, TurnStatus
 
@@ -87,11 +87,8 @@ class Follower:
         match event.type:
             case "session_update" if event.prompt_id == self._prompt_id:
                 self._note_words(update := object_at(event.data, "update"))
-                said, usage = interpret_update(update), round_usage(update)
-                if not (usage and isinstance(said, Working)):
-                    self._report(said)
-                if usage:
-                    self._report(usage)
+                for each in with_usage(interpret_update(update), round_usage(update)):
+                    self._report(each)
             case "permission_request" if event.prompt_id == self._prompt_id:
                 self.requests.opened(event.data)
             case "permission_resolved":

@@ -192,7 +192,8 @@ class DaemonTurn:
             references = await self._prepare(state, uploads, prompt, may_be_resumed=knows_of_resume or accept_change)
             self._prepared.set()
             await self.committed.wait()
-            await self._wait_for_own_turn()
+            if self._background:
+                await self._background.until_own_turn_ends(unless=self._stopping)
             await self._sessions.call(state, lambda session: self._post(session, prompt.text, references))
         except _Stopped:
             await uploads.delete()
@@ -232,14 +233,6 @@ class DaemonTurn:
             raise
         require_unchanged()
         return references
-
-    async def _wait_for_own_turn(self) -> None:
-        if self._background and self._background.unprompted.in_own_turn:
-            async with asyncio.TaskGroup() as group:
-                waits = [self._background.unprompted.until_own_turn_ends(), self._stopping.wait()]
-                tasks = [group.create_task(wait) for wait in waits]
-                for task in (await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED))[1]:
-                    task.cancel()
 
     async def _set_mode(self, session: DaemonSession) -> None:
         """No prompt runs under a mode that a resume or another client changed. `find_admission` relies on it too."""

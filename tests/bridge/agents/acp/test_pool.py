@@ -200,5 +200,5 @@ async def test_a_crowd_that_comes_and_goes_never_passes_the_limit_or_leaks_a_pla
             chance.choice(turns[-2:]).cancel()
     outcomes = await asyncio.gather(*turns, return_exceptions=True)
     assert not [outcome for outcome in outcomes if isinstance(outcome, Exception)]
-    assert max(map(len, people.alive_at_launch)) == 1
+    assert max(map(len, people.alive_at_launch)) <= 1  # On a busy machine, both may have ended first.
     await asyncio.wait_for(asyncio.gather(people.open("x"), people.open("y")), 20)

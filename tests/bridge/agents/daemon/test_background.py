@@ -3,7 +3,7 @@ import pytest
 from bridge.agents import unprompted
 from bridge.agents.events import PermissionRequest, Text, ToolCall
 from bridge.agents.protocol import SessionSpec
-from tests.support.agent_turns import at, until
+from tests.support.agent_turns import Prepared, at, until
 from tests.support.fake_daemon import FakeTurn
 from tests.support.listening import Listener, Stretches
 
@@ -108,3 +108,21 @@ async def test_a_planning_turn_stays_so_after_a_restart(agent, connect, die, dae
     await daemon.until(lambda: turn.session.mode == "plan")
     turn.end("the plan")
     assert await recovered.answer() == "the plan"
+
+
+async def test_cancelling_a_waiting_prompt_spares_the_agents_own_turn(connect, ask, daemon):
+    unread = []
+    agent = connect(lambda _, events: unread.append(events))
+    listener, turn = await ask(agent), await daemon.turn()
+    turn.call_tool("agent")
+    turn.end()
+    await listener.outcome()
+    (own := turn.session.begin_own_turn()).say("one")
+    await until(lambda: unread)
+    waiting = await ask(agent, session=turn.session.id)
+    await waiting.next(Prepared)
+    await agent.cancel(at(turn.session.id))
+    assert (await waiting.outcome(), own.state, len(daemon.turns)) == ("cancelled", "running", 1)
+    own.end("two")
+    await until(lambda: len(unread) == 2)
+    assert [await Listener(events).answer() for events in unread] == ["one", "two"]
