@@ -1,0 +1,1 @@
+"""Private checkouts, private homes, and the sandbox that an agent runs in."""

@@ -1,0 +1,67 @@
+"""Puts the operator's settings into a private home, and removes transcripts from a home. All of it blocks."""
+
+import json
+import os
+import re
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path, PurePath
+
+from bridge.workspaces.files import folder_beneath, place_beneath, remove, remove_beneath
+from bridge.workspaces.known_agents import KnownAgent, operators_file
+from bridge.workspaces.options import Options
+
+_STRING_OR_COMMENT = re.compile(r'("(?:\\.|[^"\\])*")|//[^\n]*|/\*.*?\*/', re.DOTALL)
+
+
+@dataclass(frozen=True, slots=True)
+class Settings:
+    """The operator's folders that the home links to, and the text of the files that were copied."""
+
+    folders: tuple[Path, ...]
+    text: str
+
+
+def copy_settings(home: Path, agent: KnownAgent, options: Options) -> Settings:
+    """Overwrites what the agent made of them, so that its changes last only as long as its process.
+
+    They are copies and links because bubblewrap would follow a planted link when it makes a mount point.
+    """
+    folders, texts = [], []
+    hidden = {path.resolve() for path in options.hidden}
+    for name in agent.settings:
+        source, relative = operators_file(name, options.operator_home, options.whole_environment), PurePath(name)
+        if source.is_dir():
+            folders.append(source)
+            place_beneath(home, relative, source)
+        elif source.is_file() and source.resolve() not in hidden:
+            content = _shareable(source.read_bytes(), name, agent)
+            texts.append(content.decode(errors="replace"))
+            place_beneath(home, relative, content)
+        else:
+            remove_beneath(home, relative)
+    return Settings(tuple(folders), "\n".join(texts))
+
+
+def _shareable(content: bytes, name: str, agent: KnownAgent) -> bytes:
+    only, without = agent.only_keys.get(name), agent.without_keys.get(name, ())
+    if only is None and not any(key.encode() in content for key in without):
+        return content
+    with suppress(ValueError, AttributeError):
+        values = json.loads(_STRING_OR_COMMENT.sub(lambda found: found[1] or "", content.decode("utf-8-sig")))
+        kept = {key: value for key, value in values.items() if key not in without and (only is None or key in only)}
+        return json.dumps(kept, indent=2).encode()
+    return b"{}"
+
+
+def forget_session(home: Path, agent: KnownAgent, options: Options, session_id: str) -> None:
+    """Removes whatever has the session's id as a whole part of its name. Without a sandbox, that is the operator's."""
+    named = re.compile(rf"(?<![A-Za-z0-9]){re.escape(session_id)}(?![A-Za-z0-9])")
+    for name in agent.transcripts:
+        operators = operators_file(name, options.operator_home, options.whole_environment)
+        root, relative = (home, PurePath(name)) if options.sandbox else (operators, PurePath())
+        with suppress(FileNotFoundError, NotADirectoryError), folder_beneath(root, relative) as top:
+            for _, folders, files, folder in os.fwalk(dir_fd=top):
+                for found in filter(named.search, (*folders, *files)):
+                    remove(found, folder)
+                folders[:] = [each for each in folders if not named.search(each)]
