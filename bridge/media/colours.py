@@ -1,6 +1,8 @@
 """Brings any picture to opaque 8-bit grey or sRGB, which is how a model reads one."""
 
 import io
+import math
+from array import array
 from contextlib import suppress
 
 from PIL import Image, ImageCms, ImageFilter, ImageStat
@@ -25,17 +27,18 @@ def in_srgb(image: Image.Image, profile: bytes | None) -> Image.Image:
             source = ImageCms.ImageCmsProfile(io.BytesIO(profile))
             if not ImageCms.getProfileDescription(source).startswith("sRGB"):
                 transform = ImageCms.buildTransform(source, ImageCms.createProfile("sRGB"), image.mode, "RGB")
-                return transform.apply(image, image if image.mode == "RGB" else None)
+                return transform.apply(image)
     return image.convert("RGB") if image.mode == "CMYK" else image
 
 
 def _eight_bit(image: Image.Image) -> Image.Image:
-    """A plain conversion clips at 255. The range in use is unknown, so the nearest usual one is taken."""
+    """A plain conversion clips at 255. Files do not say how many of their bits are in use, so the pixels must."""
     wide = image.convert("F")
-    highest = wide.getextrema()[1]
-    assert isinstance(highest, float)
-    usual = (1, 255, 4095, 65535) if image.mode == "F" else (255, 4095, 65535)
-    white = next((top for top in usual if highest <= top), highest)
+    sample = wide.resize((min(wide.width, 256), min(wide.height, 256)), Image.Resampling.NEAREST)
+    levels = sorted(level for level in array("f", sample.tobytes()) if math.isfinite(level)) or [0.0]
+    bright = levels[-1 - len(levels) // 1000] or levels[-1]  # A few stuck pixels must not darken all the others.
+    is_fraction = image.mode == "F" and bright <= 1
+    white = 1 if is_fraction else max(255, 2 ** int(bright).bit_length() - 1)
     return wide.point(lambda value: value * (255 / white)).convert("L")
 
 

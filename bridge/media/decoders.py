@@ -20,7 +20,7 @@ from weakref import WeakValueDictionary
 
 from bridge.media.disk import storing
 from bridge.media.jobs import Failure, Job, outcome_of
-from bridge.media.pictures import is_single_scan_jpeg
+from bridge.media.variants import is_single_scan_jpeg
 from bridge.model import AttachmentError, Problem, StoredFile
 from bridge.settings import MB, MIB
 
@@ -73,12 +73,13 @@ class Decoders:
 
     async def run(self, job: Job[T]) -> T:
         """Raises `AttachmentError`. Cancelling it ends the job's process."""
+        largest = max(job.pictures, key=_memory_for)
         if await _is_ordinary_photo(job):
-            async with self._photos.one_for(job.picture):
+            async with self._photos.one_for(largest):
                 outcome = await (self._in_process(job) if self._free_threads.locked() else self._on_thread(job))
         else:
-            slots = self._large if _memory_for(job.picture) > _LARGE_MEMORY else self._others
-            async with slots.one_for(job.picture):
+            slots = self._large if _memory_for(largest) > _LARGE_MEMORY else self._others
+            async with slots.one_for(largest):
                 outcome = await self._in_process(job)
         if isinstance(outcome, Failure):
             raise AttachmentError(outcome.problem, outcome.detail)
@@ -89,8 +90,9 @@ class Decoders:
             return await asyncio.get_running_loop().run_in_executor(self._threads, outcome_of, job)
 
     async def _in_process(self, job: Job[T]) -> T | Failure:
-        picture, memory = job.picture, _within_own_limits(self._caps.memory)
-        cpu_seconds = self._caps.cpu_seconds + picture.width * picture.height // _PIXELS_PER_CPU_SECOND
+        picture, memory = max(job.pictures, key=_memory_for), _within_own_limits(self._caps.memory)
+        pixels = sum(each.width * each.height for each in job.pictures)
+        cpu_seconds = self._caps.cpu_seconds + pixels // _PIXELS_PER_CPU_SECOND
         with storing():
             process = await asyncio.create_subprocess_exec(
                 *(sys.executable, "-P", "-m", "bridge.media.decoder_process"),
@@ -111,19 +113,21 @@ class Decoders:
             code = await process.wait()
         outcome = cast("T | Failure", pickle.loads(output)) if code == 0 else _ended_early(picture, code)
         # Most decoders report a failed allocation just as they report bad data.
-        if isinstance(outcome, Failure) and outcome.problem is Problem.DAMAGED and _memory_for(picture) > memory:
+        is_blamed = isinstance(outcome, Failure) and outcome.problem in (Problem.DAMAGED, Problem.UNSUPPORTED)
+        if is_blamed and _memory_for(picture) > memory:
             return Failure(Problem.TOO_MANY_PIXELS, "out of memory")
         return outcome
 
 
 async def _is_ordinary_photo(job: Job[object]) -> bool:
-    picture = job.picture
+    picture = job.pictures[0]
     factor = max(each for each in (1, 2, 4, 8) if each <= job.reduction)  # What a JPEG decoder can leave out.
     return (
-        picture.mime_type == "image/jpeg"
+        len(job.pictures) == 1
+        and picture.mime_type == "image/jpeg"
         and picture.size <= _THREAD_FILE_BYTES
         and picture.width * picture.height <= _THREAD_PIXELS * factor**2
-        and await asyncio.to_thread(is_single_scan_jpeg, picture.path)
+        and await asyncio.to_thread(is_single_scan_jpeg, picture)
     )
 
 
@@ -138,7 +142,7 @@ def _within_own_limits(memory: int) -> int:
 
 def _out_of_time(picture: StoredFile) -> Failure:
     is_large = _memory_for(picture) > _LARGE_MEMORY
-    return Failure(Problem.TOO_MANY_PIXELS if is_large else Problem.DAMAGED, f"{picture.mime_type}: out of time")
+    return Failure(Problem.TOO_MANY_PIXELS if is_large else Problem.UNSUPPORTED, f"{picture.mime_type}: out of time")
 
 
 def _ended_early(picture: StoredFile, code: int) -> Failure:
@@ -146,4 +150,4 @@ def _ended_early(picture: StoredFile, code: int) -> Failure:
         return _out_of_time(picture)
     if code == -signal.SIGKILL:  # How the kernel frees memory.
         return Failure(Problem.TOO_MANY_PIXELS, "out of memory")
-    return Failure(Problem.DAMAGED, f"{picture.mime_type}: the decoder ended with {code}")
+    return Failure(Problem.UNSUPPORTED, f"{picture.mime_type}: the decoder ended with {code}")

@@ -1,52 +1,130 @@
-"""Brings a turn's pictures within a model's limits, and keeps each fitted copy beside its original."""
+"""Brings a turn's pictures to the model legibly, within the room that its request has left."""
 
 import asyncio
-from collections.abc import Sequence
+from collections.abc import Awaitable, Iterable, Mapping, Sequence
+from contextlib import suppress
+from typing import TypeVar
 
+from bridge.media.blocks import FittedTurn, Room, Shown, Zoomed
 from bridge.media.copies import copies
-from bridge.media.targets import Target, fair_share
-from bridge.model import AttachmentError, StoredFile
+from bridge.media.legibility import Survey
+from bridge.media.planning import Alone, Group, plan
+from bridge.media.preparing import Picture, PictureBlocks, SheetBlock
+from bridge.media.targets import Box, Target, View, fair_share, model_scale, size_of
+from bridge.model import AttachmentError, Problem, StoredFile
 from bridge.settings import Limits
 
-_MANY_PICTURES = 20
-_SIDE_AMONG_MANY = 2000
-_TIGHTENING = 5
+T = TypeVar("T")
+_Drawn = PictureBlocks | SheetBlock
+
 _SMALLEST_THUMBNAIL_BYTES = 20_000
 
 
-async def fit_pictures(
-    pictures: Sequence[StoredFile], limits: Limits, *, tight: bool = False
-) -> list[StoredFile | AttachmentError]:
-    """Gives each picture as the model may get it, or the reason why it cannot, in the same order."""
-    divisor = _TIGHTENING if tight else 1
-    total = limits.turn_picture_bytes // divisor
-    side = min(limits.picture_side, _SIDE_AMONG_MANY) if len(pictures) > _MANY_PICTURES else limits.picture_side
-    alone = Target(limits.picture_bytes // divisor, side)
-    # A picture that is redrawn anyway aims at its likely share at once, which mostly saves a second decode.
-    likely = (min(alone.size, int(p.size * alone.scale_for(p.width, p.height) ** 2)) for p in pictures)
-    first = Target(min(alone.size, fair_share(likely, total)), side)
-    results: list[StoredFile | AttachmentError] = list(pictures)
+async def prefit(picture: StoredFile, limits: Limits) -> None:
+    """Does the work that `fit_turn` will most likely need. A failure is left for `fit_turn` to report."""
+    with suppress(AttachmentError):
+        await _wanted(0, picture, limits)
 
-    async def redraw(indexes: list[int], target: Target) -> None:
-        made = await asyncio.gather(*(_copy_or_error(pictures[index], target) for index in indexes))
-        for index, copy in zip(indexes, made, strict=True):
-            results[index] = copy
 
-    await redraw([index for index, picture in enumerate(pictures) if not alone.admits(picture)], first)
-    sizes = {index: result.size for index, result in enumerate(results) if isinstance(result, StoredFile)}
-    share = fair_share(sizes.values(), total)
-    await redraw([index for index, size in sizes.items() if size > share], Target(share, side))
-    return results
+async def room_wanted(pictures: Iterable[StoredFile], limits: Limits) -> Room:
+    """The room in which `fit_turn` gives up nothing. It may exceed the limits. After `prefit` it decodes nothing."""
+    drawn = await _Failures().without([((0,), _wanted(0, picture, limits)) for picture in pictures])
+    sizes = _sizes(drawn)
+    return Room(sum(sizes), len(sizes))
+
+
+async def fit_turn(pictures: Mapping[int, StoredFile], limits: Limits, room: Room) -> FittedTurn:
+    """`pictures` are in order, under their numbers. The blocks exceed neither `room` nor the limits."""
+    most_bytes = min(room.bytes, limits.turn_picture_bytes, limits.session_picture_bytes)
+    most_blocks = min(room.blocks, limits.session_pictures)
+    if most_bytes <= 0 or most_blocks <= 0:
+        return FittedTurn((), {number: _no_room() for number in pictures})
+    failures = _Failures()
+    wanted = await failures.without([((number,), _wanted(number, file, limits)) for number, file in pictures.items()])
+    drawn: Sequence[_Drawn] = wanted
+    if len(_sizes(drawn)) > most_blocks:
+        drawn = await _in_fewer_blocks([each.picture for each in wanted], limits, most_blocks, failures)
+    if sum(_sizes(drawn)) > most_bytes:
+        share = fair_share(_sizes(drawn), most_bytes)
+        drawn = await failures.without([(each.blocks[0].numbers, _within(each, share)) for each in drawn])
+    outcomes: dict[int, Shown | AttachmentError] = {**failures.by_number}
+    for each in drawn:
+        outcomes |= each.shown
+    blocks = tuple(block for each in drawn for block in each.blocks)
+    return FittedTurn(blocks, {number: outcomes[number] for number in pictures})
+
+
+async def zoom(picture: StoredFile, region: Box, limits: Limits, *, most_bytes: int | None = None) -> Zoomed:
+    """Raises `AttachmentError`, or `ValueError` with words for the model if the region holds none of the picture."""
+    survey = await (await Picture.of(0, picture, limits)).survey()
+    box = (max(0, region[0]), max(0, region[1]), min(survey.width, region[2]), min(survey.height, region[3]))
+    if min(size_of(box)) <= 0:
+        raise ValueError(f"the region is empty or outside the picture, which is {survey.width} x {survey.height}")
+    # The model asked for detail, so no quality is given up for speed.
+    size = max(0, limits.picture_bytes if most_bytes is None else min(limits.picture_bytes, most_bytes))
+    [file] = await copies().views(picture, [View(Target(size, limits.picture_side, size), box)])
+    return Zoomed(file, box, model_scale(*size_of(box), max(file.width, file.height)))
 
 
 async def thumbnail(picture: StoredFile, side: int) -> StoredFile:
     """A picture that any browser shows, at most `side` pixels a side. Raises `AttachmentError`."""
-    target = Target(max(_SMALLEST_THUMBNAIL_BYTES, side * side // 2), side)
-    return picture if target.admits(picture) else await copies().get(picture, target)
+    size = max(_SMALLEST_THUMBNAIL_BYTES, side * side // 2)
+    target = Target(size, side, size)
+    return picture if target.admits(picture) else (await copies().views(picture, [View(target)]))[0]
 
 
-async def _copy_or_error(picture: StoredFile, target: Target) -> StoredFile | AttachmentError:
+class _Failures:
+    """Keeps the error of each picture that drops out, so that the others go on."""
+
+    def __init__(self) -> None:
+        self.by_number: dict[int, AttachmentError] = {}
+
+    async def without(self, steps: Sequence[tuple[Sequence[int], Awaitable[T]]]) -> list[T]:
+        """Runs steps side by side, each for the pictures with those numbers. Gives the results of those that work."""
+
+        async def attempt(numbers: Sequence[int], step: Awaitable[T]) -> T | None:
+            try:
+                return await step
+            except AttachmentError as error:
+                self.by_number |= dict.fromkeys(numbers, error)
+                return None
+
+        return [result for result in await asyncio.gather(*(attempt(*each) for each in steps)) if result is not None]
+
+
+async def _wanted(number: int, file: StoredFile, limits: Limits) -> PictureBlocks:
+    return await (await Picture.of(number, file, limits)).wanted()
+
+
+async def _in_fewer_blocks(
+    pictures: Sequence[Picture], limits: Limits, most_blocks: int, failures: _Failures
+) -> list[_Drawn]:
+    async def with_survey(picture: Picture) -> tuple[Picture, Survey]:
+        return picture, await picture.survey()
+
+    surveyed = await failures.without([((picture.number,), with_survey(picture)) for picture in pictures])
+    pictures, surveys = [picture for picture, _ in surveyed], [survey for _, survey in surveyed]
+    groups = await asyncio.to_thread(plan, surveys, limits.picture_side, limits.session_pictures, most_blocks)
+
+    async def draw(group: Group) -> _Drawn:
+        if isinstance(group, Alone):
+            return await pictures[group.index].drawn(surveys[group.index], group)
+        members = slice(group.indexes.start, group.indexes.stop)
+        return await SheetBlock.of(pictures[members], surveys[members], group.layout)
+
+    return await failures.without([([pictures[at].number for at in group.indexes], draw(group)) for group in groups])
+
+
+async def _within(drawn: _Drawn, size: int) -> _Drawn:
     try:
-        return await copies().get(picture, target)
+        return await drawn.within(size)
     except AttachmentError as error:
-        return error
+        raise (_no_room() if error.problem is Problem.TOO_LARGE else error) from None
+
+
+def _no_room() -> AttachmentError:
+    return AttachmentError(Problem.TOO_MANY, "no room in the request")
+
+
+def _sizes(drawn: Sequence[_Drawn]) -> list[int]:
+    return [block.file.size for each in drawn for block in each.blocks]

@@ -12,11 +12,11 @@ from typing import Any, BinaryIO
 
 Dimensions = tuple[int, int]
 
-_MOST_SEGMENTS = 10_000
+MOST_SEGMENTS = 10_000
 _MOST_GIF_BLOCKS = 1_000_000
 _MOST_METADATA_BYTES = 4 << 20
 _SEARCH_STEP = 16 << 10
-_JPEG_FRAMES = frozenset(range(0xC0, 0xD0)) - {0xC4, 0xC8, 0xCC}
+JPEG_FRAMES = frozenset(range(0xC0, 0xD0)) - {0xC4, 0xC8, 0xCC}
 _JPEG_SCAN = 0xDA
 _TIFF_NUMBERS = {3: "H", 4: "I", 16: "Q"}
 _TIFF_WIDTH, _TIFF_HEIGHT = 256, 257
@@ -51,10 +51,10 @@ class Source:
         raise ValueError("no end marker")
 
 
-def _jpeg_segments(source: Source) -> Iterator[tuple[int, int, int]]:
+def jpeg_segments(source: Source) -> Iterator[tuple[int, int, int]]:
     """Each marker up to the first scan's, with the start and the end of its content."""
     offset = 2
-    for _ in range(_MOST_SEGMENTS):
+    for _ in range(MOST_SEGMENTS):
         lead, marker, length = source.unpack(">BBH", offset)
         if lead != 0xFF or marker in (0x00, 0xFF):  # Decoders skip padding between segments.
             offset += 1
@@ -68,8 +68,8 @@ def _jpeg_segments(source: Source) -> Iterator[tuple[int, int, int]]:
 
 def _jpeg(source: Source) -> Dimensions:
     width, height = 0, 0
-    for marker, start, end in _jpeg_segments(source):
-        if marker in _JPEG_FRAMES:
+    for marker, start, end in jpeg_segments(source):
+        if marker in JPEG_FRAMES:
             height, width = source.unpack(">HH", start + 1)
         elif marker == _JPEG_SCAN:
             # The thumbnail in the EXIF data has an end marker too, but it lies before the scan.
@@ -77,20 +77,12 @@ def _jpeg(source: Source) -> Dimensions:
     return width, height
 
 
-def has_single_scan(source: Source) -> bool:
-    """Whether a JPEG is sequential and holds all its colours in the first scan."""
-    segments = list(_jpeg_segments(source))
-    frames = [(marker, source.read(start + 5, 1)) for marker, start, _ in segments if marker in _JPEG_FRAMES]
-    colours_in_scan = source.read(segments[-1][1], 1)
-    return frames in ([(0xC0, colours_in_scan)], [(0xC1, colours_in_scan)])
-
-
 def _png(source: Source) -> Dimensions:
     header, checksum = source.unpack(">17sI", 12)
     if not header.startswith(b"IHDR") or zlib.crc32(header) != checksum:
         raise ValueError("bad header")
     offset = 8
-    for _ in range(_MOST_SEGMENTS):
+    for _ in range(MOST_SEGMENTS):
         length, name = source.unpack(">I4s", offset)
         offset += 12 + length
         if name == b"IDAT":
@@ -157,7 +149,7 @@ def _tiff(source: Source) -> Dimensions:
     (directory,) = source.unpack(order + pointer, width)
     (entries,) = source.unpack(order + counter, directory)
     tags: dict[int, tuple[int, ...]] = {}
-    for index in range(min(entries, _MOST_SEGMENTS)):
+    for index in range(min(entries, MOST_SEGMENTS)):
         offset = directory + struct.calcsize(counter) + index * (4 + 2 * width)
         tag, kind, count, elsewhere = source.unpack(f"{order}HH{pointer}{pointer}", offset)
         if tag in _TIFF_TAGS and tag not in tags and kind in _TIFF_NUMBERS and count:
@@ -185,7 +177,7 @@ def _box(source: Source, wanted: bytes, start: int, end: int) -> tuple[int, int]
 
 
 def _boxes(source: Source, offset: int, end: int) -> Iterator[tuple[bytes, int, int]]:
-    for _ in range(_MOST_SEGMENTS):
+    for _ in range(MOST_SEGMENTS):
         if offset >= end:
             return
         length, name = source.unpack(">I4s", offset)

@@ -3,7 +3,7 @@
 import struct
 from pathlib import Path
 
-from bridge.media.headers import Source, has_single_scan, identify
+from bridge.media.headers import Source, identify
 from bridge.model import AttachmentError, Problem, StoredFile
 
 _ALIASES = {
@@ -12,6 +12,8 @@ _ALIASES = {
     "image/x-png": "image/png",
     "image/x-ms-bmp": "image/bmp",
 }
+# JPEG XL and JPEG 2000, each bare and in its container, Photoshop and OpenEXR.
+_OTHER_FORMATS = (b"\xff\x0a", b"\0\0\0\x0cJXL ", b"\xff\x4f\xff\x51", b"\0\0\0\x0cjP  ", b"8BPS", b"v/1\x01")
 
 
 def check_picture(path: Path, max_pixels: int) -> StoredFile:
@@ -19,6 +21,8 @@ def check_picture(path: Path, max_pixels: int) -> StoredFile:
     with path.open("rb") as file:
         source = Source(file)
         found = identify(source)
+        if not found and source.read(0, 12).startswith(_OTHER_FORMATS):
+            raise AttachmentError(Problem.UNSUPPORTED, f"{source.size} bytes in a format that has no decoder")
         if not found:
             raise AttachmentError(Problem.NOT_A_PICTURE, f"{source.size} bytes in no picture format")
         mime_type, read_dimensions = found
@@ -31,15 +35,6 @@ def check_picture(path: Path, max_pixels: int) -> StoredFile:
     if width * height > max_pixels:
         raise AttachmentError(Problem.TOO_MANY_PIXELS, f"{width} x {height}")
     return StoredFile(path, mime_type, source.size, width, height)
-
-
-def is_single_scan_jpeg(path: Path) -> bool:
-    """Such a file is decoded in one pass. Any other is held whole, and may ask for thousands of passes."""
-    try:
-        with path.open("rb") as file:
-            return has_single_scan(Source(file))
-    except (OSError, ValueError, struct.error):
-        return False
 
 
 def normal_mime_type(label: str) -> str:

@@ -1,4 +1,4 @@
-"""What a picture has to be for a model to take it."""
+"""What a picture has to be for a model to take it, and how much of it the model then sees."""
 
 import math
 from collections.abc import Iterable
@@ -6,20 +6,25 @@ from dataclasses import dataclass
 
 from bridge.model import StoredFile
 
-SHORTEST_SIDE = 10
+# Left, top, right and bottom, in pixels of the upright original.
+Box = tuple[int, int, int, int]
+
+SHORTEST_SIDE = 11
 WIDEST_RATIO = 200
 MODEL_TYPES = ("image/jpeg", "image/png", "image/webp")
-# How many times its own size each camera format takes as a JPEG.
-JPEG_WEIGHT = {"image/jpeg": 1, "image/heic": 2, "image/avif": 2}
-_PHOTO_BYTES_PER_PIXEL = 0.35
+# A model shrinks every block to this before it looks.
+MODEL_SIDE = 1568
+MODEL_PIXELS = 1_150_000
+_WEBP_SHORT_SIDE, _WEBP_LONG_SIDE = 2160, 3840
 
 
 @dataclass(frozen=True, slots=True)
 class Target:
-    """The most bytes, and the longest side in pixels."""
+    """The most bytes, the longest side in pixels, and the bytes that are worth some quality but no pixels."""
 
     size: int
     side: int
+    preferred_size: int
 
     def admits(self, picture: StoredFile) -> bool:
         short, long = sorted((picture.width, picture.height))
@@ -28,17 +33,29 @@ class Target:
             and picture.size <= self.size
             and long <= self.side
             and short >= shortest_beside(long)
+            and (picture.mime_type != "image/webp" or (short <= _WEBP_SHORT_SIDE and long <= _WEBP_LONG_SIDE))
         )
 
-    def scale_for(self, width: int, height: int) -> float:
-        return min(1.0, self.side / max(width, height))
+    def within(self, size: int) -> "Target":
+        return Target(min(self.size, size), self.side, min(self.preferred_size, size))
 
-    def reduction_for_bytes(self, picture: StoredFile) -> int:
-        """A photo far over its bytes will lose pixels anyway, and a whole factor is by far the cheapest way."""
-        if picture.size * JPEG_WEIGHT.get(picture.mime_type, 0) <= 2 * self.size:
-            return 1
-        affordable = max(1, self.size) / _PHOTO_BYTES_PER_PIXEL
-        return max(1, int(math.sqrt(picture.width * picture.height / affordable)))
+
+@dataclass(frozen=True, slots=True)
+class View:
+    """A block to draw from one picture. Without a box it shows all of it."""
+
+    target: Target
+    box: Box | None = None
+    few_colours: bool = False
+
+
+def size_of(box: Box) -> tuple[int, int]:
+    return box[2] - box[0], box[3] - box[1]
+
+
+def model_scale(width: float, height: float, side: int = MODEL_SIDE) -> float:
+    """The share of its width at which a model sees an area that is sent at most `side` pixels long."""
+    return min(1.0, min(side, MODEL_SIDE) / max(width, height), math.sqrt(MODEL_PIXELS / (width * height)))
 
 
 def shortest_beside(long_side: int) -> int:

@@ -9,9 +9,10 @@ import stat
 import sys
 import time
 from collections.abc import Iterable, Iterator
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
+from dataclasses import dataclass
 from pathlib import Path
-from typing import BinaryIO
+from typing import BinaryIO, Protocol
 
 import structlog
 
@@ -37,25 +38,48 @@ _CREDENTIALS = re.compile(
 _PRIVATE_KEY = re.compile(rb"-----BEGIN [A-Z ]{0,20}PRIVATE KEY(?: BLOCK)?-----(?:\s|\\n){1,4}[A-Za-z0-9+/]{4}")
 
 
-def copy_to_workspace(workspace: Path, conversation: str, files: Iterable[Path]) -> dict[Path, Path]:
+class AgentFolder(Protocol):
+    @property
+    def folder(self) -> Path:
+        """Where the agent works, as it names it."""
+
+    def open_folder(self, *, attachments: bool = False) -> AbstractContextManager[int]:
+        """A descriptor of that folder, or of the one that holds the agent's `.dingbridge` on the host."""
+
+
+@dataclass(frozen=True, slots=True)
+class PlainFolder:
+    """A folder that the operator named, so the way to it is trusted."""
+
+    folder: Path
+
+    def open_folder(self, *, attachments: bool = False) -> AbstractContextManager[int]:
+        return opened(self.folder, folder=True)
+
+
+def copy_to_workspace(workspace: AgentFolder, conversation: str, files: Iterable[Path]) -> dict[Path, Path]:
     """Gives the agent copies of its own, which any account that can enter the workspace can read.
 
     Returns each file's copy, and leaves out those that could not be made.
     """
     made = {}
-    with _logging_failure(), opened(workspace, folder=True) as root, _made_folder(COPIES, root) as copies:
+    with _logging_failure(), workspace.open_folder(attachments=True) as root, _made_folder(COPIES, root) as copies:
         _place(io.BytesIO(b"*\n"), ".gitignore", copies)
         with _made_folder(conversation, copies) as folder:
             for file in files:
                 with _logging_failure(), file.open("rb") as original:
                     _place(original, file.name, folder)
-                    made[file] = workspace / COPIES / conversation / file.name
+                    made[file] = workspace.folder / COPIES / conversation / file.name
     return made
 
 
-def remove_copies(workspace: Path, conversation: str) -> None:
+def remove_copies(workspace: AgentFolder, conversation: str) -> None:
     """Removes what it can; an agent under another account may have left files that it cannot."""
-    with suppress(OSError), opened(workspace, folder=True) as root, opened(COPIES, root, folder=True) as copies:
+    with (
+        suppress(OSError),
+        workspace.open_folder(attachments=True) as root,
+        opened(COPIES, root, folder=True) as copies,
+    ):
         if _is_symlink(conversation, copies):
             os.unlink(conversation, dir_fd=copies)
         else:
@@ -63,7 +87,7 @@ def remove_copies(workspace: Path, conversation: str) -> None:
 
 
 def take_from_workspace(
-    workspace: Path, conversation: str, requested: str, folder: Path, max_bytes: int
+    workspace: AgentFolder, conversation: str, requested: str, folder: Path, max_bytes: int
 ) -> OutboundFile:
     """Snapshots a file that the agent named into `folder`, so that what was checked is what is sent."""
     with ExitStack() as stack:
@@ -130,11 +154,11 @@ def _is_intact(original: BinaryIO, name: str, folder: int) -> bool:
     return False
 
 
-def _open_requested(stack: ExitStack, workspace: Path, conversation: str, requested: str) -> int:
-    root = workspace.resolve()
+def _open_requested(stack: ExitStack, workspace: AgentFolder, conversation: str, requested: str) -> int:
+    root = workspace.folder.resolve()
     real = Path(os.path.realpath(root / requested))
     if real == root or not real.is_relative_to(root):
-        raise AttachmentError(Problem.NOT_ALLOWED, "not a file in the workspace")
+        raise AttachmentError(Problem.OUTSIDE_WORKSPACE)
     inside = real.relative_to(root)
     # Folded, because macOS finds ".ENV" and ".env" alike.
     folded = inside.as_posix().casefold()
@@ -143,7 +167,7 @@ def _open_requested(stack: ExitStack, workspace: Path, conversation: str, reques
     if _CREDENTIALS.search(folded) or _CREDENTIALS.search(Path(requested).name.casefold()):
         raise AttachmentError(Problem.NOT_ALLOWED, "named like a credential")
     # The path had no symlink left in it, so one met now was swapped in, and is refused.
-    parent = stack.enter_context(opened(root, folder=True))
+    parent = stack.enter_context(workspace.open_folder(attachments=inside.parts[0] == COPIES))
     for name in inside.parts[:-1]:
         parent = stack.enter_context(opened(name, parent, folder=True))
     source = stack.enter_context(opened(inside.name, parent))

@@ -1,4 +1,4 @@
-"""Small files with very many pixels, through the real bridge. They take a few seconds and gigabytes to make."""
+"""Files with very many pixels, through the real bridge. They take a few seconds and gigabytes to make."""
 
 import re
 from pathlib import Path
@@ -7,7 +7,7 @@ import psutil
 import pytest
 
 from tests.support.people import Person
-from tests.support.pictures import huge
+from tests.support.pictures import huge, photo
 
 
 def peak_megabytes(pid):
@@ -15,11 +15,12 @@ def peak_megabytes(pid):
 
 
 @pytest.mark.timeout(300)
-@pytest.mark.parametrize("format", ["WEBP", "PNG", "AVIF"])
-async def test_a_hundred_megapixels_reach_the_agent_while_the_bridge_stays_small(start_bridge, format):
+@pytest.mark.parametrize("format", ["WEBP", "PNG", "AVIF", "JPEG"])
+async def test_hundreds_of_megapixels_reach_the_agent_while_the_bridge_stays_small(start_bridge, format):
     bridge = await start_bridge({"channels": {"team": {"merge_window": 0}}})
     person = Person(bridge)
-    await person.chat.rich_text("what is this?", huge(format))
+    data = photo(30_000_000, dimensions=(16320, 12240)) if format == "JPEG" else huge(format)
+    await person.chat.rich_text("what is this?", data)
     await bridge.wait_log("media.fitted", timeout=200)
     exchange = await person.answered()
     assert (len(exchange.images), exchange.notices) == (1, [])

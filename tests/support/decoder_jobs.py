@@ -17,6 +17,10 @@ class Misbehave:
     how: str
     reduction: int = 1
 
+    @property
+    def pictures(self):
+        return (self.picture,)
+
     def run(self):
         self.picture.path.write_text(f"{os.getpid()}\n")
         match self.how:

@@ -3,6 +3,8 @@
 import io
 import math
 import random
+import struct
+import zlib
 from functools import lru_cache
 from pathlib import Path
 
@@ -60,3 +62,15 @@ def huge(format, side=10_000):
     """A few kilobytes that decode to hundreds of megabytes: "PNG" with transparency, "WEBP" or "AVIF"."""
     options = {"PNG": {"compress_level": 1}, "WEBP": {"lossless": True, "method": 0}, "AVIF": {"speed": 10}}[format]
     return encode(Image.new("RGBA" if format == "PNG" else "RGB", (side, side), "teal"), format, **options)
+
+
+def deep_tiff(samples, width, colours, order, *, deflate=False):
+    """16 bits for each sample, which Pillow cannot write in colour. `order` is "<" or ">"."""
+    pixels = struct.pack(f"{order}{len(samples)}H", *samples)
+    pixels = zlib.compress(pixels) if deflate else pixels
+    height = len(samples) // colours // width
+    tags = {256: width, 257: height, 258: 16, 259: 8 if deflate else 1, 262: 2 if colours == 3 else 1, 273: 8}
+    tags |= {277: colours, 278: height, 279: len(pixels)}
+    entries = b"".join(struct.pack(f"{order}HHIH2x", tag, 3, 1, value) for tag, value in tags.items())
+    start = (b"II" if order == "<" else b"MM") + struct.pack(f"{order}HI", 42, 8 + len(pixels))
+    return start + pixels + struct.pack(f"{order}H", len(tags)) + entries + bytes(4)

@@ -6,9 +6,9 @@ import psutil
 import pytest
 
 from bridge.media.decoders import Caps, Decoders
-from bridge.media.jobs import Redraw
+from bridge.media.jobs import Draw
 from bridge.media.pictures import check_picture
-from bridge.media.targets import Target
+from bridge.media.targets import Target, View
 from bridge.model import AttachmentError, Problem, StoredFile
 from bridge.settings import MIB
 from tests.support.decoder_jobs import Misbehave
@@ -32,9 +32,9 @@ async def process_of(path):
 @pytest.mark.parametrize(
     ("how", "caps", "problem", "detail"),
     [
-        ("crash", Caps(), Problem.DAMAGED, "ended with -11"),
-        ("spin", Caps(cpu_seconds=1), Problem.DAMAGED, "out of time"),
-        ("sleep", Caps(seconds=0.3), Problem.DAMAGED, "out of time"),
+        ("crash", Caps(), Problem.UNSUPPORTED, "ended with -11"),
+        ("spin", Caps(cpu_seconds=1), Problem.UNSUPPORTED, "out of time"),
+        ("sleep", Caps(seconds=0.3), Problem.UNSUPPORTED, "out of time"),
         pytest.param("allocate", Caps(memory=200 * MIB), Problem.TOO_MANY_PIXELS, "out of memory", marks=on_linux),
     ],
 )
@@ -73,9 +73,9 @@ async def test_conversations_take_turns(tmp_path):
 @pytest.mark.parametrize("format", ["PNG", "WEBP", "AVIF"])
 async def test_a_sound_picture_past_the_memory_cap_is_not_called_damaged(tmp_path, format):
     (tmp_path / "huge").write_bytes(huge(format, 3000))
-    redraw = Redraw(check_picture(tmp_path / "huge", 10**9), Target(100_000, 500))
+    draw = Draw(check_picture(tmp_path / "huge", 10**9), (View(Target(100_000, 500, 100_000)),))
     with pytest.raises(AttachmentError) as refusal:
-        await Decoders(Caps(memory=50 * MIB)).run(redraw)
+        await Decoders(Caps(memory=50 * MIB)).run(draw)
     assert refusal.value.problem == Problem.TOO_MANY_PIXELS
 
 

@@ -61,6 +61,11 @@ def test_other_files_are_not_pictures(check, data):
     assert check(data) == (Problem.NOT_A_PICTURE, False)
 
 
+@pytest.mark.parametrize("data", [picture("JPEG2000"), picture("JPEG2000", no_jp2=True), b"8BPS\0\1" + bytes(40)])
+def test_a_picture_in_another_format_is_unsupported(check, data):
+    assert check(data) == (Problem.UNSUPPORTED, False)
+
+
 def test_an_end_marker_is_found_across_search_steps(check):
     assert all(check(SAMPLES["png"] + bytes(length)).is_picture for length in range(16370, 16400))
 

@@ -3,7 +3,7 @@ import subprocess
 
 import pytest
 
-from bridge.media.workspace import copy_to_workspace, remove_copies, take_from_workspace
+from bridge.media.workspace import PlainFolder, copy_to_workspace, remove_copies, take_from_workspace
 from bridge.model import AttachmentError, Problem
 from tests.support.pictures import picture
 
@@ -15,7 +15,7 @@ def write(path, data=b"data"):
 
 
 def copied(workspace, original, conversation="c1"):
-    return copy_to_workspace(workspace, conversation, [original])[original]
+    return copy_to_workspace(PlainFolder(workspace), conversation, [original])[original]
 
 
 @pytest.fixture
@@ -42,7 +42,7 @@ def outside(tmp_path):
 def take(workspace, tmp_path):
     def take(requested, max_bytes=1000):
         try:
-            return take_from_workspace(workspace, "c1", str(requested), tmp_path / "outbox/c1", max_bytes)
+            return take_from_workspace(PlainFolder(workspace), "c1", str(requested), tmp_path / "outbox/c1", max_bytes)
         except AttachmentError as error:
             assert not list(tmp_path.glob("outbox/c1/*"))
             return error.problem
@@ -84,7 +84,7 @@ def test_nothing_is_written_or_removed_through_a_symlink(workspace, original, ou
     link = workspace / ".dingbridge" / planted
     link.parent.mkdir(parents=True, exist_ok=True)
     link.symlink_to([outside, *outside.parents][up])
-    remove_copies(workspace, "c1")
+    remove_copies(PlainFolder(workspace), "c1")
     if not link.is_symlink():
         link.parent.mkdir(exist_ok=True)
         link.symlink_to([outside, *outside.parents][up])
@@ -101,18 +101,18 @@ def test_whatever_has_the_copys_name_is_replaced(workspace, original, outside, p
 
 
 def test_a_file_that_cannot_be_copied_does_not_stop_the_next(workspace, original):
-    assert list(copy_to_workspace(workspace, "c1", [original.with_name("gone"), original])) == [original]
+    assert list(copy_to_workspace(PlainFolder(workspace), "c1", [original.with_name("gone"), original])) == [original]
 
 
 def test_a_missing_workspace_gets_no_copy_and_is_not_created(tmp_path, original):
-    assert copy_to_workspace(tmp_path / "missing", "c1", [original]) == {}
-    remove_copies(tmp_path / "missing", "c1")
+    assert copy_to_workspace(PlainFolder(tmp_path / "missing"), "c1", [original]) == {}
+    remove_copies(PlainFolder(tmp_path / "missing"), "c1")
     assert not (tmp_path / "missing").exists()
 
 
 def test_removal_takes_one_conversation(workspace, original):
     first, second = (copied(workspace, original, conversation) for conversation in ("c1", "c10"))
-    remove_copies(workspace, "c1")
+    remove_copies(PlainFolder(workspace), "c1")
     assert (first.parent.exists(), second.exists()) == (False, True)
 
 
@@ -138,7 +138,9 @@ def test_a_picture_is_known_by_its_bytes(workspace, take, name, data, is_picture
 def test_symlinks_that_stay_inside_are_followed(workspace, tmp_path):
     (workspace / "latest.txt").symlink_to(write(workspace / "v2.txt"))
     (tmp_path / "alias").symlink_to(workspace)
-    taken = take_from_workspace(tmp_path / "alias", "c1", str(tmp_path / "alias/latest.txt"), tmp_path / "outbox", 10)
+    taken = take_from_workspace(
+        PlainFolder(tmp_path / "alias"), "c1", str(tmp_path / "alias/latest.txt"), tmp_path / "outbox", 10
+    )
     assert (taken.name, taken.path.read_bytes()) == ("latest.txt", b"data")
 
 
