@@ -44,13 +44,13 @@ class Attachment:
 
 @dataclass(frozen=True, slots=True)
 class Excerpt:
-    """Words that are not the sender's: a quote, a forwarded record, or one entry of a record.
+    """Words that are not the sender's: a quote, a forwarded record, one entry of a record, or a hook's data.
 
     With no parts, the content is unavailable. A quote of our own reply may still be found again by its
     `receipt` (what `send` returned) or by `sent_at`.
     """
 
-    kind: Literal["quote", "own_reply", "record", "entry"]
+    kind: Literal["quote", "own_reply", "record", "entry", "data"]
     label: str = ""
     parts: tuple[Part, ...] = ()
     receipt: str = ""
@@ -78,13 +78,29 @@ def attachments_in(parts: Iterable[Part]) -> Iterator[Attachment]:
 
 
 @dataclass(frozen=True, slots=True)
+class Trigger:
+    """Marks a message that the bridge wrote itself, to start a turn. Adapters never set it.
+
+    `label` heads what the chat is told of the turn. `is_ownerless`: its sender is no person. `mentions` are people's
+    ids. `agent` is used if the chat offers it.
+    """
+
+    origin: Literal["schedule", "hook", "ask"]
+    label: str
+    is_ownerless: bool = False
+    mentions: tuple[str, ...] = ()
+    agent: str = ""
+
+
+@dataclass(frozen=True, slots=True)
 class Envelope:
     """One inbound message.
 
     `parts` are in reading order, and text parts are joined exactly as they are. `route` is whatever the adapter
     needs to answer; it is stored, comes back in each `Reply`, and is never logged. `unsupported` names a type of
     message that the adapter cannot read, and `withheld` marks one that the platform sent without its content. The
-    image pair is shorthand for one picture ahead of the attachments.
+    image pair is shorthand for one picture ahead of the attachments. `mentions` are the names of the other people
+    whom it mentions.
     """
 
     message_id: str
@@ -98,6 +114,8 @@ class Envelope:
     withheld: bool = False
     image_base64: str | None = None
     image_mime_type: str | None = None
+    mentions: tuple[str, ...] = ()
+    trigger: Trigger | None = None
 
     @property
     def content(self) -> tuple[Part, ...]:
@@ -119,7 +137,7 @@ class Envelope:
 
     def starts_with_command(self, names: Iterable[str]) -> bool:
         """Whether it is only words, of which the first is one of these commands."""
-        first = self.text.split(maxsplit=1)[:1] if names and only_words(self.content) else []
+        first = self.text.split(maxsplit=1)[:1] if names and only_words(self.content) and not self.trigger else []
         return any([f"/{name.removeprefix('/')}"] == first for name in names)
 
 
@@ -141,10 +159,12 @@ class Problem(StrEnum):
     TOO_MANY_PIXELS = "too_many_pixels"
     NOT_A_PICTURE = "not_a_picture"
     DAMAGED = "damaged"
+    UNSUPPORTED = "unsupported"
     DISK_FULL = "disk_full"
     NOT_FOUND = "not_found"
     NOT_ALLOWED = "not_allowed"
     NOT_SHARED = "not_shared"
+    OUTSIDE_WORKSPACE = "outside_workspace"
     HOLDS_SECRET = "holds_secret"
 
 
@@ -178,12 +198,16 @@ class StoredFile:
 
 @dataclass(frozen=True, slots=True)
 class PromptImage:
-    """A picture that is fetched, checked and within the model's limits. `number` counts through the turn."""
+    """A picture that is fetched, checked and within the model's limits. `number` counts through the turn.
+
+    `piece` names a block that is not simply that picture: "overview", "part-3", or "sheet" for one that starts with it.
+    """
 
     number: int
     path: Path
     mime_type: str
     size: int
+    piece: str = ""
 
 
 @dataclass(frozen=True, slots=True)
@@ -205,7 +229,7 @@ class TurnState(StrEnum):
 
 
 class Outcome(StrEnum):
-    """Why a turn ended as it did. Each, but for the first and the last two, has its notice in the texts' `[end]`."""
+    """Why a turn ended as it did. Each, but for the first and the last three, has its notice in the texts' `[end]`."""
 
     ANSWERED = ""
     CUT_SHORT = "cut_short"
@@ -231,12 +255,16 @@ class Outcome(StrEnum):
     TOO_LONG = "too_long"
     # The bridge
     LOST = "lost"
+    AGENT_REMOVED = "agent_removed"
+    CANNOT_PLAN = "cannot_plan"
     STALE = "stale"
     RESTORED = "restored"
     UNPREPARABLE = "unpreparable"
     NOTHING_USABLE = "nothing_usable"
+    WORKSPACE = "workspace"
     DISK = "disk"
     INTERNAL = "internal"
+    REPLACED = "replaced"  # by a turn that holds its pictures and the question that followed them
     DELETED = "deleted"
     POSTPONED = "postponed"  # Never stored: the turn stays queued for the next process.
 
@@ -245,7 +273,9 @@ class Outcome(StrEnum):
         match self:
             case Outcome.ANSWERED | Outcome.CUT_SHORT | Outcome.EMPTY | Outcome.DENIED:
                 return TurnState.ANSWERED
-            case Outcome.STOPPED | Outcome.STEERED | Outcome.RESET | Outcome.REVOKED | Outcome.STALE | Outcome.DELETED:
+            case Outcome.STOPPED | Outcome.STEERED | Outcome.RESET | Outcome.REVOKED | Outcome.STALE:
+                return TurnState.CANCELLED
+            case Outcome.REPLACED | Outcome.DELETED:
                 return TurnState.CANCELLED
             case Outcome.LOST | Outcome.RESTORED:
                 return TurnState.INTERRUPTED
@@ -308,6 +338,7 @@ class Reply:
 
     `id` stays the same when a send is repeated. `whole` is false for a piece of a text that was split. `text` is
     complete without `ask`, which lets an adapter offer buttons instead. `message_id` is the message replied to.
+    `also_mention` are the ids of people to mention besides the recipient.
     """
 
     id: str
@@ -322,6 +353,7 @@ class Reply:
     mention: bool = False
     whole: bool = True
     message_id: str = ""
+    also_mention: tuple[str, ...] = ()
 
 
 class SendError(Exception):

@@ -37,7 +37,7 @@ class Step:
     """Something that happened within a turn."""
 
     at: float
-    kind: Literal["tool", "ask", "wait", "picture", "cause"]
+    kind: Literal["tool", "ask", "wait", "picture", "cause", "narration"]
     data: Json
 
 

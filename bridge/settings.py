@@ -97,6 +97,7 @@ def _choices_in(annotation: object) -> Iterator[str]:
 
 
 ConfigPath = Annotated[Path, AfterValidator(_beside_config)]
+Paths = Annotated[tuple[ConfigPath, ...], BeforeValidator(_as_list)]
 Id = Annotated[str, Field(min_length=1), BeforeValidator(_as_text)]
 Ids = Annotated[tuple[Annotated[Id, AfterValidator(_one_id)], ...], BeforeValidator(_as_list)]
 Secret = Annotated[SecretStr, Field(min_length=1), BeforeValidator(_as_text)]
@@ -125,11 +126,12 @@ class Limits(Settings):
     download_bytes: PositiveInt = 100 * MB
     download_stall: PositiveFloat = 15
     pictures_per_turn: PositiveInt = 50
-    picture_pixels: PositiveInt = 120_000_000
-    picture_bytes: PositiveInt = 3_750_000
-    picture_side: PositiveInt = 8000
-    turn_picture_bytes: PositiveInt = 15 * MB
-    session_picture_bytes: PositiveInt = 24 * MB
+    picture_pixels: PositiveInt = 250_000_000
+    picture_bytes: PositiveInt = 1 * MB
+    picture_side: PositiveInt = 2000
+    turn_picture_bytes: PositiveInt = 4 * MB
+    session_picture_bytes: PositiveInt = 4 * MB
+    session_pictures: PositiveInt = 19
     waiting_messages: PositiveInt = 50
     answer_bytes: PositiveInt = 60_000
     outgoing_file_bytes: PositiveInt = 20 * MB
@@ -141,6 +143,7 @@ class AgentSettings(Settings):
     type: str
     cwd: ConfigPath | None = None
     approval_mode: Id = "default"
+    allow_commands: Annotated[tuple[Id, ...], BeforeValidator(_as_list)] = ()
     images: bool = True
     file_access: Literal["path", "url", "none"] = "path"
     max_turns: PositiveInt = 16
@@ -155,6 +158,13 @@ class AcpSettings(AgentSettings):
     command: Annotated[tuple[str, ...], Field(min_length=1), BeforeValidator(_as_command)]
     cwd: ConfigPath
     env: dict[str, str] = Field(default_factory=dict, repr=False)
+    workspace: Literal["private", "shared"] = "private"
+    sandbox: bool = True
+    allow_read: Paths = ()
+    allow_write: Paths = ()
+    setup: Id | None = None
+    push_remote: Id | None = None
+    max_processes: PositiveInt | None = None
     line_bytes: PositiveInt = 64 * MIB
 
 
@@ -165,30 +175,54 @@ class DaemonSettings(AgentSettings):
     picture_budget: PositiveInt = 32 * MIB
 
 
+class GroupSettings(Settings):
+    agent: Id | None = None
+    members: bool = False
+    read_only: bool = False
+
+
 class ChannelSettings(Settings):
     """What every channel shares. An adapter adds its own keys in a subclass."""
 
     type: str
     agent: Id
+    agents: Ids = ()
     enabled: bool = True
     allow_users: Ids = ()
     allow_groups: Ids = ()
     admins: Ids = ()
+    read_only_users: Ids = ()
+    groups: dict[str, GroupSettings] = Field(default_factory=dict)
     pairing: bool = True
     daily_limit: PositiveInt | None = None
     scope: Literal["user", "chat"] = "user"
     busy: Literal["collect", "followup", "steer"] = "collect"
-    merge_window: NonNegativeFloat = 3
+    merge_window: NonNegativeFloat = 8
+    progress_after: NonNegativeFloat = 60
     instructions: str = ""
     agent_commands: Ids = ()
     approvers: Literal["asker", "admins"] = "asker"
-    approval_timeout: PositiveFloat = 300
+    approval_timeout: PositiveFloat = 1800
     download_concurrency: PositiveInt = 16
 
     @property
     def identity(self) -> str:
         """The platform account, if the channel has one. Message ids are unique within it; no two channels share it."""
         return ""
+
+    @property
+    def all_agents(self) -> set[str]:
+        return {self.agent, *self.agents, *(group.agent for group in self.groups.values() if group.agent)}
+
+    def group(self, chat_id: str) -> GroupSettings:
+        return self.groups.get(chat_id) or GroupSettings.model_construct()
+
+    def agents_in(self, chat_id: str) -> tuple[str, ...]:
+        """Those that a conversation in this chat may use, its default first."""
+        return tuple(dict.fromkeys([self.group(chat_id).agent or self.agent, *self.agents]))
+
+    def is_read_only(self, chat: Chat, sender: Sender) -> bool:
+        return sender.id in self.read_only_users or self.group(chat.id).read_only
 
     def owner_of(self, chat: Chat, sender: Sender) -> str:
         """Whose conversation a message joins; empty where the group shares one."""

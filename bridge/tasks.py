@@ -9,6 +9,11 @@ TASK_FAILED = "a task failed"
 T = TypeVar("T")
 
 
+def report_failure(error: BaseException) -> None:
+    """For a fault of our own. The loop's handler logs it and makes the bridge unhealthy."""
+    asyncio.get_running_loop().call_exception_handler({"message": TASK_FAILED, "exception": error})
+
+
 class Tasks:
     """Holds tasks that outlive their caller, reports their failures to the loop and stops them together.
 
@@ -31,7 +36,7 @@ class Tasks:
     def _finished(self, task: asyncio.Task[Any]) -> None:
         self._running.discard(task)
         if not task.cancelled() and (error := task.exception()):
-            task.get_loop().call_exception_handler({"message": TASK_FAILED, "exception": error})
+            report_failure(error)
 
     async def wait(self) -> None:
         """Returns once none is left. Cancelling the wait leaves them running."""

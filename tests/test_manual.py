@@ -8,7 +8,7 @@ import pytest
 
 from adapters.dingtalk.settings import DingTalkSettings
 from bridge.app.config import General, HttpSettings
-from bridge.settings import AcpSettings, AgentSettings, ChannelSettings, DaemonSettings, Limits
+from bridge.settings import AcpSettings, AgentSettings, ChannelSettings, DaemonSettings, GroupSettings, Limits
 
 ROOT = Path(__file__).parents[1]
 PAGES = [*ROOT.glob("*.md"), *ROOT.glob("docs/*.md")]
@@ -33,12 +33,19 @@ def test_every_key_is_documented_with_its_default():
         own_fields(AcpSettings, AgentSettings),
         own_fields(DaemonSettings, AgentSettings),
         own_fields(ChannelSettings),
+        own_fields(GroupSettings),
     ]
     for fields, documented in zip(models, key_tables("configuration.md"), strict=True):
         assert list(documented) and set(documented) == set(fields)
         for key, field in fields.items():
             default = "" if field.is_required() else field.get_default(call_default_factory=True)
-            shown = "" if field.is_required() else json.dumps(default, default=str) if default else "none"
+            shown = (
+                ""
+                if field.is_required()
+                else json.dumps(default, default=str)
+                if default or default is False
+                else "none"
+            )
             assert documented[key] == shown, key
 
 

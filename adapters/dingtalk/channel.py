@@ -37,6 +37,7 @@ FORMER_CLIENTS = 4
 
 class DingTalkChannel(ChannelBase[DingTalkSettings]):
     settings_model = DingTalkSettings
+    platform = "DingTalk"
 
     def __init__(self, name: str, settings: DingTalkSettings, host: Host) -> None:
         super().__init__(name, settings, host)
@@ -78,6 +79,9 @@ class DingTalkChannel(ChannelBase[DingTalkSettings]):
     @classmethod
     async def diagnose(cls, settings: DingTalkSettings) -> list[Check]:
         return await diagnose(settings)
+
+    def wants_progress_lines(self) -> bool:
+        return not self._allowances.running_low and (self.settings.reply != "card" or bool(self._context.cards.cause))
 
     def status(self) -> LinkStatus:
         listening = self._stream.connected and not self._outages.is_down

@@ -13,6 +13,10 @@ class WebChannel(ChannelBase[WebSettings]):
     """The console hands messages to the host and reads replies from the store, so there is no connection to keep."""
 
     settings_model = WebSettings
+    platform = "a web chat"
+
+    def wants_progress_lines(self) -> bool:
+        return False
 
     async def connect(self) -> None:
         return

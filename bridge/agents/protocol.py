@@ -90,6 +90,7 @@ class Session:
     accepts_images: bool
     workspace: Path | None
     asks: bool
+    resume_drops_pictures: bool = False  # Known to hold for this agent; of others it cannot be relied on.
     plans: bool = False
     has_tools: bool = False
     models: tuple[Model, ...] = ()

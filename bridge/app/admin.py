@@ -13,6 +13,7 @@ from bridge.app.reloading import Reloader
 from bridge.app.sending import BadRequest, ScriptSender
 from bridge.app.status import Status
 from bridge.channel.access import Access
+from bridge.channel.admission import Admission
 from bridge.channel.console import Console
 from bridge.channel.settings import CurrentSettings
 from bridge.channel.turns.lanes import Lanes
@@ -24,6 +25,7 @@ class AdminServer:
     def __init__(
         self,
         access: Access,
+        admission: Admission,
         lanes: Lanes,
         reloader: Reloader,
         status: Status,
@@ -32,6 +34,7 @@ class AdminServer:
         settings: CurrentSettings,
     ) -> None:
         self._access = access
+        self._admission = admission
         self._lanes = lanes
         self._reloader = reloader
         self._sender = sender
@@ -89,9 +92,10 @@ class AdminServer:
             case "pairing.list":
                 return [asdict(pairing) for pairing in access.pairings()]
             case "pairing.approve":
-                if grants := await access.approve(arguments["code"], as_admin=arguments.get("admin", False)):
+                extra = "admin" if arguments.get("admin") else "members" if arguments.get("members") else ""
+                if grants := await self._admission.admit(arguments["code"], extra=extra):
                     return [asdict(grant) for grant in grants]
-                raise AdminError("no open request has that code; a code lasts an hour. See `dingbridge pairing list`")
+                raise AdminError("no open request has that code; a code lasts a day. See `dingbridge pairing list`")
             case "pairing.revoke":
                 if revoked := await access.revoke(arguments["subject"], arguments["channel"]):
                     self._lanes.drop_revoked()

@@ -195,8 +195,10 @@ def _conflicts(config: Config, raw_tables: list[tuple[Any, dict[str, Any]]]) -> 
     for name, channel in config.channels.items():
         if "*" in channel.admins:
             yield f"channels.{name}.admins", 'must name each admin; "*" works only in the allow lists'
-        if channel.agent not in config.agents:
-            yield f"channels.{name}.agent", "must name one of the agents: " + ", ".join(config.agents)
+        named = [("agent", channel.agent), *(("agents", each) for each in channel.agents)]
+        named += [(f'groups."{chat}".agent', group.agent) for chat, group in channel.groups.items() if group.agent]
+        for key in (key for key, agent_name in named if agent_name not in config.agents):
+            yield f"channels.{name}.{key}", "must name one of the agents: " + ", ".join(config.agents)
         if channel.approvers == "admins" and not channel.admins:
             yield f"channels.{name}.approvers", "nobody could approve anything; list someone in admins"
         for other_name, other in config.channels.items():

@@ -7,6 +7,7 @@ from contextlib import suppress
 from bridge.app.status import DISK_LOW, Status
 from bridge.channel.alerts import Alerts
 from bridge.channel.registries import Agents, Channels
+from bridge.channel.reports import Allowance
 from bridge.channel.settings import CurrentSettings
 from bridge.kit.outages import Outage
 from bridge.model import StoreError
@@ -46,8 +47,11 @@ class HealthWatch:
             for name, agent in self._agents.items():
                 self._check_agent(name, agent.bridge.status().state)
             for name, channel in self._channels.enabled.items():
-                for outage in channel.status().outages:
+                link = channel.status()
+                for outage in link.outages:
                     self._check_outage(name, outage)
+                for allowance in link.allowances:
+                    self._check_forecast(name, allowance)
             for fault in self._status.faults():
                 self._alert(f"fault:{fault}", "fault", detail=fault)
             await self._check_disk()
@@ -67,6 +71,12 @@ class HealthWatch:
         elif outage.end - outage.start > _LONGEST_USUAL_GAP and time.time() - outage.end < _OUTAGE_IS_NEWS_FOR:
             times = {"start": local_time(outage.start), "end": local_time(outage.end)}
             self._alert(f"outage:{name}:{outage.start:.0f}", "outage", name=name, **times)
+
+    def _check_forecast(self, name: str, allowance: Allowance) -> None:
+        """The first hours of a month predict little, so a tenth of the allowance must have gone."""
+        if allowance.forecast > allowance.limit > allowance.used >= allowance.limit / 10:
+            figures = {"used": allowance.used, "limit": allowance.limit, "forecast": allowance.forecast}
+            self._alert(f"forecast:{name}:{allowance.name}", "forecast", name=name, allowance=allowance.name, **figures)
 
     async def _check_disk(self) -> None:
         cannot_write = self._store.database.failure

@@ -4,11 +4,12 @@ import asyncio
 import os
 import time
 from dataclasses import dataclass, field, replace
+from functools import partial
 from pathlib import Path
 
 import structlog
 
-from bridge.app.agents import BridgeFactory
+from bridge.app.agents import AgentFactory
 from bridge.app.config import Config, General, load_config
 from bridge.app.config_file import ConfigError
 from bridge.app.live_config import NEED_A_RESTART, LiveConfig
@@ -18,13 +19,13 @@ from bridge.channel.base import ReconfigureError
 from bridge.channel.core import Core
 from bridge.channel.host import Host
 from bridge.channel.registries import Channel, Channels, RunningAgent
-from bridge.settings import AgentSettings, ChannelSettings, Settings
+from bridge.settings import ChannelSettings, Settings
 from bridge.tasks import Tasks
 
 log = structlog.get_logger()
 
 # The core reads these on each turn, so the back end need not be replaced.
-_READ_BY_THE_CORE = {"images", "file_access", "max_turns", "turn_timeout"}
+_READ_BY_THE_CORE = {"images", "file_access", "max_turns", "turn_timeout", "allow_commands"}
 _LAST_DELIVERIES = 60
 _POLL = 0.2
 
@@ -66,7 +67,7 @@ class Reloader:
         self._agents = agents
         self._core = core
         self._host = host
-        self._bridges = BridgeFactory()
+        self._factory = AgentFactory()
         self._log_level = log_level
         self._secret_variables: set[str] = set()
         self._leaving: list[RunningAgent | Channel] = []
@@ -121,10 +122,10 @@ class Reloader:
             self._apply_general(config.general, result)
         else:
             channel = config.channels.get(only)
-            needed = {channel.agent} - set(self._agents) if channel else set()
+            needed = channel.all_agents - set(self._agents) if channel else set()
             config = replace(config, agents={name: config.agents[name] for name in needed})
-        for name, settings in config.agents.items():
-            self._apply_agent(name, settings, result)
+        for name in config.agents:
+            self._apply_agent(name, config, result)
         added = []
         for name in [only] if only is not None else sorted({*self._channels.enabled, *config.channels}):
             was_known = name in self._channels
@@ -136,7 +137,7 @@ class Reloader:
             await asyncio.gather(*(channel.connect() for channel, _ in added))
         if only is None:
             # A channel whose new settings failed still needs its old agent.
-            in_use = {channel.settings.agent for channel in self._channels.enabled.values()}
+            in_use = {name for channel in self._channels.enabled.values() for name in channel.settings.all_agents}
             for name in set(self._agents) - set(config.agents) - in_use:
                 result.changes.append(f"agents.{name}: removed")
                 self._retire(self._agents.pop(name))
@@ -151,16 +152,16 @@ class Reloader:
         self._live.replace_general(new)
         self._log_level.level = new.log_level
 
-    def _apply_agent(self, name: str, settings: AgentSettings, result: ReloadReport) -> None:
-        old = self._agents.get(name)
+    def _apply_agent(self, name: str, config: Config, result: ReloadReport) -> None:
+        old, settings = self._agents.get(name), config.agents[name]
         keys = changed_keys(old.settings, settings) if old else []
         if old and set(keys) <= _READ_BY_THE_CORE:
             old.apply(settings)
             result.changes += [f"agents.{name}.{key}: changed" for key in keys]
             return
-        bridge = self._bridges.make(name, settings, self._secret_variables)
-        self._agents[name] = RunningAgent(name, settings, bridge)
-        bridge.start()
+        config = replace(config, general=self._live.general)  # A new state_dir waits for a restart.
+        agent = self._agents[name] = self._factory.make(config, name, self._secret_variables)
+        agent.bridge.start(partial(self._core.unprompted.take, agent))
         if old:
             result.changes += [f"agents.{name}.{key}: changed; new turns go to a new agent" for key in keys]
             self._retire(old)

@@ -99,7 +99,7 @@ async def _serve(config: Config) -> None:
         console: Console | None = next((point.load()(host) for point in plugins("console").values()), None)
         reloader = Reloader(config.file.path, live, channels, agents, core, host, level)
         sender = ScriptSender(store.outbox, channels, core.delivery, settings)
-        admin = AdminServer(core.access, core.lanes, reloader, status, sender, console, settings)
+        admin = AdminServer(core.access, core.admission, core.lanes, reloader, status, sender, console, settings)
         http = HttpServer(store.inbox, signer, status, metrics, sender, console, lambda: live.general.http)
         for close in (admin.close, reloader.close, core.close, http.close, background.close):
             running.push_async_callback(close)

@@ -8,8 +8,8 @@ from typing import Annotated, Self
 import pybase64
 from pydantic import BeforeValidator, PositiveFloat, ValidationError, model_validator
 
-from bridge.channel.outbox.answers import FILES_PER_ANSWER, save_outgoing
 from bridge.channel.outbox.delivery import Delivery
+from bridge.channel.outbox.files import FILES_PER_ANSWER, save_outgoing
 from bridge.channel.outbox.replies import Addressee
 from bridge.channel.registries import Channels
 from bridge.channel.settings import CurrentSettings

@@ -22,6 +22,8 @@ class ChannelBase(ABC, Generic[S]):
     """A chat platform. Implement the four abstract methods, and call `receive` with each message."""
 
     settings_model: ClassVar[type[ChannelSettings]] = ChannelSettings
+    # The name by which agents are told where they are. By default, the channel's type.
+    platform: ClassVar[str] = ""
 
     def __init__(self, name: str, settings: S, host: Host) -> None:
         self.name = name
@@ -68,6 +70,14 @@ class ChannelBase(ABC, Generic[S]):
     def show_progress(self, turn: LiveTurn) -> Progress | None:
         """Called as a turn leaves the queue. Must not block."""
         return None
+
+    async def react(self, envelope: Envelope) -> bool:
+        """Marks a message as taken, such as with an emoji. If it returns False, the core says so in words."""
+        return False
+
+    def wants_progress_lines(self) -> bool:
+        """Whether a long turn should say now and then that it is still working. Each line costs a message."""
+        return True
 
     def status(self) -> LinkStatus:
         return LinkStatus(healthy=True)

@@ -2,29 +2,39 @@
 
 from collections.abc import Callable
 
+from bridge.agents.tools.host import ToolHost
 from bridge.channel.access import Access
+from bridge.channel.admission import Admission
+from bridge.channel.agent_tools import AgentTools
 from bridge.channel.alerts import Alerts
 from bridge.channel.approvals.pending import Approvals
+from bridge.channel.commands.conversations import ConversationCommands
 from bridge.channel.commands.decisions import DecisionCommands
 from bridge.channel.commands.people import PeopleCommands
 from bridge.channel.commands.table import CommandTable
 from bridge.channel.commands.turns import TurnCommands
+from bridge.channel.commands.usage import UsageCommands
+from bridge.channel.commands.workspace import WorkspaceCommands
 from bridge.channel.console import Console
 from bridge.channel.deletion import Deletion
 from bridge.channel.fetching.downloads import Downloads
 from bridge.channel.outbox.delivery import Delivery
 from bridge.channel.outbox.progress import ProgressDisplays
 from bridge.channel.prompts.assembly import PromptBuilder
+from bridge.channel.prompts.quotes import Quotes
 from bridge.channel.reception import Reception
 from bridge.channel.recovery import Recovery
-from bridge.channel.registries import Agents, Channels, agent_for
+from bridge.channel.registries import Agents, Channels, RunningAgent, agent_of
 from bridge.channel.sessions import SessionOpener
 from bridge.channel.settings import CurrentSettings
 from bridge.channel.signing import Signer
 from bridge.channel.turns.lanes import Lanes
+from bridge.channel.turns.preparation import Preparer
 from bridge.channel.turns.recorder import TurnRecorder
-from bridge.channel.turns.running import RunningTurn
+from bridge.channel.turns.running import Events, RunningTurn
+from bridge.channel.turns.unprompted import UnpromptedTurns
 from bridge.channel.watchers import Watchers
+from bridge.channel.workspaces import WorkspaceNews
 from bridge.store.records import Turn
 from bridge.store.store import Store
 from bridge.tasks import Tasks
@@ -49,47 +59,67 @@ class Core:
         def share_path(conversation_id: int) -> str | None:
             return pages.share_path(conversation_id) if (pages := console()) else None
 
-        def begin(turn: Turn) -> RunningTurn:
+        def begin(turn: Turn) -> RunningTurn | None:
+            return follow(turn, agent, None) if (agent := agent_of(turn, channels, agents)) else None
+
+        def follow(turn: Turn, agent: RunningAgent, unprompted: Events | None) -> RunningTurn:
             return RunningTurn(
                 turn,
                 channels[turn.conversation.channel],
-                agent_for(turn.conversation, channels, agents),
+                agent,
                 settings(),
-                sessions=sessions,
-                prompts=prompts,
+                unprompted,
+                preparer=preparer,
                 approvals=approvals,
+                remembered=store.requests,
                 recorder=recorder,
                 displays=displays,
             )
+
+        async def warm_up(turn: Turn) -> None:
+            if agent := agent_of(turn, channels, agents):
+                await preparer.warm_up(turn, agent)
 
         self._tasks = tasks = Tasks()
         self.watchers = watchers = Watchers()
         displays = ProgressDisplays(tasks)
         self.delivery = delivery = Delivery(store.outbox, channels, displays, watchers, on_undeliverable, settings)
-        self.access = access = Access(store.pairings, channels, delivery, settings)
+        self.access = access = Access(store.pairings, channels)
+        self.admission = admission = Admission(access, channels, delivery, settings)
         self.alerts = Alerts(store.notes("alerts"), channels, access, delivery, on_alert, tasks, settings)
         self.approvals = approvals = Approvals(
             channels, access, delivery, store.turns, store.notes("approvals"), watchers, settings
         )
         self._downloads = downloads = Downloads(store.inbox, channels, watchers, settings)
-        sessions = SessionOpener(store.sessions)
-        prompts = PromptBuilder(store.turns, store.outbox, downloads, signer, settings)
+        self._tools = ToolHost(AgentTools(lambda: lanes, store.turns, delivery).all())
+        sessions = SessionOpener(store.sessions, self._tools.server_for)
+        prompts = PromptBuilder(store.turns, store.history, Quotes(store.outbox), downloads, signer, settings)
         recorder = TurnRecorder(store.turns, delivery, channels, watchers, settings)
-        self.lanes = lanes = Lanes(channels, access, downloads, recorder, begin, settings)
-        decisions = DecisionCommands(approvals, access)
+        self._news = news = WorkspaceNews(store.notes("workspace_news"), tasks)
+        preparer = Preparer(sessions, prompts, news, recorder)
+        self.lanes = lanes = Lanes(channels, access, downloads, recorder, begin, warm_up, settings)
+        self.unprompted = UnpromptedTurns(store.turns, lanes, access, follow, tasks)
+        decisions = DecisionCommands(approvals, access, store.requests, channels)
         groups = [
-            TurnCommands(lanes, store.turns, channels, agents),
-            PeopleCommands(channels, access, delivery, share_path),
+            TurnCommands(lanes, store.turns, channels, agents, store.sessions, access),
+            WorkspaceCommands(channels, agents, news, store.history, delivery),
+            ConversationCommands(store.conversations, sessions, channels, agents),
+            UsageCommands(store.usage, access),
+            PeopleCommands(channels, access, admission, delivery, share_path),
             decisions,
         ]
         self.commands = commands = CommandTable(groups, decisions.in_plain_words, channels, access, delivery, settings)
-        self.reception = Reception(store.inbox, channels, access, commands, lanes, delivery, watchers, tasks, settings)
+        self.reception = Reception(
+            store.inbox, channels, access, admission, commands, lanes, delivery, watchers, tasks, settings
+        )
         self.recovery = Recovery(store, self.reception, commands, lanes, downloads, delivery, tasks, settings)
         self.deletion = Deletion(store.conversations, store.sessions, lanes, agents, console, watchers, settings)
 
     async def load(self) -> None:
         await self.access.load()
+        self.admission.load()
         await self.alerts.load()
+        await self._news.load()
         await self.approvals.load()
 
     async def flush(self) -> None:
@@ -100,6 +130,8 @@ class Core:
 
     async def close(self) -> None:
         await self.lanes.close()
+        await self._tools.close()
+        await self.admission.close()
         await self._tasks.close()
         await self._downloads.close()
         await self.delivery.close()

@@ -9,13 +9,17 @@ import structlog
 
 from bridge.channel.console import Console
 from bridge.channel.registries import Agents
+from bridge.channel.sessions import address_of
 from bridge.channel.settings import CurrentSettings
 from bridge.channel.turns.lanes import Lanes
 from bridge.channel.watchers import Watchers
-from bridge.media.workspace import remove_copies
+from bridge.channel.workspaces import workspace_of
+from bridge.media.workspace import PlainFolder, remove_copies
 from bridge.model import Outcome, conversation_ids_in, conversation_key
 from bridge.store.conversations import Conversations
+from bridge.store.records import Conversation, SessionRecord
 from bridge.store.sessions import Sessions
+from bridge.workspaces.errors import WorkspaceError
 
 log = structlog.get_logger()
 
@@ -48,7 +52,11 @@ class Deletion:
         self._lanes.stop(self._lanes.turns_of(conversation_id), Outcome.DELETED)
         if not conversation:
             return False
-        await asyncio.to_thread(self._remove_files, conversation_id, [session.folder for session in sessions])
+        await asyncio.to_thread(
+            self._remove_files, conversation_id, [each.folder for each in sessions if not each.process_key]
+        )
+        for session in sessions:
+            await self._remove_from_workspace(conversation, session)
         log.info("conversation.deleted", channel=conversation.channel, conversation=conversation_key(conversation_id))
         self._watchers.stored(conversation_id)
         return True
@@ -60,13 +68,27 @@ class Deletion:
             await asyncio.to_thread(self._remove_files, conversation_id, [])
         return len(orphans)
 
+    async def _remove_from_workspace(self, conversation: Conversation, session: SessionRecord) -> None:
+        """Removes the agent's transcript of the session, and its copies of the attachments."""
+        agent = self._agents.get(session.agent)
+        if not agent or not (workspace := workspace_of(conversation, agent)) or not workspace.exists():
+            return
+        await agent.bridge.cancel(address_of(session))
+        await agent.bridge.release(address_of(session))
+        try:
+            await workspace.prepare()
+            await asyncio.to_thread(remove_copies, workspace, conversation_key(conversation.id))
+            await workspace.forget(session.agents_id)
+        except WorkspaceError as error:
+            log.warning("workspace.failed", reason=error.reason.value)
+
     def _conversations_on_disk(self) -> list[int]:
         consoles = console.conversations_on_disk() if (console := self._console()) else []
         return list({*conversation_ids_in(self._settings().state_dir / "media"), *consoles})
 
     def _remove_files(self, conversation_id: int, folders: Iterable[Path | None]) -> None:
         for folder in filter(None, {*folders, *(agent.settings.cwd for agent in list(self._agents.values()))}):
-            remove_copies(folder, conversation_key(conversation_id))
+            remove_copies(PlainFolder(folder), conversation_key(conversation_id))
         shutil.rmtree(self._settings().media_folder(conversation_id), ignore_errors=True)
         if console := self._console():
             console.remove_files(conversation_id)

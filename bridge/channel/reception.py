@@ -9,6 +9,7 @@ import structlog
 
 from bridge.addresses import without_address_lines
 from bridge.channel.access import Access
+from bridge.channel.admission import Admission
 from bridge.channel.commands.table import CommandTable, Typed
 from bridge.channel.fetching.spool import spool_shorthand
 from bridge.channel.host import Intake, NotRecorded
@@ -27,6 +28,8 @@ log = structlog.get_logger()
 
 _TITLE_CHARACTERS = 80
 _BURST_SECONDS = 30
+# The acknowledgement waits meanwhile, and platforms allow that only a few seconds.
+_LONGEST_WAIT_FOR_A_COMMAND = 2
 
 
 class Reception:
@@ -35,6 +38,7 @@ class Reception:
         inbox: Inbox,
         channels: Channels,
         access: Access,
+        admission: Admission,
         commands: CommandTable,
         lanes: Lanes,
         delivery: Delivery,
@@ -46,6 +50,7 @@ class Reception:
         self._inbox = inbox
         self._channels = channels
         self._access = access
+        self._admission = admission
         self._commands = commands
         self._lanes = lanes
         self._delivery = delivery
@@ -53,13 +58,16 @@ class Reception:
         self._tasks = tasks
         self._settings = settings
         self._in_order: WeakValueDictionary[tuple[str, str, str], asyncio.Lock] = WeakValueDictionary()
-        self._told_at: dict[tuple[str, ...], float] = {}
+        self._told_at: dict[tuple[str, str, str], tuple[str, float]] = {}
 
     async def receive(self, channel: str, envelope: Envelope) -> Intake:
         with structlog.contextvars.bound_contextvars(channel=channel, message_id=envelope.message_id):
             self.last_message_at[channel] = time.time()
             if stranger := self._access.stranger(channel, envelope):
-                await self._access.refuse(channel, envelope, stranger)
+                typed = self._commands.parse(channel, envelope)
+                await self._admission.refuse(
+                    channel, envelope, stranger, asks_for_id=bool(typed and typed.name == "whoami")
+                )
                 return Intake("refused")
             # In a task of its own, so that what is recorded is acted on even if the adapter stops waiting.
             intake = await asyncio.shield(self._tasks.spawn(self._take_in(channel, envelope)))
@@ -72,23 +80,29 @@ class Reception:
         owner = self._channels.settings(channel).owner_of(envelope.chat, envelope.sender)
         async with self._in_order.setdefault((channel, envelope.chat.id, owner), asyncio.Lock()):
             try:
-                envelope = await self._without_shorthand(envelope)
-                typed = await self._commands.recognise(channel, envelope)
+                envelope = await self._with_inline_picture_on_disk(envelope)
+                typed = None if envelope.trigger else await self._commands.recognise(channel, envelope)
                 recorded = await self._inbox.record(self._arrival(channel, owner, envelope, typed))
             except Exception as error:
                 return self._not_recorded(channel, envelope, error)
             if isinstance(recorded, Recorded):
-                return self._act_on(recorded, typed)
+                intake = self._act_on(recorded)
+                if typed and (typed.is_also_prompt or not recorded.declined):
+                    running = self._tasks.spawn(self._commands.run(typed, recorded.conversation, recorded.message))
+                    if self._commands.command_of(typed).in_order:
+                        await asyncio.wait([running], timeout=_LONGEST_WAIT_FOR_A_COMMAND)
+                return intake
             log.info("message.duplicate")
             return Intake("duplicate", reason=recorded.declined)
 
-    async def _without_shorthand(self, envelope: Envelope) -> Envelope:
+    async def _with_inline_picture_on_disk(self, envelope: Envelope) -> Envelope:
         if envelope.image_base64 and envelope.image_mime_type:
             return await asyncio.to_thread(spool_shorthand, envelope, self._settings().state_dir)
         return replace(envelope, image_base64=None, image_mime_type=None)
 
     def _arrival(self, channel: str, owner: str, envelope: Envelope, typed: Typed | None) -> Arrival:
         settings = self._channels.settings(channel)
+        agents = settings.agents_in(envelope.chat.id)
         return Arrival(
             channel,
             settings.identity or channel,
@@ -96,21 +110,22 @@ class Reception:
             envelope,
             title=" ".join(without_address_lines(envelope.text[:4000]).split())[:_TITLE_CHARACTERS],
             caps=Caps.of(self._settings().limits, settings),
-            is_command=typed is not None,
-            ends_conversation=typed is not None and self._commands.ends_conversation(typed),
+            agents=(envelope.trigger.agent,) if envelope.trigger and envelope.trigger.agent in agents else agents,
+            is_command=typed is not None and not typed.is_also_prompt,
+            ends_conversation=typed is not None and self._commands.command_of(typed).ends_conversation,
             declined=_reason_to_decline(envelope),
         )
 
-    def _act_on(self, recorded: Recorded, typed: Typed | None) -> Intake:
+    def _act_on(self, recorded: Recorded) -> Intake:
         conversation, turn = recorded.conversation, recorded.turn
         structlog.contextvars.bind_contextvars(conversation=conversation_key(conversation.id))
         self._watchers.stored(conversation.id)
         if turn:
             log.info("message.received", turn=turn_reference(turn.id), attachments=len(turn.attachments))
+            self._told_at.pop((conversation.channel, conversation.chat_id, turn.sender_id), None)
             self._lanes.submit(turn, steers=self._channels.settings(conversation.channel).busy == "steer")
             return Intake("queued", conversation.id, turn.id)
-        if typed and not recorded.declined:
-            self._tasks.spawn(self._commands.run(typed, conversation, recorded.message))
+        if not recorded.declined:
             return Intake("command", conversation.id)
         log.info("message.declined", reason=recorded.declined, type=recorded.message.envelope.unsupported[:40])
         self._tasks.spawn(self.tell_of_declined(recorded))
@@ -118,7 +133,7 @@ class Reception:
 
     async def tell_of_declined(self, recorded: Recorded) -> None:
         channel, reason = recorded.conversation.channel, recorded.declined
-        is_told = reason in ("unsupported", "empty") or self._starts_burst(channel, recorded.message.envelope, reason)
+        is_told = self._starts_burst(channel, recorded.message.envelope, reason)
         text = self._settings().say(f"declined.{reason}") if is_told else ""
         await self._commands.reply(recorded.conversation, recorded.message, text)
 
@@ -131,11 +146,11 @@ class Reception:
         return NotRecorded(detail)
 
     def _starts_burst(self, channel: str, envelope: Envelope, reason: str) -> bool:
-        """False if this person has just been told the same. One notice covers a burst of messages."""
-        now, key = time.monotonic(), (channel, envelope.chat.id, envelope.sender.id, reason)
-        self._told_at = {told: at for told, at in self._told_at.items() if now - at < _BURST_SECONDS}
-        is_first = key not in self._told_at
-        self._told_at.setdefault(key, now)
+        """False if this person has just been told the same, and no message of theirs has been taken since."""
+        now, key = time.monotonic(), (channel, envelope.chat.id, envelope.sender.id)
+        self._told_at = {who: told for who, told in self._told_at.items() if now - told[1] < _BURST_SECONDS}
+        if is_first := self._told_at.get(key, ("",))[0] != reason:
+            self._told_at[key] = reason, now
         return is_first
 
 

@@ -62,7 +62,7 @@ class Recovery:
             else:
                 self._lanes.submit(turn)
         for outcome, unrun in dropped.items():
-            self._lanes.end_unrun(unrun, outcome)
+            self._lanes.end_without_running(unrun, outcome)
         for recorded in unfetched:
             self._downloads.start(recorded.conversation, recorded.message)
         for recorded in unhandled:
@@ -78,7 +78,7 @@ class Recovery:
             text = self._settings().say("command_dropped", time=local_time(message.received_at))
             await self._commands.reply(conversation, message, text)
         else:
-            # What does not parse was a reply in plain words. Its request went with the old process, as it is told.
+            # What does not parse was a reply in plain words. Its request has gone, and the handler says so.
             typed = self._commands.parse(conversation.channel, message.envelope)
             await self._commands.run(
                 typed or Typed(conversation.channel, message.envelope, "deny"), conversation, message

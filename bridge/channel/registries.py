@@ -4,11 +4,12 @@ from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any
 
-from bridge.agents.protocol import AgentBridge
+from bridge.agents.protocol import AgentBridge, Model
 from bridge.channel.base import ChannelBase
 from bridge.kit.fairness import FairSlots
-from bridge.settings import AgentSettings, ChannelSettings
-from bridge.store.records import Conversation
+from bridge.settings import AcpSettings, AgentSettings, ChannelSettings
+from bridge.store.records import Conversation, Turn
+from bridge.workspaces.workspaces import Workspaces
 
 Channel = ChannelBase[Any]
 
@@ -50,14 +51,31 @@ class Channels(Mapping[str, Channel]):
 
 
 class RunningAgent:
-    """An `[agents.NAME]` table with its back end. `turns` counts the turns that use it, with a slot or without."""
+    """An `[agents.NAME]` table with its back end. `turns` counts the turns that use it, with a slot or without.
 
-    def __init__(self, name: str, settings: AgentSettings, bridge: AgentBridge) -> None:
+    `models` are those that its latest session offered, and None until it has had one.
+    """
+
+    def __init__(
+        self, name: str, settings: AgentSettings, bridge: AgentBridge, workspaces: Workspaces | None = None
+    ) -> None:
         self.name = name
         self.settings = settings
         self.bridge = bridge
+        self.workspaces = workspaces
         self.slots = FairSlots(settings.max_turns)
         self.turns = 0
+        self.models: tuple[Model, ...] | None = None
+        self.default_model = ""
+
+    @property
+    def has_private_workspaces(self) -> bool:
+        return isinstance(self.settings, AcpSettings) and self.settings.workspace == "private"
+
+    @property
+    def isolates_people(self) -> bool:
+        """Whether each person's work is in a private checkout, inside a sandbox."""
+        return self.has_private_workspaces and isinstance(self.settings, AcpSettings) and self.settings.sandbox
 
     def apply(self, settings: AgentSettings) -> None:
         self.settings = settings
@@ -76,5 +94,9 @@ Agents = Mapping[str, RunningAgent]
 
 
 def agent_for(conversation: Conversation, channels: Channels, agents: Agents) -> RunningAgent:
-    """The one place that decides which agent a conversation talks to."""
-    return agents[channels.settings(conversation.channel).agent]
+    return agents[conversation.agent_among(channels.settings(conversation.channel).agents_in(conversation.chat_id))]
+
+
+def agent_of(turn: Turn, channels: Channels, agents: Agents) -> RunningAgent | None:
+    """The one that it was sent to. None if a reload has removed that since."""
+    return agents.get(turn.agent) if turn.agent else agent_for(turn.conversation, channels, agents)

@@ -1,6 +1,9 @@
 """Finding, starting and deleting conversations."""
 
+import json
 import time
+from collections.abc import Mapping
+from typing import NamedTuple
 
 from bridge.model import Chat, Sender
 from bridge.store.connection import Connection
@@ -12,8 +15,15 @@ _TURNS_PER_COMMIT = 100
 
 
 def current_conversation(db: Connection, channel: str, chat: Chat, sender: Sender, owner: str) -> Conversation:
-    """`owner` is the sender's id, or empty where the chat shares one conversation."""
+    """`owner` is the sender's id, or empty where the chat shares one conversation. A new one keeps the agent."""
     now = time.time()
+    if chat.id and not chat.is_group:
+        # A DM that we opened ourselves learns its id from the person's first message in it.
+        db.execute(
+            """UPDATE conversations SET chat_id = ? WHERE channel = ? AND chat_id = '' AND sender_id = ? AND NOT EXISTS
+            (SELECT 1 FROM conversations WHERE channel = ? AND chat_id = ? AND sender_id = ?)""",
+            (chat.id, channel, owner, channel, chat.id, owner),
+        )
     values = (chat.title, sender.name, now, channel, chat.id, owner)
     row = db.execute(
         """UPDATE conversations SET chat_title = ?, sender_name = ?, updated_at = ?
@@ -23,15 +33,23 @@ def current_conversation(db: Connection, channel: str, chat: Chat, sender: Sende
     if not row:
         row = db.execute(
             """INSERT INTO conversations
-            (chat_title, sender_name, updated_at, channel, chat_id, sender_id, created_at, is_group)
-            VALUES (?, ?, ?, ?, ?, ?, ?, ?) RETURNING *""",
-            (*values, now, chat.is_group),
+            (chat_title, sender_name, updated_at, channel, chat_id, sender_id, created_at, is_group, chosen_agent)
+            VALUES (?, ?, ?, ?, ?, ?, ?, ?, coalesce((SELECT chosen_agent FROM conversations
+                WHERE channel = ? AND chat_id = ? AND sender_id = ? ORDER BY updated_at DESC LIMIT 1), ''))
+            RETURNING *""",
+            (*values, now, chat.is_group, channel, chat.id, owner),
         ).fetchone()
     return conversation_from(row)
 
 
 def close_conversation(db: Connection, conversation_id: int) -> None:
     db.execute("UPDATE conversations SET is_current = FALSE WHERE id = ?", (conversation_id,))
+
+
+class Titled(NamedTuple):
+    id: int
+    title: str
+    updated_at: float
 
 
 class Conversations:
@@ -43,6 +61,42 @@ class Conversations:
 
     async def close(self, conversation_id: int) -> None:
         await self._database.write(lambda db: close_conversation(db, conversation_id))
+
+    async def choose_agent(self, conversation_id: int, agent: str) -> None:
+        await self._set(conversation_id, "chosen_agent", agent)
+
+    async def choose_models(self, conversation_id: int, models: Mapping[str, str]) -> None:
+        await self._set(conversation_id, "models", json.dumps(models))
+
+    async def set_planning(self, conversation_id: int, is_planning: bool) -> None:
+        await self._set(conversation_id, "is_planning", is_planning)
+
+    async def _set(self, conversation_id: int, column: str, value: object) -> None:
+        query = f"UPDATE conversations SET {column} = ? WHERE id = ?"
+        await self._database.write(lambda db: db.execute(query, (value, conversation_id)).rowcount)
+
+    async def siblings(self, of: Conversation, limit: int) -> list[Titled]:
+        """The same owner's conversations in that chat that have had a turn, the latest first."""
+        query = """SELECT id, title, updated_at FROM conversations c WHERE channel = ? AND chat_id = ? AND sender_id = ?
+            AND EXISTS (SELECT 1 FROM turns WHERE conversation_id = c.id) ORDER BY updated_at DESC LIMIT ?"""
+        key = (of.channel, of.chat_id, of.owner, limit)
+        return await self._database.read(lambda db: [Titled(*row) for row in db.execute(query, key)])
+
+    async def go_back(self, current: Conversation, sibling_id: int) -> str | None:
+        """Makes it the current one, and gives its title. None if the same owner has no such conversation there."""
+        theirs, key = "channel = ? AND chat_id = ? AND sender_id = ?", (current.channel, current.chat_id, current.owner)
+
+        def switch(db: Connection) -> str | None:
+            row = db.execute(
+                f"SELECT title FROM conversations WHERE id = ? AND {theirs}", (sibling_id, *key)
+            ).fetchone()
+            if row:
+                db.execute(f"UPDATE conversations SET is_current = FALSE WHERE is_current AND {theirs}", key)
+                query = "UPDATE conversations SET is_current = TRUE, updated_at = ? WHERE id = ?"
+                db.execute(query, (time.time(), sibling_id))
+            return row[0] if row else None
+
+        return await self._database.write(switch)
 
     async def delete(self, conversation_id: int) -> Conversation | None:
         """Deletes a long conversation in several commits, so that new messages can be recorded in between."""

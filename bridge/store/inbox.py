@@ -24,6 +24,7 @@ class Arrival:
     envelope: Envelope
     title: str
     caps: Caps
+    agents: Sequence[str]
     is_command: bool = False
     ends_conversation: bool = False
     declined: str = ""
@@ -73,7 +74,7 @@ class Inbox:
             close_conversation(db, conversation.id)
         elif kind == "prompt":
             _add_attachments(db, recorded.message)
-            recorded.turn = add_turn(db, conversation, [recorded.message], recorded.message)
+            recorded.turn = add_turn(db, conversation, [recorded.message], recorded.message, arrival.agents)
             db.execute(
                 "UPDATE conversations SET title = ? WHERE id = ? AND title = ''", (arrival.title, conversation.id)
             )

@@ -6,6 +6,7 @@ from dataclasses import astuple, dataclass
 from bridge.store.connection import Connection
 from bridge.store.database import Database
 
+CODE_LIFETIME = 86400
 _REFUSALS_KEPT = 1000
 
 
@@ -20,6 +21,10 @@ class Pairing:
     code: str
     requested_at: float
     approved_at: float | None = None
+
+    @property
+    def is_live(self) -> bool:
+        return bool(self.approved_at) or time.time() - self.requested_at < CODE_LIFETIME
 
 
 class Pairings:

@@ -1,6 +1,8 @@
 """Stored rows as objects."""
 
+import json
 import time
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cache
 from pathlib import Path
@@ -12,7 +14,7 @@ from bridge.model import Envelope, Problem, Reply, StoredFile, TurnState
 from bridge.records import AttachmentRecord, Message
 from bridge.store.connection import Connection, Row
 
-Origin = Literal["person"]
+Origin = Literal["person", "agent", "schedule", "hook", "ask"]
 
 
 @dataclass(frozen=True, slots=True)
@@ -23,6 +25,14 @@ class Conversation:
     channel: str
     chat_id: str
     owner: str
+    is_group: bool = False
+    chosen_agent: str = ""
+    models: Mapping[str, str] = field(default_factory=dict)
+    is_planning: bool = False
+
+    def agent_among(self, offered: Sequence[str]) -> str:
+        """The one place that decides which agent a conversation talks to. The first one offered is the default."""
+        return self.chosen_agent if self.chosen_agent in offered else offered[0]
 
 
 class SessionRecord(NamedTuple):
@@ -35,6 +45,7 @@ class SessionRecord(NamedTuple):
     folder: Path | None
     is_briefed: bool = False
     picture_bytes: int = 0
+    picture_blocks: int = 0
 
 
 @dataclass(slots=True, eq=False)
@@ -50,6 +61,7 @@ class Turn:
     asked_by: Message
     queued_at: float
     origin: Origin = "person"
+    agent: str = ""
     waiting_since: float = field(default_factory=time.monotonic)
     alone: bool = False
     absorbed: list[int] = field(default_factory=list)
@@ -58,6 +70,7 @@ class Turn:
     session_id: int | None = None
     handle: str | None = None
     was_preparing: bool = False
+    draft: str = ""
 
     @property
     def sender_id(self) -> str:
@@ -98,7 +111,16 @@ def reply_json() -> TypeAdapter[Reply]:
 
 
 def conversation_from(row: Row) -> Conversation:
-    return Conversation(row["id"], row["channel"], row["chat_id"], row["sender_id"])
+    return Conversation(
+        row["id"],
+        row["channel"],
+        row["chat_id"],
+        row["sender_id"],
+        bool(row["is_group"]),
+        row["chosen_agent"],
+        json.loads(row["models"]),
+        bool(row["is_planning"]),
+    )
 
 
 def attachment_from(row: Row, state_dir: Path) -> AttachmentRecord:

@@ -10,16 +10,22 @@ from bridge.store.records import SessionRecord
 
 def save_session(db: Connection, conversation_id: int, session: SessionRecord) -> int | None:
     """Returns its row's id, or None if the conversation has been deleted."""
-    changing = (session.folder and str(session.folder), session.is_briefed, session.picture_bytes)
+    changing = (
+        session.folder and str(session.folder),
+        session.is_briefed,
+        session.picture_bytes,
+        session.picture_blocks,
+    )
     if session.id is not None:
         db.execute(
-            "UPDATE sessions SET folder = ?, is_briefed = ?, picture_bytes = ? WHERE id = ?", (*changing, session.id)
+            "UPDATE sessions SET folder = ?, is_briefed = ?, picture_bytes = ?, picture_blocks = ? WHERE id = ?",
+            (*changing, session.id),
         )
         return session.id
     row = db.execute(
         """INSERT INTO sessions
-        (folder, is_briefed, picture_bytes, agent, process_key, agents_id, created_at, conversation_id)
-        SELECT ?, ?, ?, ?, ?, ?, ?, id FROM conversations WHERE id = ? RETURNING id""",
+        (folder, is_briefed, picture_bytes, picture_blocks, agent, process_key, agents_id, created_at, conversation_id)
+        SELECT ?, ?, ?, ?, ?, ?, ?, ?, id FROM conversations WHERE id = ? RETURNING id""",
         (*changing, session.agent, session.process_key, session.agents_id, time.time(), conversation_id),
     ).fetchone()
     return row[0] if row else None
@@ -28,7 +34,7 @@ def save_session(db: Connection, conversation_id: int, session: SessionRecord) -
 def _session_from(row: Row) -> SessionRecord:
     identity = row["id"], row["agent"], row["process_key"], row["agents_id"]
     folder = Path(row["folder"]) if row["folder"] else None
-    return SessionRecord(*identity, folder, bool(row["is_briefed"]), row["picture_bytes"])
+    return SessionRecord(*identity, folder, bool(row["is_briefed"]), row["picture_bytes"], row["picture_blocks"])
 
 
 class Sessions:
@@ -39,6 +45,10 @@ class Sessions:
         """The oldest first."""
         query = "SELECT * FROM sessions WHERE conversation_id = ? ORDER BY id"
         return await self._database.read(lambda db: list(map(_session_from, db.execute(query, (conversation_id,)))))
+
+    async def get(self, session_id: int | None) -> SessionRecord | None:
+        query = "SELECT * FROM sessions WHERE id = ?"
+        return await self._database.read(lambda db: next(map(_session_from, db.execute(query, (session_id,))), None))
 
     async def latest(self, conversation_id: int) -> dict[str, SessionRecord]:
         """By the agent's name."""

@@ -9,8 +9,10 @@ from bridge.store.inbox import Inbox
 from bridge.store.notes import Notes
 from bridge.store.outbox import Outbox
 from bridge.store.pairings import Pairings
+from bridge.store.requests import Requests
 from bridge.store.sessions import Sessions
 from bridge.store.turns import Turns
+from bridge.store.usage import Usage
 
 
 class Store:
@@ -21,6 +23,8 @@ class Store:
         self.inbox = Inbox(self.database)
         self.outbox = Outbox(self.database)
         self.pairings = Pairings(self.database)
+        self.requests = Requests(self.database)
+        self.usage = Usage(self.database)
         self.sessions = Sessions(self.database)
         self.turns = Turns(self.database)
 

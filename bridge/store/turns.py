@@ -16,6 +16,7 @@ from bridge.store.database import Database
 from bridge.store.outbox import IS_PENDING, add_replies
 from bridge.store.records import (
     Conversation,
+    Origin,
     Outgoing,
     SessionRecord,
     Turn,
@@ -26,6 +27,7 @@ from bridge.store.records import (
 )
 from bridge.store.sessions import save_session
 from bridge.store.sqlite import USING_OPEN_TURNS_INDEX, index_turn, json_text
+from bridge.store.usage import Spent, add_usage
 
 _RETRY_LOOKS_BACK = 200
 
@@ -50,6 +52,7 @@ class Ending:
     steps: Sequence[Step] = ()
     suspects: Sequence[int] = ()
     session: SessionRecord | None = None
+    spent: Spent | None = None
 
 
 def cap_reached(db: Connection, conversation: Conversation, sender_id: str, caps: Caps) -> str:
@@ -71,13 +74,18 @@ def cap_reached(db: Connection, conversation: Conversation, sender_id: str, caps
     return "daily_limit" if used > caps.daily else ""
 
 
-def add_turn(db: Connection, conversation: Conversation, messages: list[Message], asked_by: Message) -> Turn:
-    now = time.time()
+def add_turn(
+    db: Connection, conversation: Conversation, messages: list[Message], asked_by: Message, agents: Sequence[str]
+) -> Turn:
+    """`agents` are those offered in its chat."""
+    now, agent = time.time(), conversation.agent_among(agents)
+    origin: Origin = trigger.origin if (trigger := asked_by.envelope.trigger) else "person"
     (turn_id,) = db.execute(
-        "INSERT INTO turns (conversation_id, asked_by, rank, queued_at) VALUES (?, ?, ?, ?) RETURNING id",
-        (conversation.id, asked_by.id, asked_by.id, now),
+        "INSERT INTO turns (conversation_id, asked_by, rank, queued_at, agent, origin)"
+        " VALUES (?, ?, ?, ?, ?, ?) RETURNING id",
+        (conversation.id, asked_by.id, asked_by.id, now, agent, origin),
     ).fetchone()
-    turn = Turn(turn_id, conversation, messages, asked_by, now)
+    turn = Turn(turn_id, conversation, messages, asked_by, now, origin, agent)
     _link_messages(db, turn)
     return turn
 
@@ -96,6 +104,7 @@ def _save_merge(db: Connection, turn: Turn) -> None:
         on_conflict = "ON CONFLICT (id) DO UPDATE SET turn_id = excluded.turn_id"
         db.executemany(f"INSERT INTO merged_turns SELECT ?, id FROM turns WHERE id = ? {on_conflict}", merged)
         db.execute("UPDATE turns SET asked_by = ? WHERE id = ?", (turn.asked_by.id, turn.id))
+    if len(turn.messages) > 1:
         _link_messages(db, turn)
 
 
@@ -109,14 +118,14 @@ def _turn_to_retry(db: Connection, conversation_id: int, sender_id: str, named: 
     turns: list[Row] = db.execute(
         f"""SELECT t.* FROM (
             SELECT id, asked_by, state, outcome, queued_at, ended_at FROM turns
-            WHERE conversation_id = ? AND id <= ? ORDER BY id DESC LIMIT ?
+            WHERE conversation_id = ? AND id <= ? AND origin != 'agent' ORDER BY id DESC LIMIT ?
         ) t JOIN messages m ON m.id = t.asked_by
         WHERE {json_text("m.envelope", "sender.id")} = ? ORDER BY t.id DESC""",
         (conversation_id, named or 1 << 62, 1 if named else _RETRY_LOOKS_BACK, sender_id),
     ).fetchall()
     if not turns or named not in (None, turns[0]["id"]):
         return None
-    went_wrong = (turn for turn in turns if turn["outcome"] not in ("", "steered", "denied", "cut_short"))
+    went_wrong = (turn for turn in turns if turn["outcome"] not in ("", "steered", "replaced", "denied", "cut_short"))
     return next((turn for turn in went_wrong if turn["ended_at"] >= turns[0]["queued_at"]), turns[0])
 
 
@@ -140,6 +149,49 @@ class Turns:
             return session_id, add_replies(db, self._state_dir, conversation.channel, conversation.id, notices)
 
         return self._database.write(start)
+
+    async def last_sent_to(self, agent: str, process_key: str, agents_id: str) -> Turn | None:
+        """The latest turn that was sent to that session, without its messages."""
+        query = """SELECT c.*, t.id AS turn_id, asked_by, queued_at, session_id FROM sessions s
+            JOIN conversations c ON c.id = s.conversation_id JOIN turns t ON t.conversation_id = c.id
+            WHERE s.agents_id = ? AND s.agent = ? AND s.process_key = ? AND t.session_id = s.id
+            ORDER BY t.id DESC LIMIT 1"""
+
+        def find(db: Connection) -> Turn | None:
+            if not (row := db.execute(query, (agents_id, agent, process_key)).fetchone()):
+                return None
+            asked_by = load_message(db, row["asked_by"], self._state_dir)
+            return Turn(
+                row["turn_id"], conversation_from(row), [], asked_by, row["queued_at"], session_id=row["session_id"]
+            )
+
+        return await self._database.read(find)
+
+    async def add_unprompted(self, after: Turn) -> Turn | None:
+        """A running turn that the agent began in the session of an earlier one. None if that has been deleted."""
+        now = time.time()
+        query = """INSERT INTO turns (conversation_id, asked_by, rank, session_id, agent, origin, state,
+            queued_at, sent_at)
+            SELECT conversation_id, asked_by, rank, session_id, agent, 'agent', 'running', ?, ? FROM turns WHERE id = ?
+            RETURNING id"""
+        row = await self._database.write(lambda db: db.execute(query, (now, now, after.id)).fetchone())
+        if not row:
+            return None
+        return Turn(
+            row[0],
+            after.conversation,
+            [],
+            after.asked_by,
+            now,
+            "agent",
+            state=TurnState.RUNNING,
+            session_id=after.session_id,
+        )
+
+    async def set_draft(self, turn_id: int, text: str) -> None:
+        """What the agent has written so far. The turn's ending replaces it."""
+        query = "UPDATE turns SET answer = ? WHERE id = ? AND ended_at IS NULL"
+        await self._database.write(lambda db: db.execute(query, (text, turn_id)).rowcount)
 
     async def set_handle(self, turn_id: int, handle: str) -> None:
         query = "UPDATE turns SET handle = ? WHERE id = ?"
@@ -165,6 +217,8 @@ class Turns:
             db.execute("UPDATE conversations SET updated_at = ? WHERE id = ?", (now, conversation.id))
             _save_merge(db, turn)
             _add_steps(db, turn.id, ending.steps)
+            if ending.spent:
+                add_usage(db, turn, ending.spent)
             if ending.session:
                 save_session(db, conversation.id, ending.session)
             db.executemany("UPDATE attachments SET is_suspect = TRUE WHERE id = ?", zip(ending.suspects))
@@ -177,7 +231,9 @@ class Turns:
         row = (-time.time_ns(), turn_id)
         await self._database.write(lambda db: db.execute("UPDATE turns SET rank = ? WHERE id = ?", row).rowcount)
 
-    async def retry(self, conversation: Conversation, command: Message, caps: Caps, turn_id: int | None) -> Turn | str:
+    async def retry(
+        self, conversation: Conversation, command: Message, caps: Caps, agents: Sequence[str], turn_id: int | None
+    ) -> Turn | str:
         """A new turn with the messages of an earlier one, or why there is none: "none", "busy" or a cap."""
         sender_id = command.envelope.sender.id
 
@@ -195,7 +251,7 @@ class Turns:
                 WHERE message IN (SELECT message FROM turn_messages WHERE turn_id = ?)""",
                 (last["id"],),
             )
-            return add_turn(db, conversation, load_turn_messages(db, last["id"], self._state_dir), command)
+            return add_turn(db, conversation, load_turn_messages(db, last["id"], self._state_dir), command, agents)
 
         return await self._database.write(retry)
 
@@ -205,7 +261,7 @@ class Turns:
         def find(db: Connection) -> list[Turn]:
             rows = db.execute(
                 f"""SELECT c.*, t.id AS turn_id, asked_by, queued_at, state, handle, rank, is_preparing,
-                session_id, origin FROM turns t {USING_OPEN_TURNS_INDEX} CROSS JOIN conversations c
+                session_id, origin, answer, agent FROM turns t {USING_OPEN_TURNS_INDEX} CROSS JOIN conversations c
                 WHERE c.id = t.conversation_id AND ended_at IS NULL ORDER BY state = 'queued', rank"""
             ).fetchall()
             return [
@@ -216,9 +272,11 @@ class Turns:
                     load_message(db, row["asked_by"], self._state_dir),
                     row["queued_at"],
                     row["origin"],
+                    row["agent"],
                     state=TurnState(row["state"]),
                     session_id=row["session_id"],
                     handle=row["handle"],
+                    draft=row["answer"],
                     alone=row["rank"] < 0,
                     is_recovered=True,
                     was_preparing=bool(row["is_preparing"]),

@@ -31,6 +31,8 @@ from tests.support.scripted_agent import ScriptedAgent
 
 DINGBRIDGE = (sys.executable, "-m", "bridge")
 CONNECTIONS_PER_ROBOT = 2
+# These tests need no bubblewrap. Those of workspaces remove these keys, to get the defaults.
+IN_PLACE = {"workspace": "shared", "sandbox": False}
 
 # A test that uses the `shared_bridge` fixture must run on that fixture's event loop.
 shares_bridge = pytest.mark.asyncio(loop_scope="module")
@@ -75,6 +77,8 @@ def channel_on(dingtalk, robot=None, **keys):
         "api_url": dingtalk.url,
         "oapi_url": dingtalk.oapi_url,
         "allow_users": ["*"],
+        "merge_window": 3,
+        "progress_after": 0,
         "allow_groups": ["cidGroup1=="],
         **keys,
     }
@@ -129,7 +133,9 @@ class Bridge(Changes):
             "state_dir": self.state_dir,
             "language": "en",
             "http": {"listen": "127.0.0.1:0"},
-            "agents": {"main": {"type": "acp", "command": self.agent.command(*agent_flags), "cwd": self.workspace}},
+            "agents": {
+                "main": {"type": "acp", "command": self.agent.command(*agent_flags), "cwd": self.workspace, **IN_PLACE}
+            },
             "channels": {"team": channel_on(dingtalk)},
         }
         self.configure(overrides or {})

@@ -151,7 +151,13 @@ class FakeAgent:
     async def decide(self, address, request_id, option_id, answers=()):
         self.decisions.append((request_id, option_id, *answers))
 
-    async def cancel(self, address):
+    def has_background_work(self, address):
+        return False
+
+    async def release(self, address):
+        pass
+
+    async def cancel(self, address, *, background=False):
         await self.cancelling.go_through()
 
     def status(self):
@@ -194,6 +200,7 @@ class CoreRig:
         self.core = Core(self.store, self.channels, self.agents, lambda: self.settings, signer)
         self.host = CoreHost(self.core, self.store, self.channels, lambda: self.settings, signer, None)
         everyone = {"type": "fake", "agent": "main", "allow_users": "*", "allow_groups": "*", "admins": "boss"}
+        everyone |= {"progress_after": 0}
         self.channel = FakeChannel(CHANNEL, ChannelSettings(**everyone | (channel or {})), self.host)
         self.channels.add(self.channel)
         self.failures = []

@@ -197,11 +197,21 @@ class Turn(threading.Thread):
 
     def run(self):
         text = "".join(block["text"] for block in self.blocks if block["type"] == "text")
+        # The bridge's own context is kept apart, since a recap in it quotes the directives of earlier turns.
+        context, text = re.fullmatch(
+            r"(?s)(\[(?:Context|背景).*?\n\[(?:End of context|背景结束)\]\n\n|)(.*)", text
+        ).groups()
         images = [self.describe(block) for block in self.blocks if block["type"] == "image"]
         (self.agent.folder / f"session-{self.session}").touch()
         types = [block["type"] for block in self.blocks]
         self.record(
-            "prompt", text=text, images=images, blocks=types, mode=self.state["mode"], model=self.state["model"]
+            "prompt",
+            text=text,
+            context=context,
+            images=images,
+            blocks=types,
+            mode=self.state["mode"],
+            model=self.state["model"],
         )
         try:
             self.perform(DIRECTIVE.findall(text))

@@ -95,6 +95,7 @@ class AcpBridge:
             sees and self._settings.images,
             live.folder,
             live.asks,
+            resume_drops_pictures=sessions.process.program == "qwen-code",
             plans=live.output.plans,
             has_tools=sessions.tools.reach(live.folder, live.tool_servers),
             models=live.menu.models,

@@ -207,6 +207,7 @@ class DaemonBridge:
                 self._settings.images,
                 workspace,
                 asks,
+                resume_drops_pictures=True,
                 plans=spec.plans and asks,
                 models=state.menu.models,
                 model=state.menu.current,

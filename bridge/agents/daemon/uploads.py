@@ -23,7 +23,8 @@ _CLEANUP_TIMEOUT = 5
 
 def upload_name(image: PromptImage) -> str:
     position = "" if image.number == 1 else f"-{image.number}"
-    return f"image{position}.{image.mime_type.removeprefix('image/')}"
+    piece = f"-{image.piece}" if image.piece else ""
+    return f"image{position}{piece}.{image.mime_type.removeprefix('image/')}"
 
 
 class Uploads:

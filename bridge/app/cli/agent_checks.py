@@ -16,7 +16,7 @@ from PIL import Image
 from bridge.agents import events
 from bridge.agents.events import AgentError
 from bridge.agents.protocol import AgentBridge, Session, SessionSpec
-from bridge.app.agents import BridgeFactory
+from bridge.app.agents import AgentFactory
 from bridge.app.config import Config
 from bridge.channel.reports import Check
 from bridge.model import Prompt, PromptImage
@@ -37,7 +37,7 @@ class _Outcome:
 
 async def check_agent(config: Config, name: str) -> AsyncIterator[Check]:
     settings = config.agents[name]
-    bridge = BridgeFactory().make(name, settings, config.secret_variables(os.environ))
+    bridge = AgentFactory().make(config, name, config.secret_variables(os.environ)).bridge
     bridge.start()
     try:
         try:

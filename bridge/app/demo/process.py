@@ -25,6 +25,8 @@ listen = "127.0.0.1:0"
 
 [agents.main]
 type = "acp"
+workspace = "shared"
+sandbox = false
 command = {command}
 cwd = "workspace"
 

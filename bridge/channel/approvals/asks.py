@@ -63,17 +63,28 @@ def question_ask(question: Question) -> Ask:
     return Ask(secrets.token_hex(8), "question", title, "", choices, question.multiple)
 
 
-def wording(ask: Ask, request: PermissionRequest, number: int, settings: ChannelSettings, language: Language) -> str:
+def wording(
+    ask: Ask,
+    request: PermissionRequest,
+    number: int,
+    settings: ChannelSettings,
+    language: Language,
+    *,
+    in_group: bool = False,
+) -> str:
+    mention = f"\n{say(language, 'ask.mention')}" if in_group else ""
     if ask.kind == "question":
         options = "\n".join(f"{choice.value}. {choice.label}" for choice in ask.choices)
         title = ask.title + (say(language, "ask.multiple") if ask.multiple else "")
-        return say(language, "ask.question", title=title, options=options, number=number)
-    what = ask.detail if ask.detail.startswith(ask.title) else f"{ask.title}\n\n{ask.detail}".strip()
+        return say(language, "ask.question", title=title, options=options, number=number) + mention
+    # Agents often title a command with the command itself.
+    repeats = ask.detail.startswith(ask.title) or (request.command and request.command[:40].split("\n")[0] in ask.title)
+    what = ask.detail if repeats else f"{ask.title}\n\n{ask.detail}".strip()
     how = say(language, "ask.how", number=number, minutes=math.ceil(settings.approval_timeout / 60))
     if scope := lasting_scope(request):
         how += "\n" + say(language, "ask.lasting", number=number, scope=scope)
     who = f"\n{say(language, 'ask.admins_only')}" if settings.approvers == "admins" else ""
-    return f"{say(language, 'ask.permission', number=number, what=what)}\n\n{how}{who}"
+    return f"{say(language, 'ask.permission', number=number, what=what)}\n\n{how}{who}{mention}"
 
 
 def offers(ask: Ask, command: str) -> bool:

@@ -31,9 +31,13 @@ _LARGEST_NUMBER = 9999
 
 @dataclass(frozen=True, slots=True)
 class Decision:
+    """It is not first-hand if it follows from an earlier "approve-turn", so that nobody has read this request."""
+
     outcome: AskOutcome
     values: Sequence[str] = ()
     by: str = ""
+    has_reason: bool = False
+    is_first_hand: bool = True
 
 
 @dataclass(eq=False)
@@ -45,6 +49,7 @@ class OpenAsk:
     turn: Turn
     agent_name: str
     request: PermissionRequest
+    was_hinted: bool = False
     copies: list[PendingReply] = field(default_factory=list)
     decision: asyncio.Future[Decision] = field(default_factory=asyncio.Future)
 
@@ -106,7 +111,9 @@ class Approvals:
     def is_asker_admitted(self, entry: OpenAsk) -> bool:
         return self._access.admits(entry.channel, entry.envelope)
 
-    def decide(self, channel: str, ask_id: str, by: Sender, values: Sequence[str]) -> Verdict:
+    def decide(
+        self, channel: str, ask_id: str, by: Sender, values: Sequence[str], *, has_reason: bool = False
+    ) -> Verdict:
         entry = self._open.get(ask_id)
         if not entry or entry.decision.done() or entry.channel != channel or not values:
             return "gone"
@@ -117,7 +124,7 @@ class Approvals:
             return "forbidden"
         labels = {choice.value: choice.label for choice in entry.ask.choices}
         if values[0] == "deny":
-            entry.decide(Decision("denied", ["deny"], by.id))
+            entry.decide(Decision("denied", ["deny"], by.id, has_reason))
         elif is_question:
             entry.decide(Decision("answered", [labels.get(value, value) for value in values], by.id))
         elif values[0] in labels:
@@ -148,7 +155,14 @@ class Approvals:
         log.info("approval.requested", kind=entry.ask.kind, number=entry.number)
         settings, channel, turn = self._settings(), self._channels[entry.channel], entry.turn
         asker = Addressee.of(channel, entry.envelope, turn.id)
-        text = wording(entry.ask, entry.request, entry.number, channel.settings, settings.language)
+        text = wording(
+            entry.ask,
+            entry.request,
+            entry.number,
+            channel.settings,
+            settings.language,
+            in_group=entry.envelope.chat.is_group,
+        )
         with suppress(StoreError):
             await self._notes.put("last_number", self._last_number)
         *_, own = await self._delivery.post(channel.name, turn.conversation.id, asker.notice(text, entry.ask))

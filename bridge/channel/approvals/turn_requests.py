@@ -2,13 +2,15 @@
 
 from collections.abc import Callable
 from contextlib import AbstractAsyncContextManager, AsyncExitStack
+from enum import Enum, auto
 
 import structlog
 
-from bridge.agents.events import AgentError, PermissionRequest
+from bridge.agents.events import AgentError, PermissionOption, PermissionRequest
 from bridge.agents.protocol import AgentBridge, SessionAddress
 from bridge.channel.approvals.asks import masked, option_for, permission_ask, question_ask
 from bridge.channel.approvals.pending import Approvals, Decision, OpenAsk
+from bridge.channel.approvals.rules import Rules
 from bridge.channel.host import AskOutcome
 from bridge.channel.settings import CoreSettings
 from bridge.model import Ask
@@ -16,20 +18,30 @@ from bridge.store.records import Turn
 
 log = structlog.get_logger()
 
+_OUR_OWN = "dingbridge"
+
+
+class Denial(Enum):
+    PLAIN = auto()
+    EXPLAINED = auto()  # The chat knows what comes next: the request timed out, or the person's reason follows.
+    BY_RULE = auto()  # The turn may only plan.
+
 
 class TurnRequests:
-    """`while_asking` is entered for as long as a person is waited for. `was_denied` tells of the latest request."""
+    """`while_asking` is entered for as long as a person is waited for. `denial` tells of the latest request."""
 
     def __init__(
         self,
         approvals: Approvals,
+        rules: Rules,
         turn: Turn,
         agent_name: str,
         settings: CoreSettings,
         while_asking: Callable[[], AbstractAsyncContextManager[None]],
         on_settled: Callable[[str, AskOutcome], None],
     ) -> None:
-        self.was_denied = False
+        self.denial: Denial | None = None
+        self._rules = rules
         self._approvals = approvals
         self._turn = turn
         self._agent_name = agent_name
@@ -37,6 +49,7 @@ class TurnRequests:
         self._while_asking = while_asking
         self._on_settled = on_settled
         self._open: list[OpenAsk] = []
+        self._withdrawn: set[str] = set()
         self._rest_approved_by = ""
 
     @property
@@ -44,36 +57,61 @@ class TurnRequests:
         return [entry.ask for entry in self._open]
 
     def withdraw(self, request_id: str) -> None:
+        self._withdrawn.add(request_id)  # In case `settle` has not begun yet.
         for entry in self._open:
             if entry.request.id == request_id:
                 entry.decide(Decision("cancelled"))
 
     async def settle(self, request: PermissionRequest, bridge: AgentBridge, session: SessionAddress) -> None:
-        answers, request = [], masked(request, self._settings.secrets)
         # The agent gets the decision before the stack unwinds, since the turn may then have to wait for a slot.
         async with AsyncExitStack() as asking:
-            for question in request.questions:
-                decision = await self._ask(request, question_ask(question), asking)
-                if decision.outcome != "answered":
-                    break
-                answers.append(", ".join(decision.values))
-            if not request.questions:
-                decision = await self._ask(request, permission_ask(request, self._settings.language), asking)
-            if decision.outcome == "cancelled":
-                return
-            self.was_denied = decision.outcome in ("denied", "expired")
-            choice = "deny" if self.was_denied else "approve" if request.questions else decision.values[0]
-            option_id = option.id if (option := option_for(request, choice)) else None
-            try:
-                await bridge.decide(session, request.id, option_id, () if self.was_denied else answers)
-            except AgentError as error:
-                log.warning("approval.undelivered", failure=error.failure, detail=str(error))
+            choice, answers = await self._decide(request, asking)
+            if choice:
+                option = option_for(request, choice)
+                try:
+                    await bridge.decide(session, request.id, option.id if option else None, answers)
+                except AgentError as error:
+                    log.warning("approval.undelivered", failure=error.failure, detail=str(error))
+
+    async def confirm(self, title: str, detail: str) -> bool:
+        """No rule and no earlier "approve-turn" settles it."""
+        request = PermissionRequest(_OUR_OWN, title, detail, (PermissionOption("yes", "allow_once"),))
+        request = masked(request, self._settings.secrets)
+        async with AsyncExitStack() as asking:
+            decision = await self._ask(request, permission_ask(request, self._settings.language), asking)
+        return decision.outcome == "approved"
+
+    async def _decide(self, request: PermissionRequest, asking: AsyncExitStack) -> tuple[str, list[str]]:
+        """The choice, which is empty if the agent has taken the request back, and the answers to its questions."""
+        if (verdict := await self._rules.verdict(request)) and (verdict == "deny" or option_for(request, verdict)):
+            log.info("approval.by_rule", verdict=verdict, kind=request.kind[:20])
+            self.denial = Denial.BY_RULE if verdict == "deny" else None
+            return verdict, []
+        answers, shown = [], masked(request, self._settings.secrets)
+        for question in shown.questions:
+            decision = await self._ask(shown, question_ask(question), asking)
+            if decision.outcome != "answered":
+                break
+            answers.append(", ".join(decision.values))
+        if not request.questions:
+            decision = await self._ask(shown, permission_ask(shown, self._settings.language), asking)
+        if decision.outcome == "cancelled":
+            return "", []
+        if decision.outcome in ("denied", "expired"):
+            self.denial = Denial.EXPLAINED if decision.outcome == "expired" or decision.has_reason else Denial.PLAIN
+            return "deny", []
+        self.denial = None
+        if decision.is_first_hand:
+            await self._rules.note_approved(request)
+        return "approve" if request.questions else decision.values[0], answers
 
     async def _ask(self, request: PermissionRequest, ask: Ask, asking: AsyncExitStack) -> Decision:
         entry = self._approvals.open(self._turn, self._agent_name, request, ask)
         self._open.append(entry)
         decision = Decision("cancelled")
         try:
+            if request.id in self._withdrawn:
+                entry.decide(decision)
             self._approve_if_covered(entry)
             if not entry.decision.done():
                 await asking.enter_async_context(self._while_asking())
@@ -90,6 +128,8 @@ class TurnRequests:
         return decision
 
     def _approve_if_covered(self, entry: OpenAsk) -> None:
-        is_approvable = entry.ask.kind == "permission" and option_for(entry.request, "approve")
+        is_approvable = (
+            entry.ask.kind == "permission" and entry.request.id != _OUR_OWN and option_for(entry.request, "approve")
+        )
         if self._rest_approved_by and is_approvable and self._approvals.is_asker_admitted(entry):
-            entry.decide(Decision("approved", ["approve-turn"], self._rest_approved_by))
+            entry.decide(Decision("approved", ["approve-turn"], self._rest_approved_by, is_first_hand=False))

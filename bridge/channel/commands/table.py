@@ -21,22 +21,27 @@ from bridge.channel.settings import CoreSettings, CurrentSettings
 from bridge.model import Envelope, StoreError, only_words
 from bridge.records import Message
 from bridge.store.records import Conversation
+from bridge.tasks import report_failure
 
 log = structlog.get_logger()
 
 TURN_REFERENCE = r"#?[Tt]?([0-9]{1,18})"
-_TYPED = re.compile(r"[/／](\S{1,40})\s*(.*)", re.DOTALL)
+_TYPED = re.compile(r"[/／]\s*(\S{1,40})\s*(.*)", re.DOTALL)
 
 
 @dataclass(frozen=True, slots=True)
 class Typed:
-    """A message that may be a command. `requests` are the ids of the open requests that a decision could mean."""
+    """A message that may be a command. `requests` are the ids of the open requests that a decision could mean.
+
+    One that `is_also_prompt` is queued for the agent too, as a "no" with its reason is.
+    """
 
     channel: str
     envelope: Envelope
     name: str
     argument: str = ""
     requests: tuple[str, ...] = ()
+    is_also_prompt: bool = False
 
     @property
     def turn_id(self) -> int | None:
@@ -66,15 +71,22 @@ class Command:
     """`argument` is a pattern for all that follows the name. A message that it does not match goes to the agent.
 
     `confirm` runs before the message is recorded. It may add to what was typed, or find that it is no command.
+    `words` mean the command with no slash. One that is `in_order` takes effect before its sender's next message is
+    recorded. Unless it `is_reserved`, the agent's command of the same name wins, if `agent_commands` lists that.
+    `works` says whether `/help` should list it for this caller.
     """
 
     name: str
     aliases: Sequence[str] = ()
     argument: str = ""
+    words: Sequence[str] = ()
     admins_only: bool = False
+    in_order: bool = False
+    is_reserved: bool = False
     ends_conversation: bool = False
     is_listed: bool = True
     confirm: Callable[[Any, Typed], Awaitable[Typed | None]] | None = None
+    works: Callable[[Any, Call], bool] = lambda _group, _call: True
 
 
 def command(name: str, **options: Any) -> Callable[[H], H]:
@@ -119,12 +131,18 @@ class CommandTable:
         }
         listed = [entry.command for entry in self._entries.values() if entry.command.is_listed]
         self._typeable = {word: each for each in listed for word in (each.name, *each.aliases)}
+        self._words = {word: each for each in listed for word in each.words}
 
     def parse(self, channel: str, envelope: Envelope) -> Typed | None:
         """With an attachment, or as in "/help me write this", it is a message, so that nothing in it is lost."""
-        if not only_words(envelope.parts) or not (found := _TYPED.fullmatch(envelope.text)):
+        text = envelope.text if only_words(envelope.parts) else ""
+        if not (found := _TYPED.fullmatch(text)):
+            worded = self._words.get(text[:20].lower().rstrip(".。!！"))
+            return Typed(channel, envelope, worded.name) if worded else None
+        if not (known := self._typeable.get(word := unicodedata.normalize("NFKC", found[1]).lower())):
             return None
-        if not (known := self._typeable.get(unicodedata.normalize("NFKC", found[1]).lower())):
+        is_ours = known.is_reserved and word == known.name
+        if not is_ours and envelope.starts_with_command(self._channels.settings(channel).agent_commands):
             return None
         # A Chinese input method types full-width digits. Longer arguments are people's own words, and stay as typed.
         argument = found[2] if " " in found[2] else unicodedata.normalize("NFKC", found[2])
@@ -140,8 +158,8 @@ class CommandTable:
         entry = self._entries[typed.name]
         return await entry.command.confirm(entry.group, typed) if entry.command.confirm else typed
 
-    def ends_conversation(self, typed: Typed) -> bool:
-        return self._entries[typed.name].command.ends_conversation
+    def command_of(self, typed: Typed) -> Command:
+        return self._entries[typed.name].command
 
     async def run(self, typed: Typed, conversation: Conversation, message: Message) -> None:
         log.info("command.received", command=typed.name)
@@ -151,6 +169,9 @@ class CommandTable:
             text = await entry.handler(entry.group, call) if is_allowed else call.say("admins_only")
         except StoreError:
             text = call.say("not_recorded")
+        except Exception as error:
+            report_failure(error)
+            text = call.say("command_failed")
         await self.reply(conversation, message, text)
 
     async def reply(self, conversation: Conversation, message: Message, text: str) -> None:
@@ -161,10 +182,17 @@ class CommandTable:
     def _is_admin(self, typed: Typed) -> bool:
         return typed.envelope.sender.id in self._access.admins(typed.channel)
 
-    @command("help")
+    @command("help", words=("帮助",), is_reserved=True)
     async def help(self, call: Call) -> str:
-        commands = [entry.command for entry in self._entries.values() if entry.command.is_listed]
+        commands = [
+            each.command
+            for each in self._entries.values()
+            if each.command.is_listed and each.command.works(each.group, call)
+        ]
         usable = [each for each in commands if not each.admins_only or self._is_admin(call.typed)]
-        return "\n".join(
-            [call.say("help_intro"), *(f"/{each.name} {call.say(f'help.{each.name}')}" for each in usable)]
-        )
+        lines = [f"/{each.name} {call.say(f'help.{each.name}')}" for each in usable]
+        if agents_own := self._channels.settings(call.typed.channel).agent_commands:
+            lines.append(
+                call.say("help_agents_own", names=" ".join(f"/{name.removeprefix('/')}" for name in agents_own))
+            )
+        return "\n".join([call.say("help_intro"), call.say("help_in_group"), *lines])

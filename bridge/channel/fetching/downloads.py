@@ -20,6 +20,7 @@ from bridge.channel.watchers import Watchers
 from bridge.kit.backoff import Backoff
 from bridge.kit.fairness import FairSlots
 from bridge.kit.retrying import retried
+from bridge.media.fitting import prefit
 from bridge.media.names import file_type, stored_name
 from bridge.media.pictures import check_picture
 from bridge.model import Attachment, AttachmentError, Problem, StoredFile
@@ -129,6 +130,8 @@ class Downloads:
             milliseconds = round((time.monotonic() - started) * 1000)
             file = record.file
             log.info("media.downloaded", kind=record.kind, mime_type=file.mime_type, bytes=file.size, ms=milliseconds)
+        if record.file and record.file.is_picture:
+            self._tasks.spawn(prefit(record.file, self._settings().limits))
         self._running[record.id].set_result((record.file, record.problem))  # The turn goes on meanwhile.
         try:
             is_stored = await self._saver.save(record)

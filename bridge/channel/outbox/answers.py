@@ -1,124 +1,146 @@
 """From what an agent produced to the replies that the chat gets."""
 
 import asyncio
-import os
-import secrets
-from collections.abc import Sequence
-from pathlib import Path, PurePath
+import time
+from collections.abc import Callable
+from functools import partial
+from pathlib import PurePath
 
-import pybase64
 import structlog
 
-from bridge.agents.events import ImageOutput
-from bridge.channel.outbox.markers import opening_of
+from bridge.agents.events import ImageOutput, Resource
+from bridge.channel.outbox.files import FILES_PER_ANSWER, AgentFiles
+from bridge.channel.outbox.markers import local_path, opening_of, take_files
 from bridge.channel.outbox.replies import Addressee
-from bridge.channel.settings import CoreSettings
-from bridge.media.disk import sync_to_disk
-from bridge.media.pictures import check_picture
-from bridge.media.workspace import take_from_workspace
-from bridge.model import AttachmentError, OutboundFile, Problem, Reply, conversation_key, turn_reference
+from bridge.model import AttachmentError, OutboundFile, Problem, Reply, turn_reference
 from bridge.store.records import Turn
 
 log = structlog.get_logger()
 
-FILES_PER_ANSWER = 20
 _SUMMARY_CHARACTERS = 1000
-_SPLIT_IN_PLACE = 500
-
-
-def save_outgoing(folder: Path, name: str, content: bytes) -> OutboundFile:
-    """Keeps a file for the outbox. It counts as a picture only if its bytes say so."""
-    folder.mkdir(parents=True, exist_ok=True)
-    path = folder / secrets.token_hex(8)
-    path.write_bytes(content)
-    sync_to_disk(path)
-    try:
-        mime_type = check_picture(path, 1 << 31).mime_type
-    except AttachmentError:
-        return OutboundFile(path, name)
-    return OutboundFile(
-        path, name if PurePath(name).suffix else f"{name}.{mime_type.partition('/')[2]}", is_picture=True
-    )
+_LONGEST_ON_THE_LOOP = 500
 
 
 class Answer:
-    def __init__(self, settings: CoreSettings, turn: Turn, asker: Addressee, workspace: Path | None) -> None:
-        self._settings = settings
-        self._workspace = workspace
+    """Collects one turn's files as they come, so that none stays in memory, and makes its replies at the end.
+
+    `sends` counts what the agent has sent ahead with our tools.
+    """
+
+    def __init__(self, turn: Turn, asker: Addressee, files: AgentFiles) -> None:
         self._turn = turn
         self._asker = asker
-        self._folder = settings.media_folder(turn.conversation.id) / "out"
+        self._files = files
+        self._settings = files.settings
+        self._started_at = time.time()
+        self.sends = 0
+        self._count = 0
+        self._attached: list[OutboundFile] = []
+        self._failures: list[str] = []
+        self._links: list[str] = []
+        self._sent_paths: set[PurePath] = set()
 
-    async def replies(self, text: str, files: Sequence[str | ImageOutput]) -> list[Reply]:
-        """The text, then the files, then word of each file that cannot be sent."""
+    @property
+    def has_files(self) -> bool:
+        return self._count > 0
+
+    async def attach(self, event: ImageOutput | Resource) -> None:
+        await asyncio.to_thread(self._attach, event)
+
+    async def send_now(self, path: str) -> Reply:
+        """For the agent's `send_file` tool. A marker for the same file is then ignored. Raises `AttachmentError`."""
+        self.sends += 1
+        reply = self._asker.file(await asyncio.to_thread(self._files.take, path))
+        self._sent_paths.add(self._whole_path(path))
+        return reply
+
+    async def say_now(self, text: str) -> list[Reply]:
+        """For the agent's `send_message` tool. Files that it names follow with the answer."""
+        self.sends += 1
+        return await asyncio.to_thread(lambda: self._asker.answer(self._without_files(text) or "…"))
+
+    async def replies(self, text: str, footer: str = "") -> tuple[str, list[Reply]]:
+        """The answer as stored, and its replies: the text, then the files, then word of each that cannot be sent."""
+        is_light = len(text) < min(_LONGEST_ON_THE_LOOP, self._settings.limits.answer_bytes // 4) and "[" not in text
+        return self._replies(text, footer) if is_light else await asyncio.to_thread(self._replies, text, footer)
+
+    def _attach(self, event: ImageOutput | Resource) -> None:
+        files = self._files
+        if isinstance(event, ImageOutput):
+            name = f"image-{self._count + 1}"
+            return self._add(name, partial(files.decode, name, event.base64, event.mime_type, must_be_picture=True))
+        path = local_path(event.uri)
+        name = PurePath(path or event.name).name[:200] or f"file-{self._count + 1}"
+        if event.base64:
+            return self._add(name, partial(files.decode, name, event.base64, event.mime_type))
+        if event.text:
+            content = self._settings.secrets.mask(event.text).encode(errors="replace")
+            return self._add(name, partial(files.save, name, content, event.mime_type or "text/plain"))
+        if path:
+            return self._add(name, partial(files.take, path))
+        if event.uri.startswith(("https://", "http://")) and len(self._links) < FILES_PER_ANSWER:
+            return self._links.append(
+                self._settings.secrets.mask(f"{' '.join(event.name.split())} {event.uri}".strip())
+            )
+        return self._add(name, _unavailable)
+
+    def _add(self, name: str, get: Callable[[], OutboundFile]) -> None:
+        self._count += 1
+        try:
+            if self._count > FILES_PER_ANSWER:
+                raise AttachmentError(Problem.TOO_MANY)
+            self._attached.append(get())
+        except (AttachmentError, OSError) as error:
+            problem = error.problem if isinstance(error, AttachmentError) else Problem.DISK_FULL
+            if self._count > FILES_PER_ANSWER + 1:  # All those past the limit share one line.
+                self._failures.pop()
+                name += f" (+{self._count - FILES_PER_ANSWER - 1})"
+            else:
+                log.warning("reply.file_failed", problem=problem.value)
+            self._failures.append(
+                self._settings.say("answer.file_failed", name=name, reason=self._settings.explain(problem))
+            )
+
+    def _replies(self, text: str, footer: str) -> tuple[str, list[Reply]]:
+        text = "\n\n".join(filter(None, [self._without_files(text), *self._links]))
+        replies = [*self._text(text, footer), *map(self._asker.file, self._attached)]
+        if self._failures:
+            replies += self._asker.notice(self._settings.cite("\n".join(self._failures), self._turn.id))
+        return "\n\n".join(filter(None, [text, footer])), replies
+
+    def _without_files(self, text: str) -> str:
+        """Attaches the files that the text names, each once."""
+        workspace = self._files.workspace
+        is_new = partial(self._files.changed_since, self._started_at)
+        text, paths = take_files(text, workspace.folder if workspace else None, is_new)
+        for path in paths:
+            if (whole := self._whole_path(path)) not in self._sent_paths:
+                self._sent_paths.add(whole)
+                self._add(whole.name[:200], partial(self._files.take, path))
+        return text
+
+    def _whole_path(self, path: str) -> PurePath:
+        return self._files.workspace.folder / path if self._files.workspace else PurePath(path)
+
+    def _text(self, text: str, footer: str) -> list[Reply]:
+        settings, whole = self._settings, []
         worded = sum(bool(message.envelope.text) for message in self._turn.messages)
         if text and worded > 1:
-            text = f"{self._settings.say('merged', count=worded)}\n\n{text}"
-        if not files and len(text) < min(_SPLIT_IN_PLACE, self._settings.limits.answer_bytes // 4):
-            return self._asker.answer(text) if text else []
-        return await asyncio.to_thread(lambda: [*self._text(text), *self._files(files)])
-
-    def _text(self, text: str) -> list[Reply]:
-        content, limits = text.encode(), self._settings.limits
-        if len(content) > limits.answer_bytes:
+            text = f"{settings.say('merged', count=worded)}\n\n{text}"
+        if text and (trigger := self._turn.asked_by.envelope.trigger):
+            text = f"{trigger.label}\n\n{text}"
+        if len(content := text.encode()) > settings.limits.answer_bytes:
             try:
-                whole = save_outgoing(self._folder, f"answer-{turn_reference(self._turn.id)}.md", content)
-            except OSError as error:
-                log.error("reply.file_failed", problem=Problem.DISK_FULL.value, detail=error.strerror)
+                whole = [self._asker.file(self._files.save(f"answer-{turn_reference(self._turn.id)}.md", content))]
+            except AttachmentError as error:
+                log.error("reply.file_failed", problem=error.problem.value, detail=error.detail)
             else:
-                summary = opening_of(text, min(_SUMMARY_CHARACTERS, limits.answer_bytes // 4))
-                return [
-                    *self._asker.answer(f"{summary}\n\n{self._settings.say('answer.as_file')}"),
-                    self._asker.file(whole),
-                ]
-        return self._asker.answer(text) if text else []
+                summary = opening_of(text, min(_SUMMARY_CHARACTERS, settings.limits.answer_bytes // 4))
+                text = f"{summary}\n\n{settings.say('answer.as_file')}"
+        if text and footer:
+            text = f"{opening_of(text, 2 * len(text) + 2)}\n\n{footer}"  # An open code fence would swallow it.
+        return [*self._asker.answer(text or footer), *whole] if text or footer else []
 
-    def _files(self, files: Sequence[str | ImageOutput]) -> list[Reply]:
-        replies, failures = [], []
-        for number, file in enumerate(files[: FILES_PER_ANSWER + 1], 1):
-            name = PurePath(file).name[:200] if isinstance(file, str) else f"image-{number}"
-            try:
-                if number > FILES_PER_ANSWER:
-                    name += f" (+{len(files) - number})" if len(files) > number else ""
-                    raise AttachmentError(Problem.TOO_MANY)
-                replies.append(
-                    self._asker.file(self._take(file) if isinstance(file, str) else self._decode(file, name))
-                )
-            except (AttachmentError, OSError) as error:
-                problem = error.problem if isinstance(error, AttachmentError) else Problem.DISK_FULL
-                log.warning("reply.file_failed", problem=problem.value)
-                failures.append(
-                    self._settings.say("answer.file_failed", name=name, reason=self._settings.explain(problem))
-                )
-        if failures:
-            text = self._settings.cite("\n".join(failures), self._turn.id)
-            replies += self._asker.notice(text)
-        return replies
 
-    def _take(self, requested: str) -> OutboundFile:
-        workspace, key = self._workspace, conversation_key(self._turn.conversation.id)
-        if not workspace:
-            raise AttachmentError(Problem.NOT_SHARED)
-        # A daemon names its own workspace, which the config check may never have seen.
-        state_dir = self._settings.state_dir
-        is_exposed = state_dir.is_relative_to(workspace) and "\0" not in requested
-        if is_exposed and Path(os.path.realpath(workspace / requested)).is_relative_to(state_dir):
-            raise AttachmentError(Problem.NOT_ALLOWED)
-        file = take_from_workspace(workspace, key, requested, self._folder, self._settings.limits.outgoing_file_bytes)
-        if self._settings.secrets.are_in(file.path.read_bytes()):
-            file.path.unlink()
-            raise AttachmentError(Problem.HOLDS_SECRET)
-        return file
-
-    def _decode(self, image: ImageOutput, name: str) -> OutboundFile:
-        try:
-            content = pybase64.b64decode(image.base64)
-        except ValueError:
-            raise AttachmentError(Problem.DAMAGED) from None
-        if len(content) > self._settings.limits.outgoing_file_bytes:
-            raise AttachmentError(Problem.TOO_LARGE)
-        file = save_outgoing(self._folder, name, content)
-        if not file.is_picture:
-            file.path.unlink()
-            raise AttachmentError(Problem.NOT_A_PICTURE)
-        return file
+def _unavailable() -> OutboundFile:
+    raise AttachmentError(Problem.NOT_SHARED)

@@ -187,7 +187,7 @@ class Delivery:
 def _bring_forward(line: deque[PendingReply]) -> None:
     """Replies to one person keep their order, but nobody waits behind a pile of notices for someone else."""
     first = line[0].outgoing.reply
-    if first.kind == "notice" and first.turn_id is None and first.recipient and not line[0].attempts:
+    if first.kind == "notice" and first.recipient and not line[0].attempts:
         place = next((n for n, pending in enumerate(line) if pending.outgoing.reply.recipient != first.recipient), 0)
         if place > _NOTICES_IN_A_ROW:
             line.appendleft(line[place])

@@ -18,9 +18,13 @@ class Addressee:
     route: Json
     turn_id: int | None = None
     message_id: str = ""
+    also_mention: tuple[str, ...] = ()
 
     @classmethod
     def of(cls, channel: Channel, envelope: Envelope, turn_id: int | None = None) -> Self:
+        if trigger := envelope.trigger:
+            recipient = None if trigger.is_ownerless else envelope.sender
+            return cls(channel, envelope.chat, recipient, envelope.route, turn_id, "", trigger.mentions)
         return cls(channel, envelope.chat, envelope.sender, envelope.route, turn_id, envelope.message_id)
 
     @classmethod
@@ -41,7 +45,13 @@ class Addressee:
         pieces = self.channel.split(self.channel.host.mask(text), markdown=kind == "answer")
         mention = self.chat.is_group and self.recipient is not None
         return [
-            replace(self._reply(kind), text=piece, mention=mention and index == 0, whole=len(pieces) == 1)
+            replace(
+                self._reply(kind),
+                text=piece,
+                mention=mention and index == 0,
+                whole=len(pieces) == 1,
+                also_mention=() if index else self.also_mention,
+            )
             for index, piece in enumerate(pieces)
         ]
 

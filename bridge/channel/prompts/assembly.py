@@ -1,52 +1,75 @@
 """From a turn's messages to the one `Prompt` that either back end sends."""
 
 import time
-from collections.abc import Iterable
-from dataclasses import dataclass, field, replace
-
-import structlog
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
 
 from bridge.channel.fetching.downloads import Downloads
 from bridge.channel.prompts.attachments import Attached, Attachments
+from bridge.channel.prompts.context import NOTHING_TO_REPORT, RECAP_TURNS, briefing, recap
+from bridge.channel.prompts.pictures import Pictures, holding, newest_that_fit, room_left, wanted_by
+from bridge.channel.prompts.quotes import Quotes
 from bridge.channel.prompts.wording import Draft, prompt_text
+from bridge.channel.registries import Channel
 from bridge.channel.sessions import OpenSession
-from bridge.channel.settings import CurrentSettings
+from bridge.channel.settings import CoreSettings, CurrentSettings
 from bridge.channel.signing import Signer
-from bridge.media.fitting import fit_pictures
-from bridge.model import AttachmentError, Envelope, Excerpt, Part, Prompt, PromptImage
-from bridge.records import Message, Step
-from bridge.settings import AgentSettings, ChannelSettings
-from bridge.store.outbox import Outbox
+from bridge.media.blocks import Room
+from bridge.model import Excerpt, Part, Problem, Prompt
+from bridge.records import AttachmentRecord, Message, PastTurn, Step
+from bridge.settings import AgentSettings
+from bridge.store.history import History
 from bridge.store.records import SessionRecord, Turn
 from bridge.store.turns import Turns
-
-log = structlog.get_logger()
+from bridge.texts import local_time
 
 EARLIER_PICTURES = 20
-_CLOCKS_AGREE_WITHIN = 2
+_MAY_WORK_NEXT_TIME = (Problem.EXPIRED, Problem.UNREACHABLE, Problem.STALLED, Problem.DAMAGED, Problem.NOT_FOUND)
+
+
+@dataclass(frozen=True, slots=True)
+class Material:
+    """A turn's messages, downloaded and with their quotes filled in, and the room that their pictures want."""
+
+    turn: Turn
+    messages: list[Message]
+    wanted: Room
+
+    @property
+    def records(self) -> list[AttachmentRecord]:
+        return [record for message in self.messages for record in message.attachments]
 
 
 @dataclass(frozen=True, slots=True)
 class BuiltPrompt:
     """`prompt` is None when nothing usable is left. `missing` names, for the sender, what the agent will not get.
 
-    `session_after` is the session once it has had the prompt. `attachment_ids` are the pictures in it.
+    `session_after` is the session once it has had the prompt. `pictures` are those that it names, by their number,
+    and `shown` the ids of those that it holds.
     """
 
     prompt: Prompt | None
     session_after: SessionRecord
     notices: list[str] = field(default_factory=list)
-    missing: list[str] = field(default_factory=list)
+    missing: str = ""
     steps: list[Step] = field(default_factory=list)
-    attachment_ids: list[int] = field(default_factory=list)
+    pictures: dict[int, AttachmentRecord] = field(default_factory=dict)
+    shown: list[int] = field(default_factory=list)
 
 
 class PromptBuilder:
     def __init__(
-        self, turns: Turns, outbox: Outbox, downloads: Downloads, signer: Signer, settings: CurrentSettings
+        self,
+        turns: Turns,
+        history: History,
+        quotes: Quotes,
+        downloads: Downloads,
+        signer: Signer,
+        settings: CurrentSettings,
     ) -> None:
         self._turns = turns
-        self._outbox = outbox
+        self._history = history
+        self._quotes = quotes
         self._downloads = downloads
         self._signer = signer
         self._settings = settings
@@ -56,102 +79,103 @@ class PromptBuilder:
             await self._downloads.wait(record)
 
     def committed(self, turn: Turn) -> None:
-        """The turn's files no longer need to hold back their syncs."""
+        """The files' syncs were put off so as not to delay the turn's first commit, and may go ahead now."""
         self._downloads.store_now(turn.attachments)
 
-    async def build(
-        self, turn: Turn, session: OpenSession, agent: AgentSettings, channel: ChannelSettings
-    ) -> BuiltPrompt:
-        settings, first = self._settings(), turn.messages[0].envelope
-        notices = [settings.say("session.lost")] if session.replaces else []
-        if len(turn.messages) == 1 and first.starts_with_command(channel.agent_commands):
-            return BuiltPrompt(Prompt((), first.text, is_command=True), session.record, notices)
+    async def gather(self, turn: Turn, *, model_sees: bool) -> Material:
+        messages = await self._quotes.completed(turn)
+        records = [record for message in messages for record in message.attachments if model_sees]
+        return Material(turn, messages, await wanted_by(records, self._settings().limits))
 
-        attachments = Attachments(turn.conversation.id, session.live, agent, self._downloads, self._signer, settings)
-        own = await attachments.add(turn.attachments)
-        shown = [each for each in own if attachments.is_shown(each.item)]
-        earlier, older = await self._earlier(turn, attachments, len(shown)) if session.has_lost_pictures else ([], [])
-        held = 0 if session.has_lost_pictures else session.record.picture_bytes
-        images = await self._fit([*shown, *earlier], tight=held > settings.limits.session_picture_bytes)
-        envelopes = [await self._with_own_reply(turn, message) for message in turn.messages]
+    async def build(
+        self, material: Material, session: OpenSession, agent: AgentSettings, channel: Channel, news: Sequence[str]
+    ) -> BuiltPrompt:
+        """`news` is what the agent has yet to hear about its workspace."""
+        settings, turn = self._settings(), material.turn
+        envelopes = [message.envelope for message in material.messages]
+        if len(envelopes) == 1 and envelopes[0].starts_with_command(channel.settings.agent_commands):
+            return BuiltPrompt(Prompt((), envelopes[0].text, is_command=True), session.record)
+
+        attachments = Attachments(turn.conversation.id, session, agent, self._downloads, self._signer, settings)
+        own, room = await attachments.add(material.records), room_left(session.record, settings.limits)
+        again, older = await self._earlier(material, attachments, room) if session.has_lost_pictures else ([], [])
+        pictures = await Pictures.fit(
+            [*(each for each in own if attachments.is_shown(each.item)), *again], room, settings
+        )
 
         parts = [part for envelope in envelopes for part in envelope.content]
-        items = [each.item for each in own]
-        missing = [
-            f"{item.marker(settings.language)} {settings.explain(item.problem)}" for item in items if item.problem
-        ]
-        is_usable = _has_words(parts) or any(item.address or not item.problem for item in items)
-        if any(map(_is_empty_record, parts)) or not (is_usable or missing):
-            missing.append(settings.say("missing.excerpt"))
-        steps = _picture_steps(own, images)
+        is_usable = _has_words(parts) or any(each.item.address or not each.item.problem for each in own)
+        missing, steps = _missing(own, parts, settings, is_usable=is_usable), list(pictures.steps(own))
         if not is_usable:
             return BuiltPrompt(None, session.record, missing=missing, steps=steps)
 
+        notices = [settings.cite(settings.say("missing.items", items=missing), turn.id)] if missing else []
+        remarks = [pictures.legend()]
+        if markers := pictures.illegible():
+            notices.append(settings.say("illegible", markers=markers))
+            remarks.append(settings.say("prompt.illegible", markers=markers))
         draft = Draft(
             envelopes,
-            items,
-            [each.item for each in earlier if not each.item.problem],
-            [each.item for each in older],
-            instructions="" if session.record.is_briefed else channel.instructions,
+            [each.item for each in own],
+            [each.item for each in again if not each.item.problem],
+            [each.item for each in (*(each for each in again if each.item.problem), *older) if each.item.address],
+            context=[*await self._context(turn, session, channel, pictures), *news],
+            instructions="" if session.record.is_briefed else channel.settings.instructions,
+            remarks=remarks,
             names_speaker=not turn.conversation.owner,
             lacks_vision=not attachments.model_sees,
         )
-        after = session.record._replace(is_briefed=True, picture_bytes=held + sum(image.size for image in images))
-        if missing:
-            notices.append(settings.cite(settings.say("missing.items", items="\n".join(missing)), turn.id))
-        if held <= settings.limits.session_picture_bytes < after.picture_bytes:
-            notices.append(settings.say("session.heavy"))
-        sent = [each.record.id for each in (*shown, *earlier) if not each.item.problem]
-        prompt = Prompt(tuple(images), prompt_text(draft, settings.language))
-        return BuiltPrompt(prompt, after, notices, missing, steps, sent)
+        return BuiltPrompt(
+            Prompt(pictures.images, prompt_text(draft, settings.language)),
+            holding(session.record._replace(is_briefed=True), pictures.fitted.used),
+            notices,
+            missing,
+            steps,
+            {each.item.number: each.record for each in (*own, *again, *older) if each.item.kind == "image"},
+            [each.record.id for each in pictures.shown.values()],
+        )
 
-    async def _earlier(self, turn: Turn, attachments: Attachments, shown: int) -> tuple[list[Attached], list[Attached]]:
-        """A resumed model has lost its pictures: the latest go again, and older ones by address."""
-        limit = self._settings().limits.pictures_per_turn
-        groups = await self._turns.earlier_pictures(turn, limit + EARLIER_PICTURES)
-        groups = [[record for record in group if record.file and record.file.path.exists()] for group in groups]
-        latest = groups[0] if groups and attachments.model_sees else []
-        again = [record for record in latest if not record.is_suspect][: limit - shown]
+    async def _context(self, turn: Turn, session: OpenSession, channel: Channel, pictures: Pictures) -> list[str]:
+        settings, context = self._settings(), []
+        if not session.record.is_briefed:
+            platform = channel.platform or channel.settings.type
+            context.append(briefing(turn.asked_by.envelope, platform, session, settings.language))
+        if session.needs_recap and (transcript := await self._history.transcript(turn.conversation.id, RECAP_TURNS)):
+            sent = [
+                each for each in transcript.entries if isinstance(each, PastTurn) and each.sent_at and each.ended_at
+            ]
+            context.append(recap(sent, settings.language))
+        if trigger := turn.asked_by.envelope.trigger:
+            now = local_time(time.time())
+            context.append(settings.say("prompt.triggered", label=trigger.label, time=now, word=NOTHING_TO_REPORT))
+        if session.has_tools and (sizes := pictures.original_sizes()):
+            context.append(settings.say("prompt.reduced", sizes=sizes))
+        return context
+
+    async def _earlier(
+        self, material: Material, attachments: Attachments, room: Room
+    ) -> tuple[list[Attached], list[Attached]]:
+        """For a model that has lost its pictures: the latest, to attach again, and older ones, to give by address."""
+        limits, own_ids = self._settings().limits, {record.id for record in material.records}
+        groups = await self._turns.earlier_pictures(material.turn, limits.pictures_per_turn + EARLIER_PICTURES)
+        groups = [[r for r in group if r.file and r.file.path.exists() and r.id not in own_ids] for group in groups]
+        latest = [record for record in groups[0] if not record.is_suspect] if groups and attachments.model_sees else []
+        again = await newest_that_fit(latest[: limits.pictures_per_turn], material.wanted, room, limits)
         rest = [record for group in groups for record in group if record not in again][:EARLIER_PICTURES]
         both = await attachments.add([*again, *rest])
         for each in both:
             each.item.problem = None
-        return both[: len(again)], [each for each in both[len(again) :] if each.item.address]
-
-    async def _fit(self, pictures: list[Attached], *, tight: bool) -> list[PromptImage]:
-        files = [each.record.file for each in pictures if each.record.file]
-        copies = await fit_pictures(files, self._settings().limits, tight=tight)
-        images = []
-        for (item, _), copy in zip(pictures, copies, strict=True):
-            if isinstance(copy, AttachmentError):
-                item.problem = copy.problem
-                log.warning("media.unfit", number=item.number, problem=copy.problem.value, detail=copy.detail)
-            else:
-                images.append(PromptImage(item.number, copy.path, copy.mime_type, copy.size))
-        return images
-
-    async def _with_own_reply(self, turn: Turn, message: Message) -> Envelope:
-        """Fills in a quote of our own reply, which platforms hand over without its text."""
-        envelope, excerpt = message.envelope, message.envelope.quote
-        if not excerpt or excerpt.kind != "own_reply" or excerpt.parts:
-            return envelope
-        clocks_agree = abs(message.received_at - envelope.created_at) < _CLOCKS_AGREE_WITHIN
-        text = await self._outbox.sent_text(
-            turn.conversation.channel, envelope.chat.id, excerpt.receipt, excerpt.sent_at if clocks_agree else 0
-        )
-        return replace(envelope, quote=replace(excerpt, parts=(text,))) if text else envelope
+        return both[: len(again)], both[len(again) :]
 
 
-def _picture_steps(own: list[Attached], images: list[PromptImage]) -> list[Step]:
-    originals = {record.file.path for _, record in own if record.file}
-    outcomes = {image.number: "sent" if image.path in originals else "fitted" for image in images}
-    steps = []
-    for item, _ in own:
-        if item.kind == "image":
-            outcome = str(item.problem or outcomes.get(item.number, "address"))
-            steps.append(Step(time.time(), "picture", {"number": item.number, "outcome": outcome}))
-            log.debug("picture.settled", number=item.number, outcome=outcome)
-    return steps
+def _missing(own: Sequence[Attached], parts: Sequence[Part], settings: CoreSettings, *, is_usable: bool) -> str:
+    problems = [(each.item.marker(settings.language), each.item.problem) for each in own if each.item.problem]
+    lines = [f"{marker} {settings.explain(problem)}" for marker, problem in problems]
+    if any(map(_is_empty_record, parts)) or not (is_usable or lines):
+        lines.append(settings.say("missing.excerpt"))
+    if any(problem in _MAY_WORK_NEXT_TIME for _, problem in problems):
+        lines.append(settings.say("missing.send_again"))
+    return "\n".join(lines)
 
 
 def _has_words(parts: Iterable[Part]) -> bool:

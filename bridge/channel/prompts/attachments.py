@@ -7,9 +7,9 @@ from pathlib import Path
 from typing import NamedTuple
 from urllib.parse import quote
 
-from bridge.agents.protocol import Session
 from bridge.channel.fetching.downloads import Downloads
 from bridge.channel.prompts.wording import Item
+from bridge.channel.sessions import OpenSession
 from bridge.channel.settings import CoreSettings
 from bridge.channel.signing import Signer
 from bridge.media.workspace import copy_to_workspace
@@ -31,15 +31,15 @@ class Attachments:
     def __init__(
         self,
         conversation_id: int,
-        session: Session,
+        session: OpenSession,
         agent: AgentSettings,
         downloads: Downloads,
         signer: Signer,
         settings: CoreSettings,
     ) -> None:
-        self.model_sees = session.accepts_images and agent.images
+        self.model_sees = session.live.accepts_images and agent.images
         self._conversation_id = conversation_id
-        self._workspace = session.workspace
+        self._workspace = session.folder
         self._file_access = agent.file_access
         self._downloads = downloads
         self._signer = signer

@@ -11,7 +11,10 @@ from bridge.model import Attachment, Envelope, Excerpt, Language, Part, Problem
 from bridge.texts import explain, say
 
 _LONGEST_LABEL = 80
-_HEADINGS = "引用|转发的|来自|管理员的说明|说明结束|Quoted |Forwarded |From |Operator's|End of instructions"
+_HEADINGS = (
+    "引用|转发的|收到的数据|来自|管理员的说明|说明结束|背景|你的回答|"
+    "Data received|Quoted |Forwarded |From |Operator's|End of instructions|Context|End of context|Your answer"
+)
 _HEADING = re.compile(rf"\[(?={_HEADINGS})")
 _MARKER_OR_HEADING = re.compile(rf"(?={MARKER})\[|{_HEADING.pattern}")
 
@@ -37,7 +40,9 @@ class Draft:
     items: Sequence[Item]
     earlier: Sequence[Item] = ()
     older: Sequence[Item] = ()
+    context: Sequence[str] = ()
     instructions: str = ""
+    remarks: Sequence[str] = ()
     names_speaker: bool = False
     lacks_vision: bool = False
 
@@ -45,7 +50,8 @@ class Draft:
 def prompt_text(draft: Draft, language: Language) -> str:
     items = iter(draft.items)
     lines = list(_address_lines([*draft.items, *draft.earlier, *draft.older], language))
-    blocks = [say(language, "prompt.instructions", text=draft.instructions)] if draft.instructions else []
+    frames = {"prompt.context": "\n".join(filter(None, draft.context)), "prompt.instructions": draft.instructions}
+    opening, blocks = [say(language, key, text=text) for key, text in frames.items() if text], []
     for envelope in draft.envelopes:
         # Where headings name who spoke, nobody's own words may forge one.
         parts = _defused(envelope.content, _HEADING) if draft.names_speaker else envelope.content
@@ -53,16 +59,17 @@ def prompt_text(draft: Draft, language: Language) -> str:
         if lines:
             body = without_address_lines(body)
         if draft.names_speaker:
-            body = f"{say(language, 'prompt.entry', label=_label(envelope.sender.name or envelope.sender.id))}\n{body}"
+            body = f"{say(language, 'prompt.entry', label=label(envelope.sender.name or envelope.sender.id))}\n{body}"
         blocks.append(body)
     if draft.lacks_vision and any(item.kind == "image" and item.address for item in draft.items):
         blocks.append(say(language, "prompt.no_vision"))
     for key, group in (("prompt.earlier", draft.earlier), ("prompt.older", draft.older)):
         if group:
             blocks.append(say(language, key, markers=" ".join(item.marker(language) for item in group)))
-    text = "\n\n".join(block for block in (*blocks, "\n".join(lines)) if block)
+    text = "\n\n".join(block for block in (*blocks, *draft.remarks, "\n".join(lines)) if block)
     # Agents run a leading "/word" as a command of their own, and some trim the text first.
-    return say(language, "prompt.guard") + text if re.match(r"[\s\ufeff]*/", text) else text
+    guard = say(language, "prompt.guard") if re.match(r"[\s\ufeff]*/", text) else ""
+    return "\n\n".join([*opening, guard + text])
 
 
 def _address_lines(items: Iterable[Item], language: Language) -> Iterator[str]:
@@ -102,8 +109,17 @@ def _excerpt(excerpt: Excerpt, items: Iterator[Item], language: Language) -> str
     body = _render(_defused(excerpt.parts, _MARKER_OR_HEADING), items, language, quoted=True) or say(
         language, "prompt.unavailable"
     )
-    heading = say(language, f"prompt.{excerpt.kind}", label=_label(excerpt.label))
-    return "\n".join([heading, *(f"> {line}" for line in body.splitlines())])
+    heading = say(language, f"prompt.{excerpt.kind}", label=label(excerpt.label))
+    return f"{heading}\n{_quoted_lines(body)}"
+
+
+def set_off(text: str) -> str:
+    """Someone's words inside the bridge's own, where none of them can pass for a heading or a marker."""
+    return _quoted_lines(_MARKER_OR_HEADING.sub("［", text))
+
+
+def _quoted_lines(text: str) -> str:
+    return "\n".join(f"> {line}" for line in text.splitlines())
 
 
 def _defused(parts: Sequence[Part], opening: re.Pattern[str]) -> list[Part]:
@@ -114,6 +130,6 @@ def _defused(parts: Sequence[Part], opening: re.Pattern[str]) -> list[Part]:
     return joined
 
 
-def _label(name: str) -> str:
+def label(name: str) -> str:
     one_line = " ".join(name.split())[:_LONGEST_LABEL].translate({ord("["): "［", ord("]"): "］"})
     return f" {json.dumps(one_line, ensure_ascii=False)}" if one_line else ""

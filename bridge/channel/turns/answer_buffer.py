@@ -1,78 +1,125 @@
 """What an agent has produced so far in one turn. No I/O."""
 
-from bridge.agents.events import ImageOutput, Text, ToolCall
-from bridge.channel.outbox.answers import FILES_PER_ANSWER
-from bridge.channel.outbox.markers import take_markers
+import re
+from dataclasses import dataclass, field
+
+from bridge.agents.events import Text, ToolCall
+from bridge.channel.outbox.markers import without_markers
 from bridge.masking import Secrets
 from bridge.model import well_formed
 from bridge.records import Step
 
 _TOOL_CALLS_KEPT = 500
+# In UTF-8 bytes, so that a Chinese character counts for about as much as it says.
+_LONGEST_NARRATION = 320
+_STRUCTURE = re.compile(
+    r"^\s*(?:```|~~~|#{1,6} |\|.*\||(?:[-*+]|\d+[.)、]) .*\n\s*(?:[-*+]|\d+[.)、]) )|\]\(|\[(?:FILE|IMAGE):.{1,1000}\]",
+    re.MULTILINE,
+)
+_THOUGHT = re.compile(r"\A\s*<think(?:ing)?>.*?(?:</think(?:ing)?>|(?P<open>\Z))", re.DOTALL)
+
+
+@dataclass(slots=True)
+class _Passage:
+    """What the agent wrote between two tool calls, or a message that stands alone."""
+
+    at: float
+    message_id: str = ""
+    stands_alone: bool = False
+    chunks: list[str] = field(default_factory=list)
+
+    def text(self, *, finished: bool = True) -> str:
+        """Without a leading thought. One that is never closed may hold the answer, so a finished text keeps it."""
+        text = well_formed("".join(self.chunks))
+        thought = _THOUGHT.match(text)
+        is_hidden = thought and not (finished and thought["open"] is not None)
+        return (text[thought.end() :] if thought and is_hidden else text).strip("\n").rstrip()
 
 
 class AnswerBuffer:
-    """Text before a tool call is narration, and the text after the last one is the answer.
+    """The answer is the last passage, and every earlier one with substance. The rest is only stored, as narration.
 
-    `activity` is the title of the tool call under way. Text past `longest` characters is cut off.
+    `activity` is the title of the tool call under way, and `step` the latest thing that the agent set out to do.
+    Text past `longest` characters is cut off.
     """
 
     def __init__(self, longest: int, secrets: Secrets) -> None:
         self.activity = ""
+        self.step = ""
+        self.length = 0
         self._longest = longest
         self._secrets = secrets
-        self._chunks: list[str] = []
-        self._length = 0
-        self._narration: list[str] = []
-        self._narrated_files: list[str] = []
-        self._images: list[ImageOutput] = []
+        self._passages: list[_Passage] = []
+        self._open: _Passage | None = None
         self._tool_calls: dict[str, Step] = {}
+        self._plan_step = ""
 
     @property
     def is_full(self) -> bool:
-        return self._length > self._longest
+        return self.length > self._longest
 
     @property
     def tool_steps(self) -> list[Step]:
         return list(self._tool_calls.values())[:_TOOL_CALLS_KEPT]
 
-    def add_text(self, event: Text) -> None:
+    def add_text(self, event: Text, at: float) -> None:
+        text = event.text[: max(0, self._longest - self.length)]
+        self.length += len(event.text)
+        if event.stands_alone:
+            self._passages.append(_Passage(at, stands_alone=True, chunks=[text]))
+            return
+        if not self._open:
+            self._passages.append(passage := _Passage(at, event.message_id))
+            self._open = passage
         if event.replaces:
-            self._chunks, self._length = [], 0
-        self._chunks.append(event.text[: self._longest - self._length])
-        self._length += len(event.text)
+            self._open.chunks = []
+        elif event.message_id and event.message_id != self._open.message_id:
+            self._open.message_id, text = event.message_id, f"\n\n{text}"
+        self._open.chunks.append(text)
         self.activity = ""
-
-    def add_image(self, event: ImageOutput) -> None:
-        if len(self._images) <= FILES_PER_ANSWER:  # One more than can be sent, so that the chat hears of the limit.
-            self._images.append(event)
 
     def add_tool_call(self, event: ToolCall, at: float) -> None:
         if event.id not in self._tool_calls:
-            if any(chunk.strip() for chunk in self._chunks):
-                self._narration = self._chunks
-                # The words were narration, but a file named among them is still meant for the chat.
-                self._narrated_files += take_markers(well_formed("".join(self._chunks)))[1]
-            self._chunks, self._length = [], 0
+            self._open = None
             self._tool_calls[event.id] = Step(at, "tool", {"title": "", "status": ""})
         data = self._tool_calls[event.id].data
         data["title"] = well_formed(self._secrets.mask(event.title)[:300]) or data["title"]
         data["status"] = well_formed(event.status[:40]) or data["status"]
         self.activity = "" if data["status"] in ("completed", "failed") else data["title"]
+        self._plan_step = data["title"] if event.is_plan else self._plan_step
+        self.step = self._plan_step or data["title"] or self.step
 
     def text_so_far(self) -> str:
-        text = self._secrets.mask_unfinished(well_formed("".join(self._chunks or self._narration)))
-        return take_markers(text, unfinished=True)[0]
+        """For a live view: what would be the answer if the turn ended now."""
+        answer, _ = self._sorted(finished=False, keeps_last=True)
+        return without_markers(self._secrets.mask_unfinished(answer))
 
-    def answer(self, *, was_denied: bool) -> tuple[str, list[str | ImageOutput]]:
-        """The final text and its files. An agent that ends on a tool call said its last words before that call."""
-        message = "".join(self._chunks)
-        message = message if message.strip() or was_denied else "".join(self._narration)
-        text, paths = take_markers(self._secrets.mask(well_formed(message)))
-        return text, [*dict.fromkeys([*self._narrated_files, *paths]), *self._images]
+    def written(self) -> str:
+        """All of it, for a turn that may never get to its end."""
+        return self._secrets.mask("\n\n".join(filter(None, (passage.text() for passage in self._passages))))
 
-    def drop_images(self) -> None:
-        """An adapter may hold the turn long after its end, and pictures are large."""
-        self._images = []
+    def answer(self, *, is_whole: bool = True, was_denied: bool = False) -> tuple[str, list[Step]]:
+        """The text for the chat, and the narration to store.
 
-    def __len__(self) -> int:
-        return self._length
+        An agent that ends on a tool call said its last words before it, unless that call was denied. Of a turn that
+        is not whole, only what has substance is of use.
+        """
+        ends_in_words = bool(self._open and self._open.text())
+        answer, narration = self._sorted(finished=True, keeps_last=is_whole and (ends_in_words or not was_denied))
+        steps = [Step(at, "narration", {"detail": self._secrets.mask(text)}) for at, text in narration]
+        return self._secrets.mask(answer), steps
+
+    def _sorted(self, *, finished: bool, keeps_last: bool) -> tuple[str, list[tuple[float, str]]]:
+        passages = [(passage, text) for passage in self._passages if (text := passage.text(finished=finished))]
+        last = next((passage for passage, _ in reversed(passages) if not passage.stands_alone), None)
+        answer, narration = [], []
+        for passage, text in passages:
+            if passage.stands_alone or (keeps_last and passage is last) or _has_substance(text):
+                answer.append(text)
+            else:
+                narration.append((passage.at, text))
+        return "\n\n".join(answer), narration
+
+
+def _has_substance(text: str) -> bool:
+    return len(text) > _LONGEST_NARRATION or len(text.encode()) > _LONGEST_NARRATION or bool(_STRUCTURE.search(text))

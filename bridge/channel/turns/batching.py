@@ -40,7 +40,8 @@ def can_merge(turns: Sequence[Turn], settings: ChannelSettings, most_pictures: i
     pictures = sum(record.kind == "image" for turn in turns for record in turn.attachments)
     return (
         pictures <= most_pictures
-        and not any(turn.alone for turn in turns)
+        and len({(turn.agent, turn.conversation.is_planning) for turn in turns}) == 1
+        and not any(turn.alone or turn.origin != "person" for turn in turns)
         and not any(turn.messages[0].envelope.starts_with_command(settings.agent_commands) for turn in turns)
     )
 

@@ -17,8 +17,12 @@ class TurnSlot:
         self._slots = slots
         self._person = person
         self._is_entered = False
-        self._lenders = 0
+        self._open_loans = 0
         self._taking = asyncio.Lock()
+
+    @property
+    def is_awaited(self) -> bool:
+        return self._taking.locked()
 
     async def __aenter__(self) -> None:
         self._is_entered = True
@@ -31,12 +35,12 @@ class TurnSlot:
     @asynccontextmanager
     async def lent(self) -> AsyncIterator[None]:
         """Lets another turn have the slot during the block. Blocks may overlap; the last to end takes it again."""
-        self._lenders += 1
+        self._open_loans += 1
         self._give_back()
         try:
             yield
         finally:
-            self._lenders -= 1
+            self._open_loans -= 1
         await self._take()
 
     @asynccontextmanager
@@ -52,7 +56,7 @@ class TurnSlot:
 
     @property
     def _is_needed(self) -> bool:
-        return self._is_entered and not self._lenders
+        return self._is_entered and not self._open_loans
 
     async def _take(self) -> None:
         async with self._taking:

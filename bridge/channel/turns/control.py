@@ -12,11 +12,11 @@ T = TypeVar("T")
 
 
 class Phase(IntEnum):
-    """In order. Only a restart goes back, from PREPARING to WAITING."""
+    """In order. Only `prepare_again` goes back, from PREPARING to WAITING."""
 
     WAITING = 1  # for one of the agent's slots
     PREPARING = 2  # the session, the downloads and the prompt; the agent has seen nothing
-    SENT = 3  # stored as running, so the prompt may be with the agent
+    SENT = 3  # being stored as running, after which the prompt may be with the agent
     ENDING = 4  # too late to stop
     ENDED = 5  # the ending is stored
 
@@ -27,7 +27,7 @@ class Stopped(Exception):
 
 
 class TurnControl:
-    """Runs a turn's work in a task of its own. Stopping, restarting and the silence clock all cancel that task."""
+    """Runs a turn's work in a task of its own. Stopping, preparing again and the silence clock all cancel that task."""
 
     def __init__(self, longest_silence: Callable[[], float]) -> None:
         self.phase = Phase.WAITING
@@ -35,7 +35,7 @@ class TurnControl:
         self._longest_silence = longest_silence
         self._work: asyncio.Future[Any] | None = None
         self._heard_at = 0.0
-        self._restarts = False
+        self._prepares_again = False
         self._pauses = 0
         self._alarm: asyncio.TimerHandle | None = None
 
@@ -44,16 +44,16 @@ class TurnControl:
         return self.stopped_as is None and self.phase < Phase.ENDING
 
     async def run(self, work: Callable[[], Awaitable[T]]) -> T:
-        """Raises `Stopped` if the turn is stopped before `work` returns. After a restart, `work` is called again."""
+        """Raises `Stopped` if the turn is stopped before `work` returns. `prepare_again` calls `work` anew."""
         owner = asyncio.current_task()
         try:
             while self.stopped_as is None:
-                self.phase, self._restarts = Phase.WAITING, False
+                self.phase, self._prepares_again = Phase.WAITING, False
                 self._work = attempt = asyncio.ensure_future(work())
                 try:
                     return await attempt
                 except asyncio.CancelledError:
-                    if (owner and owner.cancelling()) or not (self.stopped_as or self._restarts):
+                    if (owner and owner.cancelling()) or not (self.stopped_as or self._prepares_again):
                         raise
             raise Stopped(self.stopped_as)
         finally:
@@ -66,10 +66,10 @@ class TurnControl:
             self.stopped_as = outcome
             self._cancel_work()
 
-    def restart(self) -> None:
+    def prepare_again(self) -> None:
         """Has the prompt built again. Only for a turn that has not been sent."""
         assert self.phase < Phase.SENT
-        self._restarts = True
+        self._prepares_again = True
         self._cancel_work()
 
     def mark_preparing(self) -> None:
@@ -80,6 +80,9 @@ class TurnControl:
         self.phase = Phase.SENT
         self.heard()
         self._check_silence()
+
+    def mark_ending(self) -> None:
+        self.phase = Phase.ENDING
 
     def mark_ended(self) -> None:
         self.phase = Phase.ENDED

@@ -2,7 +2,7 @@
 
 import asyncio
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Coroutine, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 
@@ -23,12 +23,18 @@ from bridge.tasks import Tasks
 
 log = structlog.get_logger()
 
+_TELL_OF_QUEUE_AFTER = 5
+
 
 @dataclass(eq=False)
 class Lane:
+    """`unprompted` says how to follow each waiting turn that the agent began. `told_of_queue` holds people's ids."""
+
     conversation: Conversation
     waiting: list[Turn] = field(default_factory=list)
     running: RunningTurn | None = None
+    unprompted: dict[Turn, Callable[[], RunningTurn]] = field(default_factory=dict)
+    told_of_queue: set[str] = field(default_factory=set)
     changed: asyncio.Event = field(default_factory=asyncio.Event)
 
     @property
@@ -39,11 +45,11 @@ class Lane:
     @property
     def is_working(self) -> bool:
         """Whether a turn has got past waiting for the agent, and is not over."""
-        return bool(self.running and Phase.WAITING < self.running.control.phase < Phase.ENDED)
+        return bool(self.running and not self.running.is_waiting and self.running.control.phase < Phase.ENDED)
 
     @property
     def waiting_count(self) -> int:
-        return len(self.waiting) + bool(self.running and self.running.control.phase is Phase.WAITING)
+        return len(self.waiting) + bool(self.running and self.running.is_waiting)
 
     def is_running(self, turn: Turn) -> bool:
         return bool(self.running and self.running.turn is turn)
@@ -56,7 +62,8 @@ class Lanes:
         access: Access,
         downloads: Downloads,
         recorder: TurnRecorder,
-        begin: Callable[[Turn], RunningTurn],
+        begin: Callable[[Turn], RunningTurn | None],
+        warm_up: Callable[[Turn], Coroutine[None, None, None]],
         settings: CurrentSettings,
     ) -> None:
         self._channels = channels
@@ -64,23 +71,33 @@ class Lanes:
         self._downloads = downloads
         self._recorder = recorder
         self._begin = begin
+        self._warm_up = warm_up
         self._settings = settings
         self._lanes: dict[int, Lane] = {}
         self._tasks = Tasks()
+        self._helping = Tasks()
         self._is_draining = False
 
     def submit(self, turn: Turn, *, steers: bool = False) -> None:
-        conversation = turn.conversation
-        if not (lane := self._lanes.get(conversation.id)):
-            lane = self._lanes[conversation.id] = Lane(conversation)
-            self._tasks.spawn(self._drive(lane), detached=True)
+        lane = self._lane_of(turn.conversation)
         with structlog.contextvars.bound_contextvars(**log_fields(turn)):
             for message in turn.messages:
-                self._downloads.start(conversation, message)
+                self._downloads.start(turn.conversation, message)
+            if lane.running and turn.origin == "person" and not self._is_draining:
+                self._helping.spawn(self._tell_of_queue(lane, turn))
+            elif not has_words(turn) and not self._is_draining:
+                self._helping.spawn(self._warm_up(turn))
         lane.waiting.append(turn)
         lane.changed.set()
-        if steers and has_words(turn):
-            self._steer(lane, turn)
+        if has_words(turn) and turn.origin == "person":
+            self._interrupt(lane, turn, steers=steers)
+
+    def submit_running(self, turn: Turn, follow: Callable[[], RunningTurn]) -> None:
+        """For a turn that the agent has begun by itself. It goes ahead of those that have not begun."""
+        lane = self._lane_of(turn.conversation)
+        lane.unprompted[turn] = follow
+        lane.waiting.insert(sum(each.state is TurnState.RUNNING for each in lane.waiting), turn)
+        lane.changed.set()
 
     def get(self, conversation_id: int) -> Lane | None:
         return self._lanes.get(conversation_id)
@@ -119,9 +136,9 @@ class Lanes:
                 lane.waiting.remove(turn)
                 lane.changed.set()
                 waiting.append(turn)
-        self.end_unrun(waiting, outcome)
+        self.end_without_running(waiting, outcome)
 
-    def end_unrun(self, turns: Sequence[Turn], outcome: Outcome) -> None:
+    def end_without_running(self, turns: Sequence[Turn], outcome: Outcome) -> None:
         """Ends turns that are in no lane."""
         by_person: dict[tuple[int, str, TurnState], list[Turn]] = {}
         for turn in turns:
@@ -161,26 +178,49 @@ class Lanes:
         await self._tasks.wait()
 
     async def close(self) -> None:
+        await self._helping.close()
         await self._tasks.close()
 
     def _may_run(self, turn: Turn) -> bool:
         is_admitted = self._access.admits(turn.conversation.channel, turn.asked_by.envelope)
         return is_admitted or turn.state is TurnState.RUNNING
 
-    def _steer(self, lane: Lane, turn: Turn) -> None:
+    def _lane_of(self, conversation: Conversation) -> Lane:
+        if conversation.id not in self._lanes:
+            self._lanes[conversation.id] = Lane(conversation)
+            self._tasks.spawn(self._drive(self._lanes[conversation.id]), detached=True)
+        return self._lanes[conversation.id]
+
+    def _interrupt(self, lane: Lane, turn: Turn, *, steers: bool) -> None:
+        """New words take over their sender's running turn if that has none of its own, or if they are to steer."""
         running = lane.running
         if not running or not running.control.can_stop or running.turn.sender_id != turn.sender_id:
             return
         settings, most = self._channels.settings(turn.conversation.channel), self._settings().limits.pictures_per_turn
-        is_unsent = running.control.phase < Phase.SENT and running.turn.state is TurnState.QUEUED
         same_sender = all(other.sender_id == turn.sender_id for other in lane.turns)
-        if is_unsent and same_sender and can_merge(lane.turns, settings, most):
+        merges = same_sender and running.turn.state is TurnState.QUEUED and can_merge(lane.turns, settings, most)
+        completes = merges and settings.merge_window > 0 and not has_words(running.turn)
+        if (steers or completes) and merges and running.control.phase < Phase.SENT:
             # The agent has seen nothing yet, so the earlier message and its pictures come along.
             _merge(running.turn, lane.waiting)
             lane.waiting = []
-            running.control.restart()
-        else:
+            running.control.prepare_again()
+        elif completes:
+            first, *others = lane.waiting
+            first.messages = [*running.turn.messages, *first.messages]
+            _merge(first, others)
+            lane.waiting = [first]
+            running.control.stop(Outcome.REPLACED)
+        elif steers:
             running.control.stop(Outcome.STEERED)
+
+    async def _tell_of_queue(self, lane: Lane, turn: Turn) -> None:
+        """One notice covers all that a person sends while one turn runs."""
+        after = min(_TELL_OF_QUEUE_AFTER, self._channels.settings(lane.conversation.channel).progress_after)
+        await asyncio.sleep(after)
+        if after and lane.running and turn in lane.waiting and turn.sender_id not in lane.told_of_queue:
+            lane.told_of_queue.add(turn.sender_id)
+            await self._recorder.tell(turn, "queued")
 
     async def _drive(self, lane: Lane) -> None:
         turn = None
@@ -191,8 +231,9 @@ class Lanes:
                         await self._run(lane, turn)
         except Exception:
             # This task's failure makes the bridge unhealthy. Those who wait here are told, and not left waiting.
-            left, lane.waiting = [*filter(None, [turn]), *lane.waiting], []
-            self.end_unrun(left, Outcome.INTERNAL)
+            left, lane.waiting = lane.waiting, []
+            self.end_without_running([turn] if turn else [], Outcome.INTERNAL)
+            self.end_without_running(left, Outcome.INTERNAL)
             raise
         finally:
             if not lane.waiting:  # Otherwise the bridge is stopping, and `/stop` must still find them.
@@ -202,11 +243,16 @@ class Lanes:
         if not self._may_run(turn):
             await self._recorder.end(turn, self._recorder.notice_ending(turn, Outcome.REVOKED))
             return
-        lane.running = self._begin(turn)
+        lane.running = follow() if (follow := lane.unprompted.pop(turn, None)) else self._begin(turn)
+        if not lane.running:
+            await self._recorder.end(turn, self._recorder.notice_ending(turn, Outcome.AGENT_REMOVED, name=turn.agent))
+            return
         try:
-            await lane.running.run()
+            if not await lane.running.run():
+                lane.waiting.insert(0, turn)
         finally:
             lane.running = None
+            lane.told_of_queue.clear()
 
     async def _next(self, lane: Lane) -> Turn | None:
         """None after waiting for more: the queue may have changed, and must be looked at again."""

@@ -16,6 +16,7 @@ from bridge.model import Outcome, Reply, StoreError, conversation_key, turn_refe
 from bridge.records import Step
 from bridge.store.records import SessionRecord, Turn
 from bridge.store.turns import Ending, Turns
+from bridge.tasks import report_failure
 from bridge.texts import local_time
 
 log = structlog.get_logger()
@@ -45,18 +46,20 @@ class TurnRecorder:
 
     def notice_ending(self, turn: Turn, outcome: Outcome, **values: object) -> Ending:
         """An ending whose only reply is the notice that explains it."""
-        if outcome in (Outcome.DELETED, Outcome.POSTPONED):
-            return Ending(outcome)
+        if outcome in (Outcome.REPLACED, Outcome.DELETED, Outcome.POSTPONED):
+            return Ending(outcome, turn.draft)
         settings = self._settings()
         text = settings.say(f"end.{outcome}", time=local_time(turn.queued_at), **values)
-        return Ending(outcome, replies=self.asker(turn).notice(settings.cite(text, turn.id)))
+        if trigger := turn.asked_by.envelope.trigger:
+            text = f"{trigger.label}\n{text}"
+        return Ending(outcome, turn.draft, replies=self.asker(turn).notice(settings.cite(text, turn.id)))
 
     async def tell(self, turn: Turn, key: str, **values: object) -> None:
         notice = self.asker(turn).notice(self._settings().say(key, **values))
         await self._delivery.post(turn.conversation.channel, turn.conversation.id, notice)
 
     @asynccontextmanager
-    async def preparing(self, turn: Turn) -> AsyncIterator[None]:
+    async def marked_as_preparing(self, turn: Turn) -> AsyncIterator[None]:
         """Marks a recovered turn while its prompt is built, so that it cannot end the process at every start."""
         if turn.is_recovered:
             await self._turns.set_preparing(turn.id, True)
@@ -78,8 +81,12 @@ class TurnRecorder:
         return session_id
 
     async def accepted(self, turn: Turn, handle: str) -> None:
-        with suppress(StoreError):  # Only a restart would miss it.
+        with suppress(StoreError):  # The handle matters only if the bridge restarts during this turn.
             await self._turns.set_handle(turn.id, handle)
+
+    async def save_draft(self, turn: Turn, text: str) -> None:
+        with suppress(StoreError):
+            await self._turns.set_draft(turn.id, text)
 
     def streamed(self, turn: Turn) -> None:
         self._watchers.streamed(turn.conversation.id)
@@ -90,8 +97,11 @@ class TurnRecorder:
         milliseconds = round((time.monotonic() - turn.waiting_since) * 1000)
         try:
             replies = self._delivery.send(await self._turns.end(turn, ending))
-        except StoreError as error:
-            log.error("store.failed", detail=str(error))
+        except Exception as error:
+            if isinstance(error, StoreError):
+                log.error("store.failed", detail=str(error))
+            else:
+                report_failure(error)
             replies = self._delivery.send_unstored(conversation.channel, conversation.id, ending.replies)
         log.info("turn.ended", state=ending.outcome.state.value, outcome=ending.outcome.value, ms=milliseconds)
         self._watchers.stored(conversation.id)

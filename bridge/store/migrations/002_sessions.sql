@@ -24,11 +24,15 @@ CREATE TABLE sessions (
     folder TEXT,
     is_briefed INTEGER NOT NULL,
     picture_bytes INTEGER NOT NULL,
+    picture_blocks INTEGER NOT NULL,
     created_at REAL NOT NULL
 );
 CREATE INDEX sessions_conversation ON sessions (conversation_id);
-INSERT INTO sessions (conversation_id, agent, agents_id, folder, is_briefed, picture_bytes, created_at)
-SELECT id, agent, session_id, workspace, briefed, picture_bytes, created_at FROM conversations WHERE session_id IS NOT NULL;
+CREATE INDEX sessions_agents_id ON sessions (agents_id);
+INSERT INTO sessions (conversation_id, agent, agents_id, folder, is_briefed, picture_bytes, created_at, picture_blocks)
+SELECT id, agent, session_id, workspace, briefed, picture_bytes, created_at, (
+    SELECT count(*) FROM messages m JOIN attachments a ON a.message = m.id WHERE m.conversation_id = c.id AND a.width > 0
+) FROM conversations c WHERE session_id IS NOT NULL;
 ALTER TABLE conversations DROP COLUMN agent;
 ALTER TABLE conversations DROP COLUMN session_id;
 ALTER TABLE conversations DROP COLUMN workspace;
@@ -40,3 +44,44 @@ ALTER TABLE turns ADD COLUMN session_id INTEGER;
 ALTER TABLE turns ADD COLUMN origin TEXT NOT NULL DEFAULT 'person';
 UPDATE turns SET session_id = (SELECT id FROM sessions WHERE sessions.conversation_id = turns.conversation_id)
 WHERE state = 'running';
+
+-- What people have chosen with /agent, /model and /plan. models is JSON: a model's id by the agent's name.
+ALTER TABLE conversations ADD COLUMN chosen_agent TEXT NOT NULL DEFAULT '';
+ALTER TABLE conversations ADD COLUMN models TEXT NOT NULL DEFAULT '{}';
+ALTER TABLE conversations ADD COLUMN is_planning INTEGER NOT NULL DEFAULT 0;
+CREATE INDEX conversations_of_owner ON conversations (channel, chat_id, sender_id, updated_at);
+
+-- The agent that the turn was sent to. Empty in turns from format 1, which go to the conversation's.
+ALTER TABLE turns ADD COLUMN agent TEXT NOT NULL DEFAULT '';
+
+-- Commands that a person has approved, and is not asked about again in that conversation.
+CREATE TABLE approved_commands (
+    conversation_id INTEGER NOT NULL REFERENCES conversations ON DELETE CASCADE,
+    agent TEXT NOT NULL,
+    person TEXT NOT NULL,
+    command TEXT NOT NULL,
+    PRIMARY KEY (conversation_id, agent, person, command)
+);
+
+-- day is the local date. Format 1 knew no tokens and no costs.
+CREATE TABLE usage (
+    day TEXT NOT NULL,
+    channel TEXT NOT NULL,
+    person TEXT NOT NULL,
+    agent TEXT NOT NULL,
+    currency TEXT NOT NULL,
+    name TEXT NOT NULL,
+    turns INTEGER NOT NULL,
+    pictures INTEGER NOT NULL,
+    input_tokens INTEGER NOT NULL,
+    output_tokens INTEGER NOT NULL,
+    cost REAL NOT NULL,
+    PRIMARY KEY (day, channel, person, agent, currency)
+) WITHOUT ROWID;
+INSERT INTO usage
+SELECT date(t.ended_at, 'unixepoch', 'localtime'), c.channel, json_extract(m.envelope, '$.sender.id'), coalesce(s.agent, ''), '',
+    max(coalesce(json_extract(m.envelope, '$.sender.name'), '')), count(*),
+    sum((SELECT count(*) FROM steps WHERE turn_id = t.id AND json_extract(data, '$.outcome') IN ('sent', 'fitted'))), 0, 0, 0
+FROM turns t JOIN conversations c ON c.id = t.conversation_id JOIN messages m ON m.id = t.asked_by
+LEFT JOIN sessions s ON s.conversation_id = c.id
+WHERE t.sent_at IS NOT NULL AND t.ended_at IS NOT NULL GROUP BY 1, 2, 3, 4;

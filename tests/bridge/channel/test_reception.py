@@ -71,7 +71,6 @@ async def test_a_burst_past_the_queue_limit_gets_one_notice(start_core):
     assert [reply.text for reply in rig.channel.sent] == [rig.settings.say("declined.queue_full")]
 
 
-@pytest.mark.xfail(strict=True, reason="a burst lasts 30 seconds even if a message was taken in the meantime")
 async def test_a_message_declined_after_one_was_taken_gets_its_own_notice(start_core):
     rig = await start_core(limits={"waiting_messages": 1})
     _, prompt = await rig.working_on("first")
@@ -83,7 +82,6 @@ async def test_a_message_declined_after_one_was_taken_gets_its_own_notice(start_
     assert (await rig.unread()).count(rig.settings.say("declined.queue_full")) == 2
 
 
-@pytest.mark.xfail(strict=True, reason="unsupported and empty messages are left out of the rule for bursts")
 async def test_a_burst_of_unreadable_messages_does_not_get_a_notice_for_each(rig):
     await asyncio.gather(*(rig.say(unsupported="sticker") for _ in range(20)))
     assert 1 <= len(await rig.unread()) <= 3

@@ -12,14 +12,16 @@ from bridge.agents.protocol import SessionChanged, SessionSpec
 from tests.support.agent_turns import RunningTurn, prompt_images, run_turn, until
 
 HOST = """
-import sys, uvloop
+import pathlib, sys, uvloop
 from bridge.agents.protocol import SessionSpec
-from bridge.app.agents import BridgeFactory
+from bridge.agents.acp.bridge import AcpBridge
+from bridge.app.agents import plain_launcher
 from bridge.model import Prompt
 from bridge.settings import AcpSettings
 
 async def main():
-    backend = BridgeFactory().make("main", AcpSettings(command=sys.argv[1:], cwd="."), ())
+    settings = AcpSettings(command=sys.argv[1:], cwd=".")
+    backend = AcpBridge("main", settings, plain_launcher(settings, (), pathlib.Path.cwd()))
     session = await backend.open_session(SessionSpec())
     async with backend.prepare(session, Prompt((), "<<child>><<wedge>>")) as prepared:
         await anext(prepared.send())

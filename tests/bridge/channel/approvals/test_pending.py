@@ -128,7 +128,6 @@ async def test_approving_the_rest_of_a_turn_does_not_reach_the_next_turn(rig):
     assert (bool(reply.ask), rig.agent.decisions) == (True, [("r1", "once"), ("r2", "once")])
 
 
-@pytest.mark.xfail(strict=True, reason="a withdrawal that comes before the request's task has started is missed")
 async def test_a_request_that_is_withdrawn_at_once_does_not_stay_open(rig):
     _, prompt = await rig.working_on("first")
     prompt.emit(permission(), events.PermissionWithdrawn("r1"))

@@ -76,7 +76,6 @@ async def test_stop_takes_a_reference_however_it_is_typed(rig, reference):
     assert await rig.reply_to(f"/stop {reference.format(waiting.turn_id)}") == rig.ending("stopped", waiting)
 
 
-@pytest.mark.xfail(strict=True, reason="only a StoreError in a handler is told to the sender")
 async def test_a_command_whose_handler_fails_tells_its_sender(rig):
     del rig.agents["main"]
     await rig.say("/status")

@@ -1,7 +1,5 @@
 from itertools import accumulate, count, takewhile
 
-import pytest
-
 from bridge.agents.events import AgentError
 from bridge.channel.outbox.delivery import pause_after
 from tests.support.core import GROUP, until
@@ -35,7 +33,6 @@ async def test_nobody_waits_behind_another_persons_pile_of_notices(rig):
     assert theirs == [envelope.message_id for envelope in asked]
 
 
-@pytest.mark.xfail(strict=True, reason="only notices that belong to no turn can be overtaken")
 async def test_nobody_waits_behind_another_persons_pile_of_failure_notices(rig):
     rig.channel.sending.hold()
     for _ in range(10):

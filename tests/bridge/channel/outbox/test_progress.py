@@ -66,7 +66,6 @@ async def test_a_secret_split_between_chunks_is_never_shown(rig):
     assert [text.strip() for text in progress.texts] == ["key", "key ******"]
 
 
-@pytest.mark.xfail(strict=True, reason="calls into an adapter's progress are not guarded")
 @pytest.mark.parametrize("broken", ["show_progress", "changed", "take", "close"])
 async def test_a_progress_that_raises_costs_neither_the_answer_nor_the_bridges_health(rig, broken):
     FakeProgress(rig, broken=broken)
@@ -79,7 +78,6 @@ async def test_a_progress_that_raises_costs_neither_the_answer_nor_the_bridges_h
     assert (texts, failures) == (["done"], [])
 
 
-@pytest.mark.xfail(strict=True, reason="calls into an adapter's progress are not guarded")
 async def test_a_progress_that_raises_does_not_keep_a_decision_from_the_agent(rig):
     FakeProgress(rig, broken="settled")
     _, prompt = await rig.working_on("first")

@@ -41,7 +41,7 @@ def turns(script):
     ],
 )
 def test_what_runs_next(busy, script, now, expected):
-    settings = ChannelSettings(type="x", agent="main", busy=busy, agent_commands=["compress"])
+    settings = ChannelSettings(type="x", agent="main", busy=busy, merge_window=3, agent_commands=["compress"])
     batch = next_batch(turns(script), settings, 3, now)
     assert (batch if isinstance(batch, float) else [turn.id for turn in batch]) == expected
 

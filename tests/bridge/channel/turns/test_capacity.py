@@ -73,7 +73,6 @@ async def test_a_turn_lends_its_slot_while_the_back_end_is_full(rig):
     assert await rig.free_slots() == 0
 
 
-@pytest.mark.xfail(strict=True, reason="only the first wait for a slot counts as waiting")
 async def test_a_turn_that_waits_for_a_slot_after_its_download_is_shown_as_waiting(rig):
     rig.channel.fetching.hold()
     await rig.say("look", PICTURE)

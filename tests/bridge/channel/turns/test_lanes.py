@@ -1,7 +1,5 @@
 """Lanes: who may stop what, shutting down, and a lane whose task dies."""
 
-import pytest
-
 from bridge.channel.turns.control import Phase
 from bridge.tasks import TASK_FAILED
 from tests.support.core import GROUP, until
@@ -64,7 +62,6 @@ async def test_a_message_that_arrives_during_a_shutdown_can_be_stopped(rig):
     assert await rig.reply_to("/stop") == rig.ending("stopped", intake)
 
 
-@pytest.mark.xfail(strict=True, reason="a postponed turn leaves its lane, so /stop misses it and it runs after all")
 async def test_a_turn_postponed_by_a_shutdown_can_be_stopped(start_core):
     rig, intake = await shutting_down_with_a_turn_that_has_no_slot(start_core)
     assert await rig.reply_to("/stop") == rig.ending("stopped", intake)
@@ -83,7 +80,6 @@ async def test_a_lane_that_dies_tells_each_sender_and_the_loop_and_the_next_mess
     assert "again" in prompt.prompt.text
 
 
-@pytest.mark.xfail(strict=True, reason="the waiting turns are merged into the one that has ended, so nobody is told")
 async def test_a_lane_that_dies_after_an_ending_tells_of_the_turns_behind_it(rig):
     first, _ = await rig.working_on("first")
     second = await rig.say("second")
@@ -94,7 +90,6 @@ async def test_a_lane_that_dies_after_an_ending_tells_of_the_turns_behind_it(rig
     assert texts == [rig.ending("stopped", first), rig.ending("internal", second)]
 
 
-@pytest.mark.xfail(strict=True, reason="an error that is no StoreError loses the replies of an ending")
 async def test_the_sender_hears_something_when_the_ending_fails_on_a_broken_table(rig):
     _, prompt = await rig.working_on("first")
     await rig.store.database.write(lambda db: db.execute("DROP TABLE outbox").rowcount)

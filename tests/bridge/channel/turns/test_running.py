@@ -175,7 +175,6 @@ async def test_a_picture_in_a_turn_that_crashed_is_not_sent_again_unasked(rig):
     assert prompt.prompt.images == ()
 
 
-@pytest.mark.xfail(strict=True, reason="a turn that ends as lost does not mark its pictures as suspects")
 async def test_a_picture_in_a_turn_that_took_the_bridge_down_is_not_sent_again_unasked(start_core):
     rig = await start_core()
     intake, _ = await rig.working_on("look", PICTURE)
@@ -188,7 +187,6 @@ async def test_a_picture_in_a_turn_that_took_the_bridge_down_is_not_sent_again_u
     assert prompt.prompt.images == ()
 
 
-@pytest.mark.xfail(strict=True, reason="what a session has been sent is stored only with the ending of the turn")
 async def test_a_session_whose_turn_was_followed_across_a_restart_gets_its_instructions_once(start_core):
     rig = await start_core(channel={"instructions": "Be brief."})
     await rig.working_on("first")

@@ -1,0 +1,104 @@
+"""Commands that choose a conversation, and its agent, model and mode."""
+
+from bridge.agents.events import AgentError
+from bridge.channel.approvals.asks import literal
+from bridge.channel.commands.table import Call, command
+from bridge.channel.registries import Agents, Channels, agent_for
+from bridge.channel.sessions import SessionOpener
+from bridge.channel.workspaces import explain_error, workspace_of
+from bridge.model import conversation_key
+from bridge.store.conversations import Conversations
+from bridge.texts import local_time
+from bridge.workspaces.errors import WorkspaceError
+
+_CONVERSATIONS_LISTED = 10
+_MODELS_LISTED = 40
+
+
+class ConversationCommands:
+    def __init__(
+        self, conversations: Conversations, sessions: SessionOpener, channels: Channels, agents: Agents
+    ) -> None:
+        self._conversations = conversations
+        self._sessions = sessions
+        self._channels = channels
+        self._agents = agents
+
+    def _offered_agents(self, call: Call) -> tuple[str, ...]:
+        return self._channels.settings(call.typed.channel).agents_in(call.conversation.chat_id)
+
+    @command("agent", argument=r"\S*", in_order=True, works=lambda self, call: len(self._offered_agents(call)) > 1)
+    async def agent(self, call: Call) -> str:
+        offered, wanted = self._offered_agents(call), call.typed.argument
+        chosen = next((name for name in offered if wanted in (name, name.lower()) or wanted.lower() == name), None)
+        if chosen:
+            await self._conversations.choose_agent(call.conversation.id, chosen)
+            return call.say("choose.agent_set", name=chosen)
+        current = call.conversation.agent_among(offered)
+        items = "\n".join(_item(name, is_current=name == current, call=call) for name in offered)
+        return call.say("choose.no_such_agent" if wanted else "choose.agents", items=items)
+
+    def _may_offer_models(self, call: Call) -> bool:
+        return agent_for(call.conversation, self._channels, self._agents).models != ()
+
+    @command("model", argument=r"\S*", in_order=True, works=_may_offer_models)
+    async def model(self, call: Call) -> str:
+        agent, wanted = agent_for(call.conversation, self._channels, self._agents), call.typed.argument
+        try:
+            models = await self._sessions.models(agent, workspace_of(call.conversation, agent, call.message.envelope))
+        except WorkspaceError as error:
+            return explain_error(error, call.settings)
+        except AgentError:
+            return call.say("choose.agent_down")
+        if not models:
+            return call.say("choose.no_models")
+        names = [(str(number), model.id.lower(), model.name.lower()) for number, model in enumerate(models, 1)]
+        if chosen := next((model for model, its in zip(models, names, strict=True) if wanted.lower() in its), None):
+            await self._conversations.choose_models(
+                call.conversation.id, {**call.conversation.models, agent.name: chosen.id}
+            )
+            return call.say("choose.model_set", name=literal(chosen.name or chosen.id))
+        current = call.conversation.models.get(agent.name, agent.default_model)
+        items = [
+            _item(f"{number}. {literal(model.name or model.id, 80)}", is_current=model.id == current, call=call)
+            for number, model in enumerate(models[:_MODELS_LISTED], 1)
+        ]
+        return call.say("choose.no_such_model" if wanted else "choose.models", items="\n".join(items))
+
+    def _may_change_files(self, call: Call) -> bool:
+        envelope = call.message.envelope
+        return not self._channels.settings(call.typed.channel).is_read_only(envelope.chat, envelope.sender)
+
+    @command("plan", in_order=True, works=_may_change_files)
+    async def plan(self, call: Call) -> str:
+        if not self._may_change_files(call):
+            return call.say("read_only")
+        await self._conversations.set_planning(call.conversation.id, not call.conversation.is_planning)
+        return call.say("choose.plan_off" if call.conversation.is_planning else "choose.plan_on")
+
+    @command("sessions")
+    async def sessions(self, call: Call) -> str:
+        if not (found := await self._conversations.siblings(call.conversation, _CONVERSATIONS_LISTED)):
+            return call.say("choose.no_conversations")
+        items = [
+            _item(
+                f"{conversation_key(each.id)} {local_time(each.updated_at)[5:16]} {each.title[:30]}".rstrip(),
+                is_current=each.id == call.conversation.id,
+                call=call,
+            )
+            for each in found
+        ]
+        return call.say("choose.conversations", items="\n".join(items), example=conversation_key(found[-1].id))
+
+    @command("resume", argument=r"(?:[Cc]?[0-9]{1,18})?", in_order=True)
+    async def resume(self, call: Call) -> str:
+        if not call.typed.argument:
+            return await self.sessions(call)
+        wanted = int(call.typed.argument.lstrip("Cc"))
+        if (title := await self._conversations.go_back(call.conversation, wanted)) is None:
+            return call.say("choose.no_such_conversation")
+        return call.say("choose.resumed", conversation=conversation_key(wanted), title=title[:60]).strip()
+
+
+def _item(text: str, *, is_current: bool, call: Call) -> str:
+    return call.say("choose.current", item=text) if is_current else text

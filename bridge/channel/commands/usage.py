@@ -1,0 +1,49 @@
+"""The command that tells how much has been used."""
+
+from collections.abc import Sequence
+from datetime import date
+
+from bridge.channel.access import Access
+from bridge.channel.approvals.asks import literal
+from bridge.channel.commands.table import Call, command
+from bridge.store.usage import Usage, UsageRow, summed
+
+_LINES = 15
+_DAYS = 7
+
+
+class UsageCommands:
+    def __init__(self, usage: Usage, access: Access) -> None:
+        self._usage = usage
+        self._access = access
+
+    @command("usage")
+    async def usage(self, call: Call) -> str:
+        """An admin sees everyone's, but only in a DM."""
+        envelope, channel = call.message.envelope, call.typed.channel
+        sees_all = not envelope.chat.is_group and envelope.sender.id in self._access.admins(channel)
+        rows = [row for row in await self._usage.since(date.today().replace(day=1)) if row.channel == channel]
+        if not (rows := [row for row in rows if sees_all or row.person == envelope.sender.id]):
+            return call.say("usage.none")
+        people, agents = (
+            sorted(summed(rows, [key]), key=lambda row: -row.turns)[:_LINES] for key in ("person", "agent")
+        )
+        sections = {
+            "usage.by_person": [(literal(row.name or row.person, 30), row) for row in people if sees_all],
+            "usage.by_agent": [(row.agent, row) for row in agents if len(agents) > 1],
+            "usage.by_day": [(row.day[5:], row) for row in summed(rows, ["day"])[-_DAYS:]],
+        }
+        blocks = [_lines(call, [(call.say("usage.everyone" if sees_all else "usage.yours"), summed(rows, [])[0])])]
+        blocks += [f"{call.say(key)}\n{_lines(call, lines)}" for key, lines in sections.items() if lines]
+        return "\n\n".join(blocks)
+
+
+def _lines(call: Call, rows: Sequence[tuple[str, UsageRow]]) -> str:
+    lines = []
+    for name, row in rows:
+        line = call.say("usage.line", name=name, turns=row.turns, pictures=row.pictures)
+        if tokens := row.input_tokens + row.output_tokens:
+            line += call.say("usage.tokens", tokens=f"{tokens:,}")
+        costs = [f"{amount:.2f} {literal(currency, 8)}".strip() for currency, amount in row.costs.items()]
+        lines.append(line + (call.say("usage.cost", cost=" + ".join(costs)) if costs else ""))
+    return "\n".join(lines)
