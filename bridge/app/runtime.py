@@ -98,7 +98,7 @@ async def _serve(config: Config) -> None:
         host: ConsoleHost = CoreHost(core, store, channels, settings, signer, status.report)
         console: Console | None = next((point.load()(host) for point in plugins("console").values()), None)
         reloader = Reloader(config.file.path, live, channels, agents, core, host, level)
-        sender = ScriptSender(store.outbox, channels, core.delivery, settings)
+        sender = ScriptSender(store.outbox, store.conversations, core.access, channels, core.delivery, settings)
         admin = AdminServer(core.access, core.admission, core.lanes, reloader, status, sender, console, settings)
         http = HttpServer(store.inbox, signer, status, metrics, sender, console, lambda: live.general.http)
         for close in (admin.close, reloader.close, core.close, http.close, background.close):

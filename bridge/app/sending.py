@@ -8,6 +8,7 @@ from typing import Annotated, Self
 import pybase64
 from pydantic import BeforeValidator, PositiveFloat, ValidationError, model_validator
 
+from bridge.channel.access import Access
 from bridge.channel.outbox.delivery import Delivery
 from bridge.channel.outbox.files import FILES_PER_ANSWER, save_outgoing
 from bridge.channel.outbox.replies import Addressee
@@ -15,6 +16,7 @@ from bridge.channel.registries import Channels
 from bridge.channel.settings import CurrentSettings
 from bridge.model import Chat, Json, Reply, StoreError
 from bridge.settings import Id, Limits, Settings
+from bridge.store.conversations import Conversations
 from bridge.store.outbox import Outbox
 
 
@@ -53,8 +55,18 @@ class SendRequest(Settings):
 
 
 class ScriptSender:
-    def __init__(self, outbox: Outbox, channels: Channels, delivery: Delivery, settings: CurrentSettings) -> None:
+    def __init__(
+        self,
+        outbox: Outbox,
+        conversations: Conversations,
+        access: Access,
+        channels: Channels,
+        delivery: Delivery,
+        settings: CurrentSettings,
+    ) -> None:
         self._outbox = outbox
+        self._conversations = conversations
+        self._access = access
         self._channels = channels
         self._delivery = delivery
         self._settings = settings

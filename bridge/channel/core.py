@@ -80,6 +80,7 @@ class Core:
             if agent := agent_of(turn, channels, agents):
                 await preparer.warm_up(turn, agent)
 
+        self.agents = agents
         self._tasks = tasks = Tasks()
         self.watchers = watchers = Watchers()
         displays = ProgressDisplays(tasks)
@@ -93,7 +94,7 @@ class Core:
         self._downloads = downloads = Downloads(store.inbox, channels, watchers, settings)
         self._tools = ToolHost(AgentTools(lambda: lanes, store.turns, delivery).all())
         sessions = SessionOpener(store.sessions, self._tools.server_for)
-        prompts = PromptBuilder(store.turns, store.history, Quotes(store.outbox), downloads, signer, settings)
+        prompts = PromptBuilder(store.turns, store.history, Quotes(store.quoted), downloads, signer, settings)
         recorder = TurnRecorder(store.turns, delivery, channels, watchers, settings)
         self._news = news = WorkspaceNews(store.notes("workspace_news"), tasks)
         preparer = Preparer(sessions, prompts, news, recorder)

@@ -9,6 +9,7 @@ from bridge.store.inbox import Inbox
 from bridge.store.notes import Notes
 from bridge.store.outbox import Outbox
 from bridge.store.pairings import Pairings
+from bridge.store.quotes import QuotedMessages
 from bridge.store.requests import Requests
 from bridge.store.sessions import Sessions
 from bridge.store.turns import Turns
@@ -23,6 +24,7 @@ class Store:
         self.inbox = Inbox(self.database)
         self.outbox = Outbox(self.database)
         self.pairings = Pairings(self.database)
+        self.quoted = QuotedMessages(self.database)
         self.requests = Requests(self.database)
         self.usage = Usage(self.database)
         self.sessions = Sessions(self.database)

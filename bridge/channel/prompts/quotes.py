@@ -3,15 +3,15 @@
 from dataclasses import replace
 
 from bridge.records import Message
-from bridge.store.outbox import Outbox
+from bridge.store.quotes import QuotedMessages
 from bridge.store.records import Turn
 
 _CLOCKS_AGREE_WITHIN = 2
 
 
 class Quotes:
-    def __init__(self, outbox: Outbox) -> None:
-        self._outbox = outbox
+    def __init__(self, quoted: QuotedMessages) -> None:
+        self._quoted = quoted
 
     async def completed(self, turn: Turn) -> list[Message]:
         """The turn's messages with their quotes filled in. The attachments of each still line up with its envelope."""
@@ -22,7 +22,7 @@ class Quotes:
         if not excerpt or excerpt.kind != "own_reply" or excerpt.parts:
             return message
         clocks_agree = abs(message.received_at - envelope.created_at) < _CLOCKS_AGREE_WITHIN
-        text = await self._outbox.sent_text(
+        text = await self._quoted.sent_text(
             turn.conversation.channel, envelope.chat.id, excerpt.receipt, excerpt.sent_at if clocks_agree else 0
         )
         return replace(message, envelope=replace(envelope, quote=replace(excerpt, parts=(text,)))) if text else message

@@ -1,0 +1,8 @@
+"""`dingbridge workspace`."""
+
+import click
+
+
+@click.group()
+def workspace() -> None:
+    """List or remove people's workspaces."""
