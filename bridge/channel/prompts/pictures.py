@@ -103,10 +103,7 @@ class Pictures:
         return ", ".join(f"{self._markers([number])} {shown.width}x{shown.height}" for number, shown in changed)
 
     def outcome_of(self, number: int) -> str:
-        blocks, file = (
-            [block for block in self.fitted.blocks if number in block.numbers],
-            self.shown[number].record.file,
-        )
+        blocks, file = self._blocks_of(number), self.shown[number].record.file
         if blocks[-1].shows is not Shows.WHOLE:
             return "sliced" if blocks[-1].shows is Shows.PART else "on_sheet"
         return "sent" if file and blocks[-1].file.path == file.path else "fitted"
@@ -117,7 +114,13 @@ class Pictures:
             is_shown = item.number in self.shown
             outcome = self.outcome_of(item.number) if is_shown else str(item.problem or "address")
             log.debug("picture.settled", number=item.number, outcome=outcome)
-            yield Step(time.time(), "picture", {"number": item.number, "outcome": outcome})
+            paths = [
+                str(block.file.path.relative_to(self.settings.state_dir)) for block in self._blocks_of(item.number)
+            ]
+            yield Step(time.time(), "picture", {"number": item.number, "outcome": outcome, "blocks": paths})
+
+    def _blocks_of(self, number: int) -> list[Block]:
+        return [block for block in self.fitted.blocks if number in block.numbers]
 
     def _outcomes(self) -> list[tuple[int, Shown]]:
         return [(number, shown) for number, shown in self.fitted.pictures.items() if isinstance(shown, Shown)]
