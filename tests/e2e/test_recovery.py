@@ -75,15 +75,15 @@ async def test_the_first_turn_after_a_resume_carries_the_latest_pictures_again(b
     assert (later["images"], later["text"]) == ([], "and now? <<say still>>")
 
 
-async def test_a_session_that_cannot_be_resumed_is_replaced_and_the_sender_told(bridge, dingtalk):
+async def test_a_session_that_cannot_be_resumed_is_replaced_by_one_with_a_recap(bridge, dingtalk):
     chat = dingtalk.dm()
     await chat.text("<<say one>>")
     await chat.next_message()
     bridge.agent.forget_sessions()
     await bridge.restart()
     await chat.text("<<say two>>")
-    assert "could not be resumed" in (await chat.next_message()).text
     assert (await chat.next_message()).text == "two"
+    assert "> <<say one>>\n[Your answer]\n> one" in bridge.agent.prompts[1]["context"]
 
 
 async def test_a_wedged_or_crashed_agent_fails_the_turn_and_serves_the_next(start_bridge, dingtalk):

@@ -30,9 +30,10 @@ async def test_a_stored_state_opens_whole_and_its_work_goes_on(make_bridge, ding
     chat = dingtalk.dm("user001")
     await bridge.start()
 
-    unsent, interrupted, _session_lost, queued = [(await chat.next_message()).text for _ in range(4)]
+    unsent, interrupted, queued = [(await chat.next_message()).text for _ in range(3)]
     assert (unsent, "was not run again" in interrupted, queued) == ("The unsent answer", True, "The queued answer")
     [prompt] = bridge.agent.prompts
+    assert "改前" in prompt["context"]  # Its session is gone, so the new one has a recap.
     assert len(prompt["images"]) == 2
     assert {image["sha256"] for image in prompt["images"]} < set(digests(*stored))
 

@@ -63,7 +63,8 @@ class Audit:
                 timeline = trace(db, reference[1])["timeline"]
                 numbers = [by_id[each["message_id"]] for each in timeline if each["event"] == "message.received"]
                 if "did not reach the agent" in message.text:  # The turn goes on without them.
-                    self._reported.update(product([message.chat_id], numbers, _MISSING_LINE.findall(message.text)))
+                    missing = _MISSING_LINE.findall(message.text.replace(f" {reference[0]}", ""))
+                    self._reported.update(product([message.chat_id], numbers, missing))
                     continue
                 self.told.update(numbers)
             else:
@@ -119,10 +120,14 @@ class Audit:
             notes = [self._notes[number] for number in _numbers_in(prompt["text"])]
             lines = dict(_PICTURE_LINE.findall(prompt["text"]))
             blocks = [image["sha256"] for image in prompt["images"]]
+            legend = prompt["text"].partition("The attached picture blocks")[2].partition("\n\n")[0]
             pictures = [(note, file) for note in notes for file in note.pictures]
             for place, (note, file) in enumerate(pictures, 1):
                 line = lines.get(str(place), "")
-                if line.startswith("/"):
+                if line.startswith("/") and legend:  # Too many for a block each, so some share a sheet.
+                    outcome = "intact"
+                    is_right = f"[Image {place}]" in legend and Path(line).read_bytes() == file.data
+                elif line.startswith("/"):
                     outcome = "intact"
                     is_right = digests(file.data) == blocks[:1] and Path(line).read_bytes() == file.data
                     del blocks[:1]

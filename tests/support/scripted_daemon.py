@@ -47,17 +47,19 @@ class ScriptedDaemon(FakeDaemon):
     def admitted(self, turn):
         self._unread[turn.session.id].add(turn.id)
         *references, words = turn.blocks
+        context, _, text = words["text"].rpartition("[End of context]\n\n")  # A recap quotes old directives.
         pictures = [turn.session.attachments[reference["attachmentId"]] for reference in references]
         self.prompts.append(
             {
                 "at": time.time(),
-                "text": words["text"],
+                "context": context,
+                "text": text,
                 "images": [{"sha256": hashlib.sha256(data).hexdigest(), "size": len(data)} for data in pictures],
                 "turn": turn,
                 "load": sum(block.get("size", 0) for each in self.running if each is not turn for block in each.blocks),
             }
         )
-        self._directives_left[turn.id] = DIRECTIVE.findall(words["text"])
+        self._directives_left[turn.id] = DIRECTIVE.findall(text)
         self._go_on(turn)
 
     def _go_on(self, turn):
