@@ -86,6 +86,8 @@ class Said:
 
 @dataclass(frozen=True, slots=True)
 class PastTurn:
+    """`origin` says who began it. One that the agent began has no messages."""
+
     id: int
     state: TurnState
     outcome: str
@@ -97,6 +99,7 @@ class PastTurn:
     messages: list[Message]
     steps: list[Step]
     replies: list[Said]
+    origin: str = "person"
 
 
 Entry = PastTurn | Message | Said

@@ -11,7 +11,7 @@ from adapters.console.refusal import Refusal
 from bridge.addresses import without_address_lines
 from bridge.channel.host import LiveTurn
 from bridge.model import Attachment, Json, Part, StoredFile, conversation_key, turn_reference
-from bridge.records import AttachmentRecord, Entry, Heading, Listed, Message, PastTurn, Said
+from bridge.records import AttachmentRecord, Entry, Heading, Listed, Message, PastTurn, Said, Step
 
 LIST_PAGE = 30
 TRANSCRIPT_PAGE = 20
@@ -98,11 +98,12 @@ class ConversationView:
             "id": turn_reference(turn.id),
             "state": turn.state,
             "outcome": turn.outcome,
+            "origin": turn.origin,
             "queued_at": turn.queued_at,
             "sent_at": turn.sent_at,
             "ended_at": turn.ended_at,
             "messages": [self._message(message, numbers) for message in turn.messages],
-            "steps": [step.data | {"kind": step.kind, "at": step.at} for step in steps],
+            "steps": [_step(step) for step in steps],
             "answer": without_address_lines(turn.answer),
             "replies": [self._reply(said) for said in turn.replies],
             "live": _live(live) if live and live.id == turn.id else None,
@@ -135,6 +136,7 @@ class ConversationView:
             "sender_name": envelope.sender.name,
             "at": message.received_at,
             "text": without_address_lines(envelope.text),
+            "trigger": envelope.trigger and {"origin": envelope.trigger.origin, "label": envelope.trigger.label},
             "unsupported": envelope.unsupported,
             "parts": _parts(envelope.content, iter(stored or map(_not_kept, envelope.attachments))),
         }
@@ -159,6 +161,13 @@ class ConversationView:
             "delivery": said.state,
             "error": "" if self.is_guest else said.error,
         }
+
+
+def _step(step: Step) -> Json:
+    data = {key: value for key, value in step.data.items() if key != "blocks"}
+    if step.kind == "narration":
+        data["detail"] = without_address_lines(data["detail"])
+    return data | {"kind": step.kind, "at": step.at}
 
 
 def _live(live: LiveTurn) -> Json:

@@ -215,6 +215,7 @@ def _turn(db: Connection, row: Row, state_dir: Path) -> PastTurn:
     return PastTurn(
         **{column: row[column] for column in ("id", "outcome", "rank", "queued_at", "sent_at", "ended_at", "answer")},
         state=TurnState(row["state"]),
+        origin=row["origin"],
         messages=load_turn_messages(db, row["id"], state_dir),
         steps=[Step(at, kind, json.loads(data)) for at, kind, data in steps],
         replies=[_said(reply, state_dir) for reply in replies],

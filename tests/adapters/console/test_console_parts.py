@@ -3,6 +3,7 @@ import re
 import sys
 import time
 from types import SimpleNamespace
+from typing import get_args, get_type_hints
 
 import pytest
 from markupsafe import escape
@@ -11,15 +12,17 @@ from adapters.console import access
 from adapters.console.console import WebConsole
 from adapters.console.refusal import Refusal
 from adapters.console.rendering import page, transcript_blocks
-from adapters.console.texts import texts
+from adapters.console.texts import texts, word
 from adapters.console.threads import RenderThread, in_thread
 from bridge.channel.signing import Signer
+from bridge.model import Excerpt, Outcome, Problem
+from bridge.store.records import Origin
 from tests.support.bridge import run_command
 
 
 def html_of(**fields):
     turn = {"type": "turn", "id": "T1", "state": "queued", "outcome": "", "messages": [], "steps": [], "replies": []}
-    turn |= {"answer": "", "live": None, "sent_at": None, "ended_at": None} | fields
+    turn |= {"answer": "", "live": None, "origin": "person", "queued_at": 0, "sent_at": None, "ended_at": None} | fields
     transcript = {"entries": [turn], "earlier": None, "writable": True, "is_current": True}
     return "".join(block["html"] for block in transcript_blocks("en", transcript))
 
@@ -68,12 +71,22 @@ async def test_work_that_raises_stop_iteration_fails_and_does_not_hang(run):
         await asyncio.wait_for(run(next, iter(())), 5)
 
 
-@pytest.mark.parametrize(
-    "outcome",
-    ["model_key", "model_quota", "model_busy", "filtered", "too_long", "stale", "restored", "unpreparable"],
-)
-def test_a_turn_says_why_it_ended(outcome):
-    assert escape(texts("en")["outcome"][outcome]) in html_of(state="failed", outcome=outcome, ended_at=1)
+def test_a_turn_says_why_it_ended():
+    for outcome in filter(None, Outcome):
+        assert escape(texts("en")["outcome"][outcome]) in html_of(state=outcome.state, outcome=outcome, ended_at=1)
+
+
+@pytest.mark.parametrize("language", ["en", "zh"])
+def test_every_problem_origin_excerpt_and_fate_of_a_picture_has_words(language):
+    assert all(word(language, code) != code for code in (*Problem, "sent", "fitted", "sliced", "on_sheet", "address"))
+    assert set(texts(language)["origin"]) == set(get_args(Origin)) - {"person"}
+    assert set(get_args(get_type_hints(Excerpt)["kind"])) <= set(texts(language)["chat"])
+
+
+def test_a_turn_that_the_agent_began_shows_its_origin_its_narration_and_how_far_it_got():
+    steps = [{"kind": "narration", "detail": "looking <around>"}]
+    html = html_of(origin="agent", steps=steps, answer="half", state="cancelled", outcome="stopped", ended_at=1)
+    assert all(words in html for words in ("Begun by the agent", "looking &lt;around&gt;", "half", "this much"))
 
 
 def test_a_turn_that_waits_for_the_agent_reads_as_waiting_and_has_no_queue_to_jump():
