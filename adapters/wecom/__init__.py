@@ -1,0 +1,1 @@
+"""WeCom: an intelligent robot over its long connection."""
