@@ -1,5 +1,6 @@
 """Whether a file is a whole picture, judged from its bytes."""
 
+import re
 import struct
 from pathlib import Path
 
@@ -12,8 +13,11 @@ _ALIASES = {
     "image/x-png": "image/png",
     "image/x-ms-bmp": "image/bmp",
 }
-# JPEG XL and JPEG 2000, each bare and in its container, Photoshop and OpenEXR.
-_OTHER_FORMATS = (b"\xff\x0a", b"\0\0\0\x0cJXL ", b"\xff\x4f\xff\x51", b"\0\0\0\x0cjP  ", b"8BPS", b"v/1\x01")
+# JPEG XL and JPEG 2000, each bare and in its container, Photoshop, OpenEXR, JPEG XR, an icon, QOI, Netpbm and SVG.
+_OTHER_FORMATS = re.compile(
+    rb"\xff\x0a|\0\0\0\x0cJXL |\xff\x4f\xff\x51|\0\0\0\x0cjP  |8BPS|v/1\x01|II\xbc|\0\0\x01\0|qoif|P[1-7]\s"
+    rb"|\s*(?:<[?!][^>]*>\s*)*<svg\b"
+)
 
 
 def check_picture(path: Path, max_pixels: int) -> StoredFile:
@@ -21,7 +25,7 @@ def check_picture(path: Path, max_pixels: int) -> StoredFile:
     with path.open("rb") as file:
         source = Source(file)
         found = identify(source)
-        if not found and source.read(0, 12).startswith(_OTHER_FORMATS):
+        if not found and _OTHER_FORMATS.match(source.read(0, 1024)):
             raise AttachmentError(Problem.UNSUPPORTED, f"{source.size} bytes in a format that has no decoder")
         if not found:
             raise AttachmentError(Problem.NOT_A_PICTURE, f"{source.size} bytes in no picture format")

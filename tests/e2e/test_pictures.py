@@ -3,6 +3,7 @@
 import asyncio
 import itertools
 import re
+from pathlib import Path
 
 import pytest
 
@@ -151,6 +152,17 @@ async def test_other_formats_are_converted_for_the_model_and_the_originals_kept(
     assert len(exchange.images) == 4
     assert set(exchange.mime_types) <= {"image/png", "image/jpeg", "image/webp"}
     assert [exchange.copy_of(marker).read_bytes() for marker in exchange.addresses] == originals
+
+
+@shares_bridge
+@pytest.mark.parametrize("content", [b"\xff\x0a" + bytes(99), b'<?xml version="1.0"?>\n<svg/>'], ids=["jxl", "svg"])
+async def test_a_picture_that_cannot_be_decoded_is_passed_on_as_a_file(person, content):
+    await person.chat.picture(content)
+    exchange = await person.answered()
+    address = re.search(r"\[Image 1\] Not available: .* as a file \((/.+)\)", exchange.text)[1]
+    assert (exchange.images, Path(address).read_bytes()) == ([], content)
+    [notice] = exchange.notices
+    assert ("passed on as a file" in notice, "again" in notice) == (True, False)
 
 
 @shares_bridge

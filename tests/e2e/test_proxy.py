@@ -38,7 +38,7 @@ async def proxy(dingtalk):
 
 async def test_everything_passes_an_authenticated_proxy_with_a_private_ca(start_bridge, dingtalk, proxy, tmp_path):
     bridge = await start_bridge(CHANNEL, env={"HTTPS_PROXY": proxy.url(), "SSL_CERT_FILE": tmp_path / "ca.pem"})
-    sent = photo(600_000)
+    sent = photo(600_000, dimensions=(1600, 1200))
     for _ in range(2):
         await dingtalk.dm().rich_text("look", sent)
         assert (await dingtalk.next_message()).text.startswith("Got 1 image")

@@ -35,9 +35,9 @@ async def test_a_session_that_was_dropped_unnoticed_gets_its_pictures_again(brid
 
     daemon.sessions.clear()
     await chat.text("<<say three>>")
-    await chat.next_message()  # That its history is gone.
     assert (await chat.next_message()).text == "three"
     assert daemon.turns[2].session.id != daemon.turns[0].session.id
+    assert [image["sha256"] for image in daemon.prompts[2]["images"]] == digests(shown)
 
 
 async def test_a_session_that_is_lost_after_an_agent_command_is_replaced(bridge, daemon, dingtalk):
@@ -47,7 +47,6 @@ async def test_a_session_that_is_lost_after_an_agent_command_is_replaced(bridge,
         await chat.next_message()
         mishap()
     await chat.text("<<say three>>")
-    await chat.next_message()  # That its history is gone.
     assert (await chat.next_message()).text == "three"
 
 

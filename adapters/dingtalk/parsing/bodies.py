@@ -1,10 +1,10 @@
 """The body of each type of message, whether it was sent, quoted or forwarded."""
 
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from itertools import groupby
 
-from adapters.dingtalk.parsing.attachments import FILE_KINDS, attachment
+from adapters.dingtalk.parsing.attachments import FILE_KINDS, attachment, unreadable
 from adapters.dingtalk.parsing.cards import read_card
 from adapters.dingtalk.parsing.values import Fields, as_fields, as_list, as_text, first_list, first_text, type_of
 from bridge.model import Attachment, Excerpt, Part
@@ -63,6 +63,11 @@ def read_body(kind: str, body: Fields, depth: int = 0) -> list[Part]:
     return [words] if words else []
 
 
+def read_anything(kind: str, body: Fields, depth: int = 0) -> Sequence[Part]:
+    """For what is quoted or forwarded: of an unknown type, it gives whatever is known."""
+    return read_body(kind, body, depth) or read_body("", body) or unreadable(kind, body)
+
+
 def tidy(parts: Iterable[Part]) -> tuple[Part, ...]:
     """Joins neighbouring words and trims the ends, keeping the indentation of the first line."""
     joined: list[Part] = []
@@ -93,10 +98,12 @@ def _read_item(item: Fields) -> Iterator[Part]:
         name = first_text(as_fields(item.get("skillData")), "displayName", "name", "skillId") or words_of(item)
         yield f"{name} " if name else ""
     else:
-        yield words_of(item)
+        yield (words := words_of(item))
         found = attachment("file" if first_text(item, "fileName") else "image", item)
         if found.source:
             yield found
+        elif not words:
+            yield from unreadable(kind, item)
 
 
 def _read_record(body: Fields, depth: int) -> Excerpt:
@@ -110,7 +117,7 @@ def _read_entry(item: object, depth: int) -> Excerpt | None:
         return _read_summary_line(as_text(item))
     sender = first_text(item, "senderName", "senderNick", "sender", "senderId")
     body = {**item, **body_of(item)}
-    parts = read_body(type_of(item), body, depth) or read_body("", body)
+    parts = read_anything(type_of(item), body, depth)
     return Excerpt("entry", sender, _announcing_pictures(tidy(parts))) if sender or parts else None
 
 

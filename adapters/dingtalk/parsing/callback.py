@@ -5,7 +5,12 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 
 from adapters.dingtalk.parsing.bodies import body_of, read_body, rich_items, tidy
-from adapters.dingtalk.parsing.mentions import command_without_mention, items_without_mention, text_without_mention
+from adapters.dingtalk.parsing.mentions import (
+    command_without_mention,
+    items_without_mention,
+    others_mentioned,
+    text_without_mention,
+)
 from adapters.dingtalk.parsing.quotes import read_quote
 from adapters.dingtalk.parsing.values import Fields, as_fields, as_seconds, first_text, type_of
 from bridge.model import Chat, Envelope, Sender
@@ -76,6 +81,7 @@ def _address(message: Fields) -> Envelope | Malformed:
 
 def _with_content(envelope: Envelope, message: Fields, robot_name: str) -> Envelope:
     kind, body = type_of(message), body_of(message)
+    mentions = others_mentioned(message, rich_items(body))
     if envelope.chat.is_group and (items := rich_items(body)):
         body = {**body, "richText": items_without_mention(items, message, robot_name), "richTextList": None}
     parts = read_body(kind, body)
@@ -83,4 +89,4 @@ def _with_content(envelope: Envelope, message: Fields, robot_name: str) -> Envel
         return replace(envelope, unsupported=re.sub(r"[^\w.-]", "", kind[:40]) or "unknown")
     if kind in ("text", "reply") and parts and isinstance(parts[0], str):
         parts[0] = text_without_mention(parts[0], in_group=envelope.chat.is_group)
-    return replace(envelope, parts=tidy(parts), quote=read_quote(message, body))
+    return replace(envelope, parts=tidy(parts), quote=read_quote(message, body), mentions=mentions)

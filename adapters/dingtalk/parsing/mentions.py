@@ -1,4 +1,4 @@
-"""Removing the robot's mention.
+"""Removing the robot's mention, and listing those of other people.
 
 No field gives the robot's name, and the sender's words may follow it with no space. A mention left in is harmless
 and a lost word is not, so whatever could be either stays. Once a message has shown the name, there is no such doubt.
@@ -34,6 +34,20 @@ def robot_name_in(data: str) -> str:
     apart = _standing_apart(texts)
     mentions_robot = first_text(message, "conversationType") == "2" and _mentions_only_robot(message)
     return texts[apart[0]][1:].rstrip() if apart and mentions_robot and "".join(texts).count("@") == 1 else ""
+
+
+def others_mentioned(message: Fields, items: list[Fields]) -> tuple[str, ...]:
+    """By name where the message gives one, and otherwise by the id that they have as senders."""
+    robot, users = first_text(message, "chatbotUserId"), as_list(message.get("atUsers"))
+    if first_text(message, "conversationType") == "2" and _mentions_only_robot(message):
+        return ()
+    names = {first_text(item, "atUserId"): first_text(item, "atName") for item in items if type_of(item) == "at"}
+    people = []
+    for user in map(as_fields, users):
+        ids = [each for key in ("staffId", "dingtalkId") if (each := first_text(user, key))]
+        if ids and robot not in ids:
+            people.append(next((name for each in ids if (name := names.get(each))), ids[0]))
+    return tuple(dict.fromkeys(people))
 
 
 def text_without_mention(text: str, *, in_group: bool) -> str:

@@ -2,7 +2,7 @@
 
 import re
 
-from adapters.dingtalk.parsing.bodies import body_of, read_body, tidy
+from adapters.dingtalk.parsing.bodies import body_of, read_anything, tidy
 from adapters.dingtalk.parsing.values import Fields, as_fields, as_seconds, first_text, type_of
 from bridge.model import Excerpt, Part
 
@@ -16,14 +16,15 @@ def read_quote(message: Fields, body: Fields) -> Excerpt | None:
         quoted = {"content": body["quoteContent"]}
     if not quoted and body.get("isReplyMsg") not in (True, "true") and not first_text(message, "originalMsgId"):
         return None
-    content = body_of(quoted)
-    found = read_body(type_of(quoted), content) or read_body("", content)
+    found = read_anything(type_of(quoted), body_of(quoted))
     parts = tidy(part for part in found if not _is_ciphertext(part))
     author, receipt = first_text(quoted, "senderId"), first_text(message, "originalProcessQueryKey")
     is_ours = author == first_text(message, "chatbotUserId") if author else bool(receipt)
+    sent_at = as_seconds(quoted.get("createdAt"))
     if is_ours:
-        return Excerpt("own_reply", parts=parts, receipt=receipt, sent_at=as_seconds(quoted.get("createdAt")))
-    return Excerpt("quote", first_text(quoted, "senderNick", "senderName"), parts)
+        return Excerpt("own_reply", parts=parts, receipt=receipt, sent_at=sent_at)
+    message_id = first_text(quoted, "msgId") or first_text(message, "originalMsgId")
+    return Excerpt("quote", first_text(quoted, "senderNick", "senderName"), parts, message_id, sent_at)
 
 
 def _is_ciphertext(part: Part) -> bool:

@@ -42,6 +42,7 @@ class Downloads:
     """Fills in each `AttachmentRecord` with a file or a problem."""
 
     def __init__(self, inbox: Inbox, channels: Channels, watchers: Watchers, settings: CurrentSettings) -> None:
+        self._inbox = inbox
         self._channels = channels
         self._watchers = watchers
         self._settings = settings
@@ -85,6 +86,14 @@ class Downloads:
     async def wait(self, record: AttachmentRecord) -> None:
         if not (record.file or record.problem):
             await asyncio.shield(self._running[record.id])
+
+    async def settled(self, record: AttachmentRecord) -> AttachmentRecord:
+        """For a record that was read from the store, perhaps while its download was going on."""
+        if record.file or record.problem:
+            return record
+        await self.until_stored(record)
+        stored = await self._inbox.attachment(record.id)
+        return stored if stored and (stored.file or stored.problem) else replace(record, problem=Problem.NOT_FOUND)
 
     def store_now(self, records: Iterable[AttachmentRecord]) -> None:
         if any(record.id in self._storing for record in records):
@@ -195,11 +204,14 @@ async def _save(source: AsyncGenerator[bytes, None], path: Path, max_bytes: int,
 
 
 def _keep(path: Path, attachment: Attachment, max_pixels: int) -> StoredFile:
-    """Learns what a download is from its bytes, and names it. A picture sent as a file is a picture too."""
+    """Learns what a download is from its bytes, and names it. A picture sent as a file is a picture too.
+
+    A picture in a format that we cannot decode is kept as a file.
+    """
     try:
         file = check_picture(path, max_pixels)
-    except AttachmentError:
-        if attachment.kind == "image":
+    except AttachmentError as error:
+        if attachment.kind == "image" and error.problem is not Problem.UNSUPPORTED:
             raise
         file = StoredFile(path, file_type(path, attachment.name), path.stat().st_size)
     return replace(file, path=path.rename(path.with_name(stored_name(attachment.name, file.mime_type, time.time()))))

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from bridge.channel.fetching.downloads import Downloads
 from bridge.channel.prompts.attachments import Attached, Attachments
 from bridge.channel.prompts.context import NOTHING_TO_REPORT, RECAP_TURNS, briefing, recap
-from bridge.channel.prompts.pictures import Pictures, holding, newest_that_fit, room_left, wanted_by
+from bridge.channel.prompts.pictures import Pictures, holding, newest_that_fit, room_left, sparing, wanted_by
 from bridge.channel.prompts.quotes import Quotes
 from bridge.channel.prompts.wording import Draft, prompt_text
 from bridge.channel.registries import Channel
@@ -24,7 +24,6 @@ from bridge.store.turns import Turns
 from bridge.texts import local_time
 
 EARLIER_PICTURES = 20
-_MAY_WORK_NEXT_TIME = (Problem.EXPIRED, Problem.UNREACHABLE, Problem.STALLED, Problem.DAMAGED, Problem.NOT_FOUND)
 
 
 @dataclass(frozen=True, slots=True)
@@ -83,9 +82,11 @@ class PromptBuilder:
         self._downloads.store_now(turn.attachments)
 
     async def gather(self, turn: Turn, *, model_sees: bool) -> Material:
-        messages = await self._quotes.completed(turn)
+        settings = self._settings()
+        await self._quotes.fill_in(turn, self._downloads, settings.media_folder(turn.conversation.id), settings.limits)
+        messages = await self._quotes.with_names(turn)
         records = [record for message in messages for record in message.attachments if model_sees]
-        return Material(turn, messages, await wanted_by(records, self._settings().limits))
+        return Material(turn, messages, await wanted_by(records, settings.limits))
 
     async def build(
         self, material: Material, session: OpenSession, agent: AgentSettings, channel: Channel, news: Sequence[str]
@@ -99,9 +100,10 @@ class PromptBuilder:
         attachments = Attachments(turn.conversation.id, session, agent, self._downloads, self._signer, settings)
         own, room = await attachments.add(material.records), room_left(session.record, settings.limits)
         again, older = await self._earlier(material, attachments, room) if session.has_lost_pictures else ([], [])
-        pictures = await Pictures.fit(
-            [*(each for each in own if attachments.is_shown(each.item)), *again], room, settings
-        )
+        shown = [each for each in own if attachments.is_shown(each.item)]
+        if session.has_tools and not shown:
+            room = sparing(room)
+        pictures = await Pictures.fit([*shown, *again], room, settings, may_zoom=session.has_tools)
 
         parts = [part for envelope in envelopes for part in envelope.content]
         is_usable = _has_words(parts) or any(each.item.address or not each.item.problem for each in own)
@@ -156,9 +158,9 @@ class PromptBuilder:
         self, material: Material, attachments: Attachments, room: Room
     ) -> tuple[list[Attached], list[Attached]]:
         """For a model that has lost its pictures: the latest, to attach again, and older ones, to give by address."""
-        limits, own_ids = self._settings().limits, {record.id for record in material.records}
+        limits, own = self._settings().limits, {record.file for record in material.records}
         groups = await self._turns.earlier_pictures(material.turn, limits.pictures_per_turn + EARLIER_PICTURES)
-        groups = [[r for r in group if r.file and r.file.path.exists() and r.id not in own_ids] for group in groups]
+        groups = [[r for r in group if r.file and r.file.path.exists() and r.file not in own] for group in groups]
         latest = [record for record in groups[0] if not record.is_suspect] if groups and attachments.model_sees else []
         again = await newest_that_fit(latest[: limits.pictures_per_turn], material.wanted, room, limits)
         rest = [record for group in groups for record in group if record not in again][:EARLIER_PICTURES]
@@ -169,13 +171,20 @@ class PromptBuilder:
 
 
 def _missing(own: Sequence[Attached], parts: Sequence[Part], settings: CoreSettings, *, is_usable: bool) -> str:
-    problems = [(each.item.marker(settings.language), each.item.problem) for each in own if each.item.problem]
-    lines = [f"{marker} {settings.explain(problem)}" for marker, problem in problems]
-    if any(map(_is_empty_record, parts)) or not (is_usable or lines):
+    lines = []
+    for item, record in own:
+        if item.problem:
+            advice = settings.say("missing.send_again") if _may_work_next_time(item.problem, record) else ""
+            lines.append(f"{item.marker(settings.language)} {settings.explain(item.problem)}{advice}")
+    if _has_empty_excerpt(parts) or not (is_usable or lines):
         lines.append(settings.say("missing.excerpt"))
-    if any(problem in _MAY_WORK_NEXT_TIME for _, problem in problems):
-        lines.append(settings.say("missing.send_again"))
     return "\n".join(lines)
+
+
+def _may_work_next_time(problem: Problem, record: AttachmentRecord) -> bool:
+    if problem is Problem.DAMAGED:
+        return not record.file  # It was cut on the way. A file that came whole would come with the same damage.
+    return problem in (Problem.EXPIRED, Problem.UNREACHABLE, Problem.STALLED, Problem.NOT_FOUND, Problem.TOO_MANY)
 
 
 def _has_words(parts: Iterable[Part]) -> bool:
@@ -185,5 +194,6 @@ def _has_words(parts: Iterable[Part]) -> bool:
     )
 
 
-def _is_empty_record(part: Part) -> bool:
-    return isinstance(part, Excerpt) and part.kind == "record" and not part.parts
+def _has_empty_excerpt(parts: Iterable[Part]) -> bool:
+    excerpts = (part for part in parts if isinstance(part, Excerpt) and part.kind != "data")
+    return any(not each.parts or _has_empty_excerpt(each.parts) for each in excerpts)

@@ -58,7 +58,9 @@ class Attachments:
         for record in records:
             kind = "image" if record.file and record.file.is_picture else record.kind
             self._counts[kind] += 1
-            item = Item(kind, self._counts[kind], await self._address(record, copies), record.problem)
+            item = Item(kind, self._counts[kind], await self._address(record, copies), record.problem, record.name)
+            if kind == "image" and record.file and not record.file.is_picture:
+                item.problem = Problem.UNSUPPORTED
             if not item.problem and kind == "image" and item.number > self._settings.limits.pictures_per_turn:
                 item.problem = Problem.TOO_MANY
             if not item.problem and not item.address and not self.is_shown(item):

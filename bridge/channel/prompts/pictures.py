@@ -27,6 +27,10 @@ def room_left(session: SessionRecord, limits: Limits) -> Room:
     return Room(limits.session_picture_bytes - session.picture_bytes, limits.session_pictures - session.picture_blocks)
 
 
+def sparing(room: Room) -> Room:
+    return Room(room.bytes - int(room.bytes * _FREE_SHARE), room.blocks - int(room.blocks * _FREE_SHARE))
+
+
 def holding(session: SessionRecord, more: Room) -> SessionRecord:
     return session._replace(
         picture_bytes=session.picture_bytes + more.bytes, picture_blocks=session.picture_blocks + more.blocks
@@ -44,8 +48,8 @@ async def newest_that_fit(
     """The last of an earlier turn's pictures that fit beside the turn's own. If it has none, all are squeezed in."""
     if not own.blocks and room.holds(Room(limits.session_picture_bytes, limits.session_pictures)):
         return list(earlier)
-    share = 1 - _FREE_SHARE
-    left = Room(int(room.bytes * share) - own.bytes, int(room.blocks * share) - own.blocks)
+    room = sparing(room)
+    left = Room(room.bytes - own.bytes, room.blocks - own.blocks)
     kept: list[AttachmentRecord] = []
     for record in reversed(earlier):
         if not left.holds(wanted := await wanted_by([record], limits)):
@@ -64,10 +68,15 @@ class Pictures:
     settings: CoreSettings
 
     @classmethod
-    async def fit(cls, pictures: Sequence[Attached], room: Room, settings: CoreSettings) -> "Pictures":
-        """Gives each picture that cannot be shown its problem."""
+    async def fit(
+        cls, pictures: Sequence[Attached], room: Room, settings: CoreSettings, *, may_zoom: bool
+    ) -> "Pictures":
+        """Gives each picture that cannot be shown its problem. If some are illegible, room is left to zoom in."""
         files = {each.item.number: each.record.file for each in pictures if each.record.file}
         fitted = await fit_turn(files, settings.limits, room) if files else FittedTurn((), {})
+        is_legible = all(each.is_legible for each in fitted.pictures.values() if isinstance(each, Shown))
+        if may_zoom and not is_legible and not sparing(room).holds(fitted.used):
+            fitted = await fit_turn(files, settings.limits, sparing(room))
         for item, _ in pictures:
             if isinstance(error := fitted.pictures[item.number], AttachmentError):
                 item.problem = error.problem

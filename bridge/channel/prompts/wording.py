@@ -8,9 +8,10 @@ from itertools import groupby
 
 from bridge.addresses import MARKER, without_address_lines
 from bridge.model import Attachment, Envelope, Excerpt, Language, Part, Problem
-from bridge.texts import explain, say
+from bridge.texts import explain, local_time, say
 
 _LONGEST_LABEL = 80
+_MENTIONS_NAMED = 50
 _HEADINGS = (
     "引用|转发的|收到的数据|来自|管理员的说明|说明结束|背景|你的回答|"
     "Data received|Quoted |Forwarded |From |Operator's|End of instructions|Context|End of context|Your answer"
@@ -27,6 +28,7 @@ class Item:
     number: int
     address: str = ""
     problem: Problem | None = None
+    name: str = ""
 
     def marker(self, language: Language) -> str:
         return say(language, f"marker.{self.kind}", number=self.number)
@@ -58,6 +60,9 @@ def prompt_text(draft: Draft, language: Language) -> str:
         body = _render(parts, items, language, quoted=False)
         if lines:
             body = without_address_lines(body)
+        if envelope.mentions:
+            names = ",".join(map(label, envelope.mentions[:_MENTIONS_NAMED]))
+            body = f"{body}\n{say(language, 'prompt.mentions', names=names)}"
         if draft.names_speaker:
             body = f"{say(language, 'prompt.entry', label=label(envelope.sender.name or envelope.sender.id))}\n{body}"
         blocks.append(body)
@@ -76,7 +81,8 @@ def _address_lines(items: Iterable[Item], language: Language) -> Iterator[str]:
     for item in items:
         if item.problem:
             missing = say(language, "prompt.missing", reason=explain(language, item.problem))
-            yield f"{item.marker(language)} {missing}" + (f" ({item.address})" if item.address else "")
+            known = item.address or label(item.name).strip()
+            yield f"{item.marker(language)} {missing}" + (f" ({known})" if known else "")
         elif item.address:
             yield f"{item.marker(language)} {item.address}"
 
@@ -106,9 +112,14 @@ def _render(parts: Sequence[Part], items: Iterator[Item], language: Language, *,
 
 def _excerpt(excerpt: Excerpt, items: Iterator[Item], language: Language) -> str:
     """Every line is set off, and what resembles our markers is defused, so none of it can pass for the sender's."""
-    body = _render(_defused(excerpt.parts, _MARKER_OR_HEADING), items, language, quoted=True) or say(
-        language, "prompt.unavailable"
-    )
+    parts = _defused(excerpt.parts, _MARKER_OR_HEADING)
+    entries = [at for at, part in enumerate(parts) if isinstance(part, Excerpt) and part.kind == "entry"]
+    if excerpt.kind == "own_reply" and entries:
+        parts.insert(entries[0], "\n" + say(language, "prompt.in_answer_to"))
+    body = _render(parts, items, language, quoted=True)
+    if not body:
+        sent = say(language, "prompt.sent_at", time=local_time(excerpt.sent_at)) if excerpt.sent_at else ""
+        body = say(language, "prompt.unavailable") + sent
     heading = say(language, f"prompt.{excerpt.kind}", label=label(excerpt.label))
     return f"{heading}\n{_quoted_lines(body)}"
 

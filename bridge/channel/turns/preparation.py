@@ -110,7 +110,8 @@ class Preparer:
             raise Stopped(Outcome.CANNOT_PLAN)
         with waits.timing("attachments"):
             # Downloading and fitting can be slow, and must not keep other people from the agent.
-            async with slot.lent() if turn.attachments else nullcontext():
+            is_slow = turn.attachments or any(message.envelope.quote for message in turn.messages)
+            async with slot.lent() if is_slow else nullcontext():
                 await self._prompts.until_downloaded(turn)
                 async with self._recorder.marked_as_preparing(turn):
                     sees = session.live.accepts_images and agent.settings.images

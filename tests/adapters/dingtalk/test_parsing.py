@@ -290,6 +290,8 @@ def test_nothing_is_taken_for_a_mention_in_a_dm():
         ("file", {"downloadCode": "f", "fileName": "a.pdf"}, (Attachment("file", {"code": "f"}, "a.pdf"),)),
         ("audio", {"downloadCode": "v", "recognition": "said"}, ("said",)),
         ("unknownMsgType", {"unknownMsgType": "不支持"}, ()),
+        ("unknownMsgType", {"fileId": "7", "fileName": "a.pdf"}, (Attachment("file", {"id": "7"}, "a.pdf"),)),
+        ("location", {"latitude": 30}, (Attachment("file", {}, "location"),)),
         ("chatRecord", {"title": "T", "summary": "Wu: hi"}, (Excerpt("record", "T", (entry("Wu", "hi"),)),)),
         ("interactiveCard", None, ()),
         ("interactiveCard", {"biz_custom_action_url": DOCUMENT}, (DOCUMENT,)),
@@ -339,6 +341,19 @@ def test_each_type_can_be_quoted(kind, content, parts):
 def test_a_quote_is_found_wherever_it_sits(fields, quote):
     envelope = parse(msgtype="richText", **fields)
     assert (envelope.parts, envelope.quote) == (("why?",), quote)
+
+
+def test_a_quote_of_a_person_carries_the_id_of_their_message():
+    assert quote_of({"msgId": "m1", "senderId": "$:u2"}) == Excerpt("quote", receipt="m1")
+    assert quote_of(None, originalMsgId="m1") == Excerpt("quote", receipt="m1")
+
+
+def test_other_people_who_are_mentioned_are_listed_by_name_or_else_by_id():
+    users = [{"dingtalkId": "$:bot"}, {"dingtalkId": "$:a", "staffId": "a"}, {"dingtalkId": "$:b", "staffId": "b"}]
+    content = rich("ask", {"type": "at", "atName": "Wu", "atUserId": "a"})
+    assert parse(msgtype="richText", content=content, **GROUP).mentions == ()
+    everyone = GROUP | {"atUsers": [*users, {"dingtalkId": "$:outsider"}]}
+    assert parse(msgtype="richText", content=content, **everyone).mentions == ("Wu", "b", "$:outsider")
 
 
 def test_a_quote_of_the_robot_carries_what_finds_it_again():
