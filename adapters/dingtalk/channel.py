@@ -26,13 +26,12 @@ from bridge.kit.faults import ApiError
 from bridge.kit.notes import BestEffortNotes
 from bridge.kit.outages import Outages
 from bridge.kit.pacing import Pacer
+from bridge.kit.sockets.accounts import Accounts
 from bridge.kit.sockets.connection import open_socket
 from bridge.kit.sockets.pool import ConnectionPool
 from bridge.model import Attachment, Json, Reply, SendError
 
 log = structlog.get_logger()
-
-FORMER_CLIENTS = 4
 
 
 class DingTalkChannel(ChannelBase[DingTalkSettings]):
@@ -45,10 +44,7 @@ class DingTalkChannel(ChannelBase[DingTalkSettings]):
         self._outages = Outages(BestEffortNotes(host.notes(f"dingtalk/{name}")))
         self._context = ProgressContext(name, host, self._allowances, self._api_for)
         self._open_turns = OpenTurns(self._context, self.send)
-        self._api = Api(name, settings, self._allowances, LinkCounts())
-        self._stream = self._stream_of(self._api)
-        # Clients from before a reload, newest first. They finish the work on the messages that they brought.
-        self._former: list[Api] = []
+        self._accounts = Accounts(Api(name, settings, self._allowances, LinkCounts()), self._stream_of)
         self._chat_pacer = Pacer(60)
         self._robot_names: dict[str, str] = {}
 
@@ -56,7 +52,7 @@ class DingTalkChannel(ChannelBase[DingTalkSettings]):
         await self._allowances.load()
         await self._outages.load()
         await self._context.cleanups.resume()
-        self._stream.start()
+        self._accounts.pool.start()
         self._api.network.proxies.warn_of_unusable(self.name)
 
     def fetch(self, attachment: Attachment) -> AsyncGenerator[bytes, None]:
@@ -84,58 +80,45 @@ class DingTalkChannel(ChannelBase[DingTalkSettings]):
         return not self._allowances.running_low and (self.settings.reply != "card" or bool(self._context.cards.cause))
 
     def status(self) -> LinkStatus:
-        listening = self._stream.connected and not self._outages.is_down
+        listening = self._accounts.pool.connected and not self._outages.is_down
         cards = self._context.cards.cause
         return LinkStatus(
             healthy=listening and not self._allowances.is_exhausted("messages"),
-            connections=tuple(self._stream.states),
+            connections=tuple(self._accounts.pool.states),
             outages=self._outages.report(),
             allowances=self._allowances.report(),
             reconnects=self._api.counts.reconnects,
             api_calls=tuple(ApiCalls(api, outcome, count) for (api, outcome), count in self._api.counts.calls.items()),
-            last_error=self._stream.failure or self._allowances.problem() or (cards and f"cards are paused: {cards}"),
+            last_error=self._accounts.pool.failure
+            or self._allowances.problem()
+            or (cards and f"cards are paused: {cards}"),
         )
 
     async def reconfigure(self, settings: DingTalkSettings) -> None:
         if settings.stream_identity == self.settings.stream_identity:
-            self.settings = settings
             self._api.apply(settings)
-            return
-        api = Api(self.name, settings, self._allowances, self._api.counts)
-        stream = self._stream_of(api)
-        # The new robot's first message may arrive before it takes over.
-        self._former.insert(0, api)
-        try:
-            stream.start()
-            if not await stream.first_attempt():
-                raise ReconfigureError(stream.failure)
-        except BaseException:
-            self._former.remove(api)
-            await stream.stop()
-            await api.close()
-            raise
-        self._former[0], self._api, self.settings = self._api, api, settings
-        old_stream, self._stream = self._stream, stream
-        await old_stream.stop()
-        if len(self._former) > FORMER_CLIENTS:
-            await self._former.pop().close()
+        elif failure := await self._accounts.switch_to(Api(self.name, settings, self._allowances, self._api.counts)):
+            raise ReconfigureError(failure)
+        self.settings = settings
 
     async def stop_intake(self) -> None:
-        await self._stream.stop()
+        await self._accounts.pool.stop()
         self._outages.down()
 
     async def close(self) -> None:
         await self.stop_intake()
         await self._open_turns.close()
-        for api in (self._api, *self._former):
-            await api.close()
+        await self._accounts.close()
         await self._outages.close()
         await self._allowances.close()
 
+    @property
+    def _api(self) -> Api:
+        return self._accounts.client
+
     def _api_for(self, origin: Json) -> Api:
         """The client of the robot that got a message, given its route or an attachment's source."""
-        clients = (self._api, *self._former)
-        return next((api for api in clients if api.settings.client_id == origin.get("client_id")), self._api)
+        return self._accounts.client_of(origin.get("client_id"))
 
     def _stream_of(self, api: Api) -> ConnectionPool:
         def alert() -> None:

@@ -2,16 +2,16 @@
 
 import asyncio
 
-import aiohttp
 from yarl import URL
 
-from adapters.dingtalk.api.client import Api, Call
+from adapters.dingtalk.api.client import Api
 from adapters.dingtalk.api.errors import next_action
 from adapters.dingtalk.downloads import resolve_call
 from adapters.dingtalk.progress import wire
 from adapters.dingtalk.settings import API_URL, OAPI_URL, DingTalkSettings
 from bridge.channel.reports import Check
-from bridge.kit.faults import ApiError, Fault, network_failure
+from bridge.kit.calls import Call
+from bridge.kit.faults import ApiError, Fault
 from bridge.kit.hosts import UntrustedHost
 
 STORAGE_HOSTS = ("wukong-file-im-zjk.oss-cn-zhangjiakou.aliyuncs.com", "wukong-file-im-sz.oss-cn-shenzhen.aliyuncs.com")
@@ -40,11 +40,7 @@ def _failed(name: str, error: ApiError) -> Check:
 
 
 def _proxy(api: Api) -> Check:
-    proxies = api.network.proxies
-    if proxies.unusable:
-        detail = f"{', '.join(proxies.unusable)} is not an HTTP proxy, and is ignored"
-        return Check("proxy", "warn", detail, "Set HTTPS_PROXY to http://user:password@host:port")
-    return Check("proxy", "ok", f"proxy in use: {proxies.name_for(URL(api.settings.api_url))}")
+    return Check("proxy", *api.network.proxies.finding(URL(api.address)))
 
 
 async def _credentials(api: Api) -> Check:
@@ -101,12 +97,10 @@ async def _download_hosts(api: Api) -> list[Check]:
 
 
 async def _reach(api: Api, name: str, url: URL) -> Check:
-    """Any HTTP answer shows that the name, the proxy and the certificate are in order."""
-    timeout = aiohttp.ClientTimeout(total=api.settings.request_timeout)
     try:
-        async with api.network.request("HEAD", url, timeout=timeout):
-            return Check(name, "ok", f"{url.host} answers")
+        await api.network.reach(url, api.settings.request_timeout)
     except UntrustedHost as error:
         return Check(name, "skipped", f"not tried: {error}")
-    except (aiohttp.ClientError, OSError) as error:
-        return _failed(name, network_failure(str(url.host), error))
+    except ApiError as error:
+        return _failed(name, error)
+    return Check(name, "ok", f"{url.host} answers")

@@ -3,8 +3,9 @@
 from collections.abc import AsyncGenerator
 from contextlib import aclosing
 
-from adapters.dingtalk.api.client import ATTEMPTS, Api, Call
+from adapters.dingtalk.api.client import ATTEMPTS, Api
 from bridge.kit import downloads
+from bridge.kit.calls import Call
 from bridge.kit.faults import ApiError, Fault
 from bridge.model import AttachmentError, Problem
 from bridge.settings import Limits

@@ -12,8 +12,9 @@ from typing import Literal
 import structlog
 
 from adapters.dingtalk import markdown
-from adapters.dingtalk.api.client import Api, Call, to_json
+from adapters.dingtalk.api.client import Api
 from adapters.dingtalk.api.hosts import webhook_url
+from bridge.kit.calls import Call, to_json
 from bridge.kit.faults import ApiError, Fault
 from bridge.kit.hosts import UntrustedHost
 from bridge.kit.markdown.rendering import render

@@ -1,10 +1,11 @@
-"""Retrying and counting the calls to a platform."""
+"""Calls to a platform: their form, retries and counts."""
 
+import json
 import math
 from collections import Counter
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, field
-from typing import TypeVar
+from typing import NamedTuple, TypeVar
 
 import structlog
 from tenacity import RetryCallState, retry_if_exception
@@ -12,10 +13,24 @@ from tenacity import RetryCallState, retry_if_exception
 from bridge.kit.backoff import Backoff
 from bridge.kit.faults import ApiError, Fault
 from bridge.kit.retrying import retried
+from bridge.model import Json
 
 log = structlog.get_logger()
 
 T = TypeVar("T")
+
+
+class Call(NamedTuple):
+    """A call to a platform's API. It is plain JSON, so that one can be stored and made after a restart."""
+
+    method: str
+    name: str
+    body: Json
+
+
+def to_json(value: object) -> str:
+    """Size limits count bytes, which escapes would double for Chinese."""
+    return json.dumps(value, ensure_ascii=False, separators=(",", ":"))
 
 
 @dataclass(slots=True)

@@ -56,6 +56,10 @@ class Network(AbstractResolver):
         except (aiohttp.ClientError, OSError) as error:
             raise network_failure(name, error) from None
 
+    async def reach(self, url: URL, seconds: float) -> None:
+        """For `doctor`. Any HTTP answer shows that the name, the proxy and the certificate are in order."""
+        await self.call(str(url.host), "HEAD", url, timeout=aiohttp.ClientTimeout(total=seconds))
+
     async def vet(self, url: URL) -> None:
         """Checks a URL beforehand, since literal addresses and proxied names never come to `resolve`."""
         if not self.rules.may_be_private(host := host_of(url)):

@@ -1,5 +1,6 @@
 """Which proxy a request goes through."""
 
+from typing import Literal
 from urllib import request
 
 import structlog
@@ -38,6 +39,13 @@ class Proxies:
         """The proxy without its user and password."""
         proxy = self.for_url(url)
         return str(proxy.origin()) if proxy else "none"
+
+    def finding(self, url: URL) -> tuple[Literal["ok", "warn"], str, str]:
+        """The outcome, detail and fix of `doctor`'s check."""
+        if self.unusable:
+            detail = f"{', '.join(self.unusable)} is not an HTTP proxy, and is ignored"
+            return "warn", detail, "Set HTTPS_PROXY to http://user:password@host:port"
+        return "ok", f"proxy in use: {self.name_for(url)}", ""
 
     def warn_of_unusable(self, channel: str) -> None:
         for variable in self.unusable:

@@ -1,11 +1,10 @@
 """The one client of DingTalk's HTTP APIs: token, pacing, retries and time-outs."""
 
 import asyncio
-import json
 from collections import defaultdict
 from collections.abc import Awaitable, Callable
 from pathlib import Path
-from typing import Any, Literal, NamedTuple, Protocol
+from typing import Any, Literal, Protocol
 
 import aiohttp
 from yarl import URL
@@ -13,7 +12,7 @@ from yarl import URL
 from adapters.dingtalk.api.errors import next_action, read_response
 from adapters.dingtalk.api.hosts import USER_AGENT, host_rules
 from adapters.dingtalk.settings import DingTalkSettings
-from bridge.kit.calls import LinkCounts, retried_call
+from bridge.kit.calls import Call, LinkCounts, retried_call, to_json
 from bridge.kit.faults import ApiError, Fault
 from bridge.kit.network import Network
 from bridge.kit.pacing import Pacer
@@ -37,19 +36,6 @@ class Meter(Protocol):
     def exhausted(self, name: AllowanceName) -> None: ...
 
     def restored(self, name: AllowanceName) -> None: ...
-
-
-class Call(NamedTuple):
-    """A call to `api_url`. It is plain JSON, so that one can be stored and made after a restart."""
-
-    method: str
-    name: str
-    body: Json
-
-
-def to_json(value: object) -> str:
-    """DingTalk's size limits count bytes, which escapes would double for Chinese."""
-    return json.dumps(value, ensure_ascii=False, separators=(",", ":"))
 
 
 class Api:

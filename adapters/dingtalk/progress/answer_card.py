@@ -2,16 +2,18 @@
 
 import asyncio
 import math
-import re
+from functools import partial
 
 from adapters.dingtalk import markdown
-from adapters.dingtalk.api.client import Api, Call
+from adapters.dingtalk.api.client import Api
 from adapters.dingtalk.markdown import BYTES_PER_CHARACTER
 from adapters.dingtalk.progress import wire
 from adapters.dingtalk.progress.context import ProgressContext
 from bridge.channel.host import LiveTurn
 from bridge.kit.backoff import Backoff
+from bridge.kit.calls import Call
 from bridge.kit.faults import ApiError
+from bridge.kit.markdown.previews import preview
 from bridge.kit.markdown.rendering import render
 from bridge.kit.updates import LiveUpdates
 from bridge.model import Json, Sender
@@ -19,16 +21,10 @@ from bridge.model import Json, Sender
 # Cards of about 3000 Chinese characters have been seen to render blank.
 CARD_BYTES = 7500
 PREVIEW_CHARACTERS = int(CARD_BYTES / BYTES_PER_CHARACTER)
-ACTIVITY_LENGTH = 80
 # Creating the card, its last frame and its final update.
 FIXED_CALLS = 3
 # Each wait is this much longer than the last, so that the capped frames last through a long turn.
 SLOWING = 1.25
-
-
-def _literal(text: str) -> str:
-    line = " ".join(text[: ACTIVITY_LENGTH * 4].split())[:ACTIVITY_LENGTH]
-    return re.sub(r"[\\`*_\[\]~]", r"\\\g<0>", line).replace("<", "&lt;")
 
 
 class AnswerCard:
@@ -113,19 +109,13 @@ class AnswerCard:
             raise error
 
     def _snapshot(self) -> str | None:
-        """The activity is part of the streamed text, so that any change is one call."""
         if not self._context.allows(self._context.cards):
             return None
         turn, tables = self._turn, self._settings.tables
-        text = turn.text()
-        pieces = markdown.split(text[:PREVIEW_CHARACTERS], markdown=True, tables=tables, limit=PREVIEW_CHARACTERS)
-        blocks = [render(pieces[0], tables=tables)] if text.strip() and pieces else []
-        if len(pieces) > 1 or len(text) > PREVIEW_CHARACTERS:
-            blocks.append("…")
-        if activity := self._context.say("waiting") if turn.asks else _literal(turn.activity):
-            # It goes first, since the text may end inside a code block.
-            blocks.insert(0, f"> {activity}")
-        return "\n\n".join(blocks) or self._context.say("working")
+        split = partial(markdown.split, markdown=True, tables=tables, limit=PREVIEW_CHARACTERS)
+        activity = self._context.say("waiting") if turn.asks else turn.activity
+        shown = preview(turn.text(), activity, PREVIEW_CHARACTERS, split, partial(render, tables=tables))
+        return shown or self._context.say("working")
 
     async def _try(self, call: Call, *, attempts: int) -> ApiError | None:
         try:

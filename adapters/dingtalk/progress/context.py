@@ -8,12 +8,13 @@ from contextlib import suppress
 import structlog
 
 from adapters.dingtalk.allowances import AllowanceMeter
-from adapters.dingtalk.api.client import Api, Call
+from adapters.dingtalk.api.client import Api
 from adapters.dingtalk.api.errors import next_action
 from adapters.dingtalk.progress import wire
-from adapters.dingtalk.progress.cleanups import Cleanups
 from adapters.dingtalk.texts import say
 from bridge.channel.host import Host
+from bridge.kit.calls import Call
+from bridge.kit.cleanups import Cleanups
 from bridge.kit.faults import ApiError, Fault
 from bridge.model import Json
 from bridge.tasks import Tasks
@@ -59,7 +60,7 @@ class ProgressContext:
         self.host = host
         self.allowances = allowances
         self.api_for = api_for
-        self.cleanups = Cleanups(channel, host, api_for)
+        self.cleanups = Cleanups(host.notes, f"dingtalk/{channel}", lambda robot: api_for({"client_id": robot}))
         self.tasks = Tasks()
         self.cards = CircuitBreaker()
         self.reactions = CircuitBreaker()

@@ -4,9 +4,9 @@ import asyncio
 
 import structlog
 
-from adapters.dingtalk.api.client import Call
 from adapters.dingtalk.progress.context import ProgressContext
 from adapters.dingtalk.progress.wire import new_id
+from bridge.kit.calls import Call
 from bridge.kit.faults import ApiError
 from bridge.model import Envelope
 

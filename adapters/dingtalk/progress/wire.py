@@ -3,7 +3,7 @@
 import uuid
 from dataclasses import dataclass
 
-from adapters.dingtalk.api.client import Call, to_json
+from bridge.kit.calls import Call, to_json
 from bridge.kit.faults import ApiError, Fault, json_object
 from bridge.model import Ask, Chat, Json, Sender
 

@@ -5,14 +5,15 @@ import math
 import time
 import uuid
 from collections.abc import Callable, Sequence
+from typing import Protocol
 
 import structlog
 
-from adapters.dingtalk.api.client import Api, Call
-from bridge.channel.host import Host
 from bridge.kit.backoff import Backoff
+from bridge.kit.calls import Call
 from bridge.kit.faults import ApiError, Fault
-from bridge.kit.notes import BestEffortNotes
+from bridge.kit.notes import BestEffortNotes, Notes
+from bridge.kit.settings import LinkSettings
 from bridge.model import Json
 from bridge.tasks import Tasks
 
@@ -27,6 +28,15 @@ HANDOVER_POLL = 1
 THIS_PROCESS = uuid.uuid4().hex
 
 
+class Caller(Protocol):
+    channel: str
+
+    @property
+    def settings(self) -> LinkSettings: ...
+
+    async def call(self, call: Call, *, attempts: int) -> Json: ...
+
+
 class Cleanups:
     """A run is the life of one channel object. Each stored cleanup names its run, and a later run finishes it.
 
@@ -34,9 +44,10 @@ class Cleanups:
     its cleanups are taken over only when it has closed or its process is gone.
     """
 
-    def __init__(self, channel: str, host: Host, api_for: Callable[[Json], Api]) -> None:
-        self._notes = BestEffortNotes(host.notes(f"dingtalk/{channel}/cleanups"))
-        self._open_runs = BestEffortNotes(host.notes(f"dingtalk/{channel}/runs"))
+    def __init__(self, notes: Callable[[str], Notes], scope: str, api_for: Callable[[str], Caller]) -> None:
+        """`api_for` gives the client of the account with that identity, or else the present one."""
+        self._notes = BestEffortNotes(notes(f"{scope}/cleanups"))
+        self._open_runs = BestEffortNotes(notes(f"{scope}/runs"))
         self._api_for = api_for
         self._retries = Tasks()
         self._run = uuid.uuid4().hex
@@ -48,15 +59,15 @@ class Cleanups:
         for run in earlier:
             self._retries.spawn(self._take_over(run), detached=True)
 
-    async def record(self, key: str, api: Api, calls: Sequence[Call]) -> bool:
+    async def record(self, key: str, api: Caller, calls: Sequence[Call]) -> bool:
         """False if the disk refused it, in which case the reaction or card should not be shown."""
-        note = {"run": self._run, "client_id": api.settings.client_id, "at": time.time(), "calls": calls}
+        note = {"run": self._run, "client_id": api.settings.identity, "at": time.time(), "calls": calls}
         return await self._notes.put(key, note)
 
     async def forget(self, key: str) -> None:
         await self._notes.delete(key)
 
-    async def run(self, key: str, api: Api, calls: Sequence[Call]) -> None:
+    async def run(self, key: str, api: Caller, calls: Sequence[Call]) -> None:
         """Makes the calls. After a temporary failure they are tried again in the background."""
         if await self._attempt(api, calls):
             await self.forget(key)
@@ -73,20 +84,20 @@ class Cleanups:
         await self._open_runs.delete(run)
         for key, note in (await self._notes.all()).items():
             if note["run"] == run:
-                api = self._api_for(note)
-                doable = api.settings.client_id == note["client_id"] and time.time() < note["at"] + GIVE_UP_AFTER
+                api = self._api_for(note["client_id"])
+                doable = api.settings.identity == note["client_id"] and time.time() < note["at"] + GIVE_UP_AFTER
                 self._retries.spawn(self.run(key, api, [Call(*call) for call in note["calls"] if doable]))
 
-    async def _retry(self, key: str, api: Api, calls: Sequence[Call]) -> None:
+    async def _retry(self, key: str, api: Caller, calls: Sequence[Call]) -> None:
         backoff = Backoff(api.settings.retry_delay * FIRST_WAIT_IN_RETRY_DELAYS, math.inf, factor=4)
         for failures in range(1, TRIES + 1):
             await asyncio.sleep(backoff.after(failures))
             # A reload may have changed the secret meanwhile.
-            if await self._attempt(self._api_for({"client_id": api.settings.client_id}), calls):
+            if await self._attempt(self._api_for(api.settings.identity), calls):
                 await self.forget(key)
                 return
 
-    async def _attempt(self, api: Api, calls: Sequence[Call]) -> bool:
+    async def _attempt(self, api: Caller, calls: Sequence[Call]) -> bool:
         """False if they should be tried again. Only the last call's failure matters; the others prepare for it."""
         for call in calls:
             try:

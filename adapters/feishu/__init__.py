@@ -1,0 +1,1 @@
+"""Feishu and Lark, as a custom app on the long connection."""

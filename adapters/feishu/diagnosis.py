@@ -1,0 +1,71 @@
+"""The channel's checks for `doctor`. None opens a connection or reaches a person."""
+
+from yarl import URL
+
+from adapters.feishu.api import Api
+from adapters.feishu.errors import next_action
+from adapters.feishu.inbound import ROBOT_INFO, read_call
+from adapters.feishu.parsing import text_at
+from adapters.feishu.replies import send_call
+from adapters.feishu.settings import FeishuSettings
+from bridge.channel.reports import Check
+from bridge.kit.calls import Call, LinkCounts
+from bridge.kit.faults import ApiError, Fault
+from bridge.kit.hosts import UntrustedHost
+
+NOTHING = "dingbridge-doctor"
+# Calls about things that do not exist. Feishu checks the permission before it looks for them.
+_PROBES = {
+    "im:message:send_as_bot": send_call("chat_id", NOTHING, {"msg_type": "text", "content": '{"text":"-"}'}),
+    "im:message:readonly": read_call(NOTHING),
+    "im:resource": Call("POST", "im/v1/images", {}),
+}
+
+
+async def diagnose(settings: FeishuSettings) -> list[Check]:
+    api = Api("doctor", settings, LinkCounts(), None)
+    proxy = Check("proxy", *api.network.proxies.finding(URL(api.address)))
+    try:
+        await api.token.get()
+        permissions = [await _permission(api, scope, probe) for scope, probe in _PROBES.items()]
+        credentials = Check("credentials", "ok", "Feishu issued a token")
+        return [proxy, credentials, await _robot(api), await _connection(api), *permissions]
+    except ApiError as error:
+        rest = Check("bot, connection and permissions", "skipped", "cannot be checked without a token")
+        return [proxy, _failed("credentials", error), rest]
+    finally:
+        await api.close()
+
+
+def _failed(name: str, error: ApiError) -> Check:
+    return Check(name, "fail", str(error), next_action(error))
+
+
+async def _robot(api: Api) -> Check:
+    try:
+        return Check("bot", "ok", f"its id is {text_at(await api.call(ROBOT_INFO, attempts=1), 'bot', 'open_id')}")
+    except ApiError as error:
+        return _failed("bot", error)
+
+
+async def _connection(api: Api) -> Check:
+    try:
+        url = URL(await api.socket_address()).origin()
+        await api.network.reach(url.with_scheme(url.scheme.replace("ws", "http")), api.settings.request_timeout)
+    except UntrustedHost as error:
+        return Check("connection", "skipped", f"not tried: {error}")
+    except ApiError as error:
+        return _failed("connection", error)
+    return Check("connection", "ok", f"{url.host} answers; not connected, so that a running bridge keeps its messages")
+
+
+async def _permission(api: Api, scope: str, probe: Call) -> Check:
+    name = f"permission {scope}"
+    try:
+        await api.call(probe, attempts=1)
+    except ApiError as error:
+        if error.transient:
+            return Check(name, "skipped", f"could not be checked: {error}", next_action(error))
+        if error.fault is not Fault.REFUSED:
+            return _failed(name, error)
+    return Check(name, "ok", "granted")

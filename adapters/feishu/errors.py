@@ -1,0 +1,53 @@
+"""Sorts Feishu's error codes, and says what an operator should do about each."""
+
+import re
+
+from bridge.kit.faults import ApiError, Fault, json_object, network_advice
+from bridge.kit.network import Answer
+from bridge.model import Json
+
+_CODES = {
+    Fault.UNCERTAIN: "1 230049 1000040343",
+    Fault.THROTTLED: "11232 230020 99991400",
+    Fault.TOKEN: "99991661 99991663 99991668",
+    Fault.PERMISSION: "230027 99991672",
+    Fault.ROBOT: "230006",
+    Fault.ADDRESS: "99991401",
+    Fault.ALLOWANCE: "99991403",
+}
+_FAULT_OF = {code: fault for fault, codes in _CODES.items() for code in codes.split()}
+_FAULT_OF_STATUS = {401: Fault.TOKEN, 429: Fault.THROTTLED}
+_SCOPE = re.compile(r"\b(?:im|contact):[a-z_.:]*[a-z]")
+_ADVICE = {
+    Fault.CREDENTIALS: "Copy app_id and app_secret again from 凭证与基础信息, then reload. For Lark, also set api_url",
+    Fault.PERMISSION: "Grant it under 权限管理 and publish a new version of the app",
+    Fault.ROBOT: "Add 机器人 under 添加应用能力 and publish a new version of the app",
+    Fault.ADDRESS: "Add this machine's public address to the app's IP allow-list",
+    Fault.ALLOWANCE: "This month's API calls are spent; buy more or wait for the next month",
+    Fault.REFUSED: "Check that the app is a published custom app, with its bot enabled",
+    Fault.THROTTLED: "Feishu is busy; this usually passes",
+}
+
+
+def read_answer(api: str, answer: Answer, *, refusal: Fault = Fault.REFUSED) -> Json:
+    """The body of a success. The code decides, whatever the status; `refusal` is the fault of an unknown code."""
+    data = json_object(answer.body)
+    code = str(data["code"]) if isinstance(data.get("code"), int) else ""
+    if code == "0":
+        return data
+    if known := _FAULT_OF.get(code) or _FAULT_OF_STATUS.get(answer.status):
+        fault = known
+    elif answer.status >= 500 or (answer.status == 200 and not code):
+        fault = Fault.UNCERTAIN
+    else:
+        # With no code, the refusal is that of something on the way, such as a proxy's block page.
+        fault = refusal if code else Fault.UNREACHABLE
+    scopes = dict.fromkeys(_SCOPE.findall(str(data.get("msg"))[:1000]) if fault is Fault.PERMISSION else ())
+    request_id = re.sub(r"\W", "", answer.headers.get("X-Tt-Logid", "")[:100], flags=re.ASCII)
+    code = code or "not a Feishu answer"
+    raise ApiError(api, fault, code, status=answer.status, request_id=request_id, scope=" or ".join(scopes))
+
+
+def next_action(error: ApiError) -> str:
+    reach = "Check api_url, and that this machine can reach Feishu's hosts on port 443, or set HTTPS_PROXY"
+    return network_advice(error, "Feishu") or _ADVICE.get(error.fault, reach)

@@ -1,0 +1,59 @@
+"""Changing a channel's account on a reload, with no gap and with no message left without its client."""
+
+from collections.abc import Callable
+from typing import Generic, Protocol, TypeVar
+
+from bridge.kit.sockets.connection import Link
+from bridge.kit.sockets.pool import ConnectionPool
+
+FORMER_CLIENTS = 4
+
+
+class Client(Link, Protocol):
+    async def close(self) -> None: ...
+
+
+C = TypeVar("C", bound=Client)
+
+
+class Accounts(Generic[C]):
+    """`client` and `pool` are those in use. Only for a platform that allows an account several connections."""
+
+    def __init__(self, client: C, pool_of: Callable[[C], ConnectionPool]) -> None:
+        self.client = client
+        self.pool = pool_of(client)
+        self._pool_of = pool_of
+        # Clients from before a reload, newest first. They finish the work on the messages that they brought.
+        self._former: list[C] = []
+
+    def client_of(self, identity: object) -> C:
+        """The client of that account, or else the present one."""
+        return next((each for each in (self.client, *self._former) if each.settings.identity == identity), self.client)
+
+    async def switch_to(self, client: C) -> str:
+        """Connects, and only then closes the old connections. If it cannot, it changes nothing and returns why."""
+        pool = self._pool_of(client)
+        # The new account's first message may arrive before it takes over.
+        self._former.insert(0, client)
+        connected = False
+        try:
+            pool.start()
+            connected = await pool.first_attempt()
+        finally:
+            if not connected:
+                self._former.remove(client)
+                await pool.stop()
+                await client.close()
+        if not connected:
+            return pool.failure or "the connection closed at once"
+        self._former[0], self.client = self.client, client
+        old_pool, self.pool = self.pool, pool
+        await old_pool.stop()
+        if len(self._former) > FORMER_CLIENTS:
+            await self._former.pop().close()
+        return ""
+
+    async def close(self) -> None:
+        await self.pool.stop()
+        for client in (self.client, *self._former):
+            await client.close()
