@@ -45,8 +45,10 @@ def staff_id(route: Json, person: Sender | None) -> str:
 
 
 def text_message(reply: Reply, tables: Literal["keep", "list"]) -> Message:
-    mentioned = staff_id(reply.route, reply.recipient) if reply.mention and reply.chat.is_group else ""
-    at = {"at": {"atUserIds": [mentioned], "isAtAll": False}} if mentioned else {}
+    recipient = staff_id(reply.route, reply.recipient) if reply.mention else ""
+    people = list(filter(None, dict.fromkeys([recipient, *reply.also_mention]))) if reply.chat.is_group else []
+    at = {"at": {"atUserIds": people, "isAtAll": False}} if people else {}
+    mentioned = " @".join(people)
     if reply.kind == "notice":
         content = f"@{mentioned} {reply.text}" if mentioned else reply.text
         return Message({"msgtype": "text", "text": {"content": content}, **at}, "sampleText", {"content": reply.text})

@@ -47,6 +47,7 @@ class Platform(Protocol):
 
     `cannot` gives the reason for each promise that the platform does not allow an adapter to keep. `secret_key` is the
     config key of the robot's secret. `downloads` counts requests for files, and `connections` the sockets ever opened.
+    If a file's address takes API calls to get, `calls_before_download` tells the benchmark how many.
     """
 
     cannot: dict[Promise, str]

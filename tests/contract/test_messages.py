@@ -76,7 +76,9 @@ async def test_a_word_settles_a_request_for_permission(stage, word, outcome, in_
     await chat.say("<<ask deploy>>")
     assert "deploy" in (await chat.next()).text
     await chat.say(word)
-    assert f"deploy: {outcome}" in (await chat.next()).text + (await chat.next()).text
+    while "deploy: " not in (answer := (await chat.next()).text):
+        pass  # The word is confirmed in a message, on a platform with no reactions.
+    assert f"deploy: {outcome}" in answer
 
 
 async def test_an_answer_that_is_too_late_to_be_a_reply_still_arrives(stage):

@@ -140,3 +140,16 @@ def test_it_overwrites_nothing(run, tmp_path, name):
 def test_wrong_usage_exits_with_2_and_writes_nothing(run, tmp_path, words):
     assert run(*words).exit_code == 2
     assert list(tmp_path.iterdir()) == []
+
+
+def test_it_asks_which_platform(run, tmp_path):
+    assert run(answers="feishu\ncli_abc\ns3cret\n\n\n").exit_code == 0
+    config, env = written(tmp_path)
+    channel = config["channels"]["feishu"]
+    assert (channel["type"], channel["app_id"], channel["app_secret"]) == ("feishu", "cli_abc", "${FEISHU_APP_SECRET}")
+    assert env == {"FEISHU_APP_SECRET": "s3cret"}
+
+
+def test_one_platform_does_not_take_the_options_of_another(run, tmp_path):
+    assert run("--platform", "feishu", *PASTED).exit_code == 2
+    assert list(tmp_path.iterdir()) == []

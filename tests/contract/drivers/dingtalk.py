@@ -35,6 +35,7 @@ class Chat:
 class Driver:
     cannot: ClassVar = {}
     secret_key = "client_secret"
+    calls_before_download = 1
     group_id = "cidGroup1=="
 
     def __init__(self, host="127.0.0.1", tls=None):

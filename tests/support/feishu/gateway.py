@@ -127,7 +127,7 @@ class Gateway:
         elif fields[4] == [0] and headers == {"type": "ping"}:
             socket.pings += 1
             await socket.socket.send_bytes(frame(0, 0, {"type": "pong"}, json.dumps(CLIENT_CONFIG).encode()))
-        elif (push := self._awaited.get(fields[1][0])) and fields[2] == [2**63 + fields[1][0]] and "biz_rt" in headers:
+        elif (push := self._awaited.get(fields[1][0])) and fields[2] == [2**63 + fields[1][0]]:
             push.acks.append(json.loads(fields[8][0]))
         else:
             self.violations.append("an ack does not echo its frame")

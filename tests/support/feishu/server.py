@@ -98,8 +98,8 @@ class Feishu(Changes):
         self._faults[api].append((None, takes_effect))
 
     async def _serve(self, name, scope, handler, request):
-        body = await request.json() if request.content_type == "application/json" and request.can_read_body else None
-        body = await request.post() if body is None else body
+        is_form = "form" in request.content_type
+        body = await request.post() if is_form else json.loads(await request.read() or "{}")
         self.calls.append(name)
         self.changed()
         try:
