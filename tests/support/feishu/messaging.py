@@ -72,10 +72,10 @@ class Messaging:
         return self._upload("image", "", body, 10_000_000)
 
     def upload_file(self, request, body):
-        return self._upload("file", body["file_name"], body, 30_000_000)
+        return self._upload("file", body["file_name"].decode(), body, 30_000_000)
 
     def _upload(self, kind, name, body, largest):
-        data = body[kind].file.read() if kind in body and f"{kind}_type" in body else b""
+        data = body[kind] if kind in body and f"{kind}_type" in body else b""
         if not 0 < len(data) <= largest:
             raise Refusal(234006 if data else 234010)
         self._uploads[kind, key := f"{kind}_{secrets.token_hex(8)}"] = name, data

@@ -98,8 +98,7 @@ class Feishu(Changes):
         self._faults[api].append((None, takes_effect))
 
     async def _serve(self, name, scope, handler, request):
-        is_form = "form" in request.content_type
-        body = await request.post() if is_form else json.loads(await request.read() or "{}")
+        body = await _body_of(request)
         self.calls.append(name)
         self.changed()
         try:
@@ -176,6 +175,13 @@ class Feishu(Changes):
                 await asyncio.sleep(self._link_free_at - time.monotonic())
             await response.write(piece)
         return response
+
+
+async def _body_of(request):
+    """The official SDK gives JSON no content type, and an uploaded file no name."""
+    if request.content_type == "multipart/form-data":
+        return {part.name: bytes(await part.read()) async for part in await request.multipart()}
+    return await request.post() if "form" in request.content_type else json.loads(await request.read() or "{}")
 
 
 def _bare(**answer):
