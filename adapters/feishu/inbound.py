@@ -23,6 +23,7 @@ ROBOT_INFO = Call("GET", "bot/v3/info", {})
 READING_TIME = 12
 NAMING_TIME = 1
 NAMES_PAUSE = 3600
+MOST_AUTHORS_NAMED = 20
 REMEMBERED = 5000
 
 
@@ -103,20 +104,23 @@ class Inbound:
         author, parts = text_at(quoted, "sender", "id"), self._parts_of(message_id, items)
         if author == self._api.settings.app_id:
             return Excerpt("own_reply", parts=parts, receipt=message_id)
-        name = await self._name_of(author) if text_at(quoted, "sender", "sender_type") == "user" else ""
-        return Excerpt("quote", name, parts, receipt=message_id)
+        return Excerpt("quote", self._names.get(author, ""), parts, receipt=message_id)
 
     def _parts_of(self, message_id: str, items: list[Json]) -> tuple[Part, ...]:
         return stored_parts(self._api.settings.app_id, message_id, items, lambda user: self._names.get(user) or user)
 
     async def _read(self, message_id: str) -> list[Json]:
-        """Nothing if it cannot be had, which the prompt then says."""
+        """Also learns the authors' names. Nothing if it cannot be had, which the prompt then says."""
         try:
             async with asyncio.timeout(READING_TIME):
-                return objects_in((await self._api.call(read_call(message_id))).get("items"))
+                items = objects_in((await self._api.call(read_call(message_id))).get("items"))
         except (ApiError, TimeoutError) as error:
             log.warning("message.unreadable", channel=self._api.channel, error=str(error) or "timed out")
             return []
+        senders = [json_object(item.get("sender")) for item in items]
+        people = dict.fromkeys(text_at(sender, "id") for sender in senders if sender.get("sender_type") == "user")
+        await asyncio.gather(*map(self._name_of, list(people)[:MOST_AUTHORS_NAMED]))
+        return items
 
     async def _mention_of_robot(self, mentions: list[Json]) -> str:
         """Its key. While Feishu does not say who the robot is, it is the first that is not marked as a person's."""

@@ -107,6 +107,7 @@ async def test_a_stranger_gets_a_pairing_code_and_nothing_is_downloaded(stage):
     code = re.search(r"pairing code (\w+)", (await chat.next()).text)[1]
     assert (stage.platform.downloads, stage.prompts_with("let me in")) == (before, [])
     assert (await stage.bridge.cli("pairing", "approve", code)).code == 0
+    assert "You can use" in (await chat.next()).text
     await chat.say("<<say welcome>>")
     assert (await chat.next()).text == "welcome"
 

@@ -46,20 +46,7 @@ async def test_it_reconnects_after_a_drop_and_after_silence_and_says_so(driver):
         assert re.search(r'api_calls_total\{api="[^"]+",channel="team",outcome="ok"\} [1-9]', metrics.text)
 
 
-async def test_doctor_and_a_reload_leave_the_running_connection_alone(driver):
-    async with driver() as platform, staged(platform) as stage:
-        await stage.start()
-        await assert_answers(stage)
-        opened = platform.connections
-        stage.bridge.configure({"channels": {"team": {"busy": "followup"}}})
-        assert (await stage.bridge.cli("channel", "reload")).code == 0
-        outcomes = {check["outcome"] for check in await channel_checks(stage)}
-        assert "ok" in outcomes and "fail" not in outcomes
-        await assert_answers(stage)
-        assert platform.connections == opened
-
-
-async def test_a_wrong_secret_is_named_in_the_status_and_a_reload_mends_it(driver):
+async def test_a_reload_mends_a_wrong_secret_and_neither_the_next_nor_doctor_reconnects(driver):
     async with driver() as platform, staged(platform, **{driver.secret_key: "wrong-7f3a"}) as stage:
         await stage.bridge.start(connections=0)
         await stage.bridge.wait_log("stream.connect_failed")
@@ -69,6 +56,14 @@ async def test_a_wrong_secret_is_named_in_the_status_and_a_reload_mends_it(drive
         assert (await stage.bridge.cli("channel", "reload")).code == 0
         await platform.connected()
         await assert_answers(stage)
+
+        opened = platform.connections
+        stage.bridge.configure({"channels": {"team": {"busy": "followup"}}})
+        assert (await stage.bridge.cli("channel", "reload")).code == 0
+        outcomes = {check["outcome"] for check in await channel_checks(stage)}
+        assert "ok" in outcomes and "fail" not in outcomes
+        await assert_answers(stage)
+        assert platform.connections == opened
         assert "-7f3a" not in "".join(stage.bridge.output)
 
 

@@ -48,8 +48,11 @@ async def test_a_scanned_code_gives_a_config_that_runs(make_bridge, dingtalk):
     assert dingtalk.calls_to("registration_init")[0].body == {"source": "DING_DWS_CLAW"}
     assert dingtalk.robot.client_secret not in result.stdout + result.stderr + bridge.config_path.read_text()
 
-    with bridge.config_path.open("a") as config:
-        config.write('[http]\nlisten = "127.0.0.1:0"\n')
+    # The scripted agent writes its records outside the workspace, which the sandbox would hide.
+    config = bridge.config_path.read_text().replace(
+        'type = "acp"', 'type = "acp"\nworkspace = "shared"\nsandbox = false'
+    )
+    bridge.config_path.write_text(f'{config}[http]\nlisten = "127.0.0.1:0"\n')
     await bridge.start()
     await dingtalk.dm().text("<<say hello>>")
     assert (await dingtalk.next_message()).text == "hello"

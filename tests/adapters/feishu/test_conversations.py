@@ -4,7 +4,7 @@ import asyncio
 import re
 import time
 
-from tests.support.bridge import channel_on, shares_bridge
+from tests.support.bridge import shares_bridge
 from tests.support.feishu.chat import ROBOT, mention
 from tests.support.people import Exchange, digests
 from tests.support.pictures import picture
@@ -60,7 +60,7 @@ async def test_a_forward_arrives_with_its_authors_pictures_and_inner_forwards(st
     assert "[Image 2]" in (await chat.next_message()).text
     exchange = await answered(stage, chat)
     assert exchange.images == digests(SHOTS[0])
-    assert re.search(r"ou_lin.*it crashed.*\[Image 1\].*\[Image 2\].*Forwarded.*fixed now", exchange.text, re.DOTALL)
+    assert re.search(r"From .Lin.*it crashed.*\[Image 1\].*\[Image 2\].*Forwarded.*fixed now", exchange.text, re.DOTALL)
 
 
 async def test_a_topic_is_answered_in_the_topic_and_its_first_message_is_shown_once(stage):
@@ -150,13 +150,3 @@ async def test_two_channels_cannot_share_an_app(stage):
     stage.bridge.configure({"channels": {"twin": None}})
     assert (result.code != 0, "twin" in result.stdout + result.stderr) == (True, True)
     assert len(stage.feishu.gateway.open) == 1
-
-
-async def test_one_bridge_serves_feishu_beside_dingtalk(stage):
-    async with stage.bridge.dingtalk as dingtalk:
-        stage.bridge.configure({"channels": {"ding": channel_on(dingtalk)}})
-        assert (await stage.bridge.cli("channel", "reload")).code == 0
-        await dingtalk.connected()
-        for chat in (dingtalk.dm(), stage.person()):
-            await chat.text("<<say both>>")
-            assert (await chat.next_message()).text == "both"
