@@ -93,6 +93,20 @@ class Trigger:
 
 
 @dataclass(frozen=True, slots=True)
+class ScheduleSummary:
+    """A schedule as a list shows it. `timing` is in words. `chat_title` is empty for most DMs."""
+
+    id: int
+    channel: str
+    owner_name: str
+    chat_title: str
+    timing: str
+    text: str
+    next_at: float
+    is_paused: bool
+
+
+@dataclass(frozen=True, slots=True)
 class Envelope:
     """One inbound message.
 

@@ -4,7 +4,7 @@ import re
 import shlex
 from collections.abc import Iterable, Iterator
 from pathlib import Path
-from typing import Annotated, Literal, get_args, get_origin
+from typing import Annotated, Literal, Self, get_args, get_origin
 from urllib.parse import urlsplit
 
 from pydantic import (
@@ -14,11 +14,13 @@ from pydantic import (
     ConfigDict,
     Field,
     NonNegativeFloat,
+    NonNegativeInt,
     PositiveFloat,
     PositiveInt,
     SecretStr,
     ValidationInfo,
     field_validator,
+    model_validator,
 )
 
 from bridge.model import Chat, Sender
@@ -135,6 +137,8 @@ class Limits(Settings):
     waiting_messages: PositiveInt = 50
     answer_bytes: PositiveInt = 60_000
     outgoing_file_bytes: PositiveInt = 20 * MB
+    schedules_per_person: NonNegativeInt = 20
+    schedule_interval: PositiveInt = 300
 
 
 class AgentSettings(Settings):
@@ -173,6 +177,42 @@ class DaemonSettings(AgentSettings):
     url: BaseUrl
     token: Secret | None = None
     picture_budget: PositiveInt = 32 * MIB
+
+
+def _as_conditions(value: object) -> object:
+    """TOML reads `a.b = 1` as a table in a table. Numbers and booleans are compared as JSON writes them."""
+    return dict(_conditions_in(value, "")) if isinstance(value, dict) else value
+
+
+def _conditions_in(table: dict[str, object], prefix: str) -> Iterator[tuple[str, list[str]]]:
+    for key, value in table.items():
+        if isinstance(value, dict):
+            yield from _conditions_in(value, f"{prefix}{key}.")
+        else:
+            values = value if isinstance(value, list) else [value]
+            yield prefix + key, [str(each).lower() if isinstance(each, bool) else str(each) for each in values]
+
+
+class HookSettings(Settings):
+    token: Secret
+    channel: Id
+    user: Id | None = None
+    group: Id | None = None
+    prompt: str = ""
+    agent: Id | None = None
+    mention: Ids = ()
+    only_if: Annotated[dict[str, tuple[str, ...]], BeforeValidator(_as_conditions)] = Field(default_factory=dict)
+    max_unfinished: PositiveInt = 5
+    per_hour: PositiveInt = 20
+    per_day: PositiveInt = 60
+
+    @model_validator(mode="after")
+    def _has_one_chat(self) -> Self:
+        if (self.user is None) == (self.group is None):
+            raise ValueError("give either a user or a group")
+        if self.mention and not self.group:
+            raise ValueError("mention works only with a group")
+        return self
 
 
 class GroupSettings(Settings):

@@ -3,20 +3,21 @@
 import asyncio
 import json
 import socket
+from collections.abc import Awaitable, Callable
 from contextlib import chdir, suppress
 from dataclasses import asdict
 from pathlib import Path
 
 from bridge.app.admin_client import LARGEST_REQUEST, SOCKET_NAME, AdminError
+from bridge.app.asking import Asker
 from bridge.app.config_file import ConfigError
-from bridge.app.reloading import Reloader
+from bridge.app.reloading import ReloadReport
 from bridge.app.sending import BadRequest, ScriptSender
 from bridge.app.status import Status
 from bridge.channel.access import Access
 from bridge.channel.admission import Admission
 from bridge.channel.console import Console
 from bridge.channel.settings import CurrentSettings
-from bridge.channel.turns.lanes import Lanes
 from bridge.model import Json, StoreError
 from bridge.tasks import Tasks
 
@@ -26,17 +27,19 @@ class AdminServer:
         self,
         access: Access,
         admission: Admission,
-        lanes: Lanes,
-        reloader: Reloader,
+        drop_revoked: Callable[[], Awaitable[None]],
+        reload: Callable[[str | None], Awaitable[ReloadReport]],
         status: Status,
         sender: ScriptSender,
+        asker: Asker,
         console: Console | None,
         settings: CurrentSettings,
     ) -> None:
         self._access = access
         self._admission = admission
-        self._lanes = lanes
-        self._reloader = reloader
+        self._drop_revoked = drop_revoked
+        self._reload = reload
+        self._asker = asker
         self._sender = sender
         self._console = console
         self._settings = settings
@@ -79,14 +82,16 @@ class AdminServer:
             return {"error": str(error), "exit_code": 1}
 
     async def _run(self, command: str, body: bytes) -> object:
-        if command == "send":  # Its body may be large, so it is read off the loop.
-            return await self._sender.send(body)
+        if command in ("send", "ask"):  # Their bodies may be large, so they are read off the loop.
+            return await (self._sender.send(body) if command == "send" else self._asker.ask(body))
         access, arguments = self._access, json.loads(body)
         match command:
             case "status":
                 return await self._status.report()
             case "reload":
-                return asdict(await self._reloader.reload(arguments["channel"]))
+                return asdict(await self._reload(arguments["channel"]))
+            case "ask.result":
+                return await self._asker.result(arguments["id"], arguments["wait"])
             case "console":
                 return {"url": self._login_url()}
             case "pairing.list":
@@ -98,7 +103,7 @@ class AdminServer:
                 raise AdminError("no open request has that code; a code lasts a day. See `dingbridge pairing list`")
             case "pairing.revoke":
                 if revoked := await access.revoke(arguments["subject"], arguments["channel"]):
-                    self._lanes.drop_revoked()
+                    await self._drop_revoked()
                     return [asdict(pairing) | {"still_listed": access.is_listed(pairing)} for pairing in revoked]
                 raise AdminError("nobody was paired under that id; someone in allow_users is removed in the config")
         raise AdminError(f"the running bridge does not know the command {command!r}; restart it after an upgrade")

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated, Any, Literal, TypeVar
 from urllib.parse import urlsplit
+from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
 
 from pydantic import AfterValidator, Field, NonNegativeFloat, PositiveFloat, SecretStr, ValidationError
 
@@ -21,6 +22,8 @@ from bridge.settings import (
     ChannelSettings,
     ConfigPath,
     DaemonSettings,
+    HookSettings,
+    Id,
     Limits,
     Secret,
     SecretUrl,
@@ -48,6 +51,13 @@ def _origin(url: str) -> str:
     return url
 
 
+def _time_zone(name: str) -> str:
+    try:
+        return ZoneInfo(name).key
+    except (ZoneInfoNotFoundError, ValueError, OSError):
+        raise ValueError('must name a time zone that this machine knows, such as "Asia/Shanghai"') from None
+
+
 class HttpSettings(Settings):
     listen: Annotated[str, AfterValidator(_host_and_port)] = "127.0.0.1:8765"
     public_url: Annotated[BaseUrl, AfterValidator(_origin)] | None = None
@@ -62,6 +72,8 @@ class General(Settings):
     shutdown_grace: NonNegativeFloat = 20
     retention_days: PositiveFloat | None = None
     alert_webhook: SecretUrl | None = None
+    timezone: Annotated[Id, AfterValidator(_time_zone)] | None = None
+    hooks: dict[str, HookSettings] = Field(default_factory=dict)
     http: HttpSettings = Field(default_factory=HttpSettings)
     limits: Limits = Field(default_factory=Limits)
 
@@ -77,7 +89,13 @@ class Config:
     secret_names: frozenset[str]
 
     def secret_values(self) -> set[str]:
-        models = (self.general, self.general.http, *self.agents.values(), *self.channels.values())
+        models = (
+            self.general,
+            self.general.http,
+            *self.general.hooks.values(),
+            *self.agents.values(),
+            *self.channels.values(),
+        )
         return {value.get_secret_value() for model in models for _, value in _secrets_of(model)}
 
     def secret_variables(self, environment: Mapping[str, str]) -> set[str]:
@@ -94,7 +112,9 @@ def load_config(path: Path) -> Config:
     file = ConfigFile(path)
     table = file.table()
     agent_tables, channel_tables = _sections(file, table, "agents"), _sections(file, table, "channels")
-    general = _validate(file, General, table, "")
+    hook_tables = _sections(file, table, "hooks") if table.get("hooks") else {}
+    hooks = {name: _validate(file, HookSettings, raw, f"hooks.{name}") for name, raw in hook_tables.items()}
+    general = _validate(file, General, table, "").model_copy(update={"hooks": hooks})
     agents: dict[str, AgentSettings] = {}
     for name, raw in agent_tables.items():
         raw["type"] = _type_of(file, raw, f"agents.{name}", AGENT_TYPES)
@@ -111,7 +131,8 @@ def load_config(path: Path) -> Config:
     raw_tables: list[tuple[Any, dict[str, Any]]] = [(general, table), (general.http, table.get("http", {}))]
     raw_tables += [(agents[name], agent_tables[name]) for name in agents]
     raw_tables += [(channels[name], channel_tables[name]) for name in channels]
-    for key, problem in _conflicts(config, raw_tables):
+    raw_tables += [(hooks[name], hook_tables[name]) for name in hooks]
+    for key, problem in (*_conflicts(config, raw_tables), *_conflicts_of_hooks(config, list(channel_tables))):
         raise ConfigError(f"{file.path}: {key}: {problem}")
     return config
 
@@ -178,6 +199,7 @@ def _unknown_key(model: Any, names: list[str]) -> str:
         'under an agent with type = "daemon"': DaemonSettings,
         "under [http]": HttpSettings,
         "under [limits]": Limits,
+        "under [hooks.NAME]": HookSettings,
     }
     for home, other in homes.items():
         if names[-1] in other.model_fields:
@@ -187,6 +209,20 @@ def _unknown_key(model: Any, names: list[str]) -> str:
 
 def _secrets_of(model: Settings) -> Iterator[tuple[str, SecretStr]]:
     return ((name, value) for name, value in model if isinstance(value, SecretStr))
+
+
+def _conflicts_of_hooks(config: Config, channel_names: list[str]) -> Iterator[tuple[str, str]]:
+    """`channel_names` include the disabled ones, whose hooks refuse their calls until they are enabled."""
+    for name, hook in config.general.hooks.items():
+        if not re.fullmatch(r"\w[\w.-]{0,63}", name):
+            yield f"hooks.{name}", 'its name is part of a URL, so use only letters, digits, "-", "_" and "."'
+        if hook.channel not in channel_names:
+            yield f"hooks.{name}.channel", "must name one of the channels: " + ", ".join(channel_names)
+        if hook.token == config.general.http.token:
+            yield f"hooks.{name}.token", "is also the token under [http], which reads every conversation; make another"
+        channel = config.channels.get(hook.channel)
+        if hook.agent and channel and hook.agent not in (offered := channel.agents_in(hook.group or "")):
+            yield f"hooks.{name}.agent", "must name one of the agents that its chat offers: " + ", ".join(offered)
 
 
 def _conflicts(config: Config, raw_tables: list[tuple[Any, dict[str, Any]]]) -> Iterator[tuple[str, str]]:

@@ -1,4 +1,4 @@
-"""The HTTP port: health, metrics, signed files, sending, and the console's pages."""
+"""The HTTP port: health, metrics, signed files, sending, hooks, and the console's pages."""
 
 import asyncio
 import hmac
@@ -12,6 +12,7 @@ from aiohttp.typedefs import Handler
 
 from bridge.app.admin_client import LARGEST_REQUEST
 from bridge.app.config import HttpSettings
+from bridge.app.hooks import Hooks
 from bridge.app.metrics import Metrics
 from bridge.app.sending import BadRequest, ScriptSender
 from bridge.app.status import Status
@@ -34,6 +35,7 @@ class HttpServer:
         status: Status,
         metrics: Metrics,
         sender: ScriptSender,
+        hooks: Hooks,
         console: Console | None,
         settings: Callable[[], HttpSettings],
     ) -> None:
@@ -46,7 +48,8 @@ class HttpServer:
 
         @web.middleware
         async def guard(request: web.Request, handler: Handler) -> web.StreamResponse:
-            self._vet(request)
+            if request.match_info.route is not hook_route:  # A hook's own token is its guard, under any host name.
+                self._vet(request)
             return await (handler(request) if request.method in _READING else _to_its_end(handler, request))
 
         app = web.Application(middlewares=[guard])
@@ -54,6 +57,7 @@ class HttpServer:
         app.router.add_get("/metrics", self._serve_metrics)
         app.router.add_get("/files/{token}/{name}", self._file)
         app.router.add_post("/api/send", self._send)
+        hook_route = app.router.add_post("/hooks/{name}", hooks.handle)
         if console:
             console.mount(app)
         self._runner = web.AppRunner(app, access_log=None, shutdown_timeout=0.2, handler_cancellation=True)

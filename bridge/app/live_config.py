@@ -31,5 +31,11 @@ class LiveConfig:
     def _take_snapshot(self) -> None:
         general, http = self.general, self.general.http
         self._snapshot = CoreSettings(
-            general.state_dir, general.language, general.limits, http.public_url, http.link_lifetime, self._secrets
+            general.state_dir,
+            general.language,
+            general.limits,
+            http.public_url,
+            http.link_lifetime,
+            self._secrets,
+            general.timezone,
         )

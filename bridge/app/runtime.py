@@ -18,15 +18,17 @@ import uvloop
 from bridge.app import upkeep
 from bridge.app.admin import AdminServer
 from bridge.app.alert_webhook import post_alert
+from bridge.app.asking import Asker
 from bridge.app.config import Config
 from bridge.app.config_file import ConfigError
 from bridge.app.health import HealthWatch
+from bridge.app.hooks import Hooks
 from bridge.app.http import HttpServer
 from bridge.app.live_config import LiveConfig
 from bridge.app.logs import LevelFilter, configure_logging, log_loop_error
 from bridge.app.metrics import Metrics
 from bridge.app.plugins import plugins
-from bridge.app.reloading import Reloader
+from bridge.app.reloading import Reloader, ReloadReport
 from bridge.app.sending import ScriptSender
 from bridge.app.status import Status
 from bridge.channel.console import Console, ConsoleHost
@@ -99,17 +101,24 @@ async def _serve(config: Config) -> None:
         console: Console | None = next((point.load()(host) for point in plugins("console").values()), None)
         reloader = Reloader(config.file.path, live, channels, agents, core, host, level)
         sender = ScriptSender(store.outbox, store.conversations, core.access, channels, core.delivery, settings)
-        admin = AdminServer(core.access, core.admission, core.lanes, reloader, status, sender, console, settings)
-        http = HttpServer(store.inbox, signer, status, metrics, sender, console, lambda: live.general.http)
+        asker = Asker(core.triggers, store, channels, core.watchers, settings)
+        hooks = Hooks(core.triggers, store.triggers, core.alerts, lambda: live.general.hooks, settings)
+        reload = partial(_reload, reloader, core)
+        admin = AdminServer(
+            core.access, core.admission, core.drop_revoked, reload, status, sender, asker, console, settings
+        )
+        http = HttpServer(store.inbox, signer, status, metrics, sender, hooks, console, lambda: live.general.http)
         for close in (admin.close, reloader.close, core.close, http.close, background.close):
             running.push_async_callback(close)
         loop.set_exception_handler(partial(_on_loop_error, status))
-        loop.add_signal_handler(signal.SIGHUP, lambda: background.spawn(_reload(reloader)))
+        loop.add_signal_handler(signal.SIGHUP, lambda: background.spawn(_reload_on_signal(reloader, core)))
 
         await core.load()
         await admin.start()
         await http.start()
         await reloader.start(config)
+        await core.after_configuring()
+        scheduling = background.spawn(core.scheduler.run())
         background.spawn(upkeep.sample_loop_lag(metrics))
         background.spawn(HealthWatch(store, channels, agents, status, core.alerts, settings).run())
         background.spawn(upkeep.sweep_forever(store, core.deletion, core.access, lambda: live.general))
@@ -121,6 +130,7 @@ async def _serve(config: Config) -> None:
 
         await stopping.wait()
         status.is_stopping = True
+        scheduling.cancel()
         await _wind_down(core, reloader, live.general.shutdown_grace)
     log.info("bridge.stopped")
 
@@ -161,6 +171,12 @@ def _on_loop_error(status: Status, loop: asyncio.AbstractEventLoop, context: dic
         log_loop_error(loop, context)
 
 
-async def _reload(reloader: Reloader) -> None:
+async def _reload(reloader: Reloader, core: Core, only: str | None) -> ReloadReport:
+    report = await reloader.reload(only)
+    await core.after_configuring()
+    return report
+
+
+async def _reload_on_signal(reloader: Reloader, core: Core) -> None:
     with suppress(ConfigError):  # It is in the log.
-        await reloader.reload(None)
+        await _reload(reloader, core, None)

@@ -1,6 +1,7 @@
 """Wiring: makes each part of the core, and hands it the parts that it uses."""
 
 from collections.abc import Callable
+from contextlib import suppress
 
 from bridge.agents.tools.host import ToolHost
 from bridge.channel.access import Access
@@ -21,13 +22,18 @@ from bridge.channel.fetching.downloads import Downloads
 from bridge.channel.outbox.delivery import Delivery
 from bridge.channel.outbox.progress import ProgressDisplays
 from bridge.channel.prompts.assembly import PromptBuilder
-from bridge.channel.prompts.quotes import Quotes
 from bridge.channel.reception import Reception
 from bridge.channel.recovery import Recovery
 from bridge.channel.registries import Agents, Channels, RunningAgent, agent_of
+from bridge.channel.schedules.commands import ScheduleCommands
+from bridge.channel.schedules.scheduler import Scheduler
+from bridge.channel.schedules.schedules import Schedules
+from bridge.channel.schedules.tools import ScheduleTools
 from bridge.channel.sessions import SessionOpener
 from bridge.channel.settings import CurrentSettings
 from bridge.channel.signing import Signer
+from bridge.channel.triggers.follow_ups import QuotesAndFollowUps
+from bridge.channel.triggers.starting import Triggers
 from bridge.channel.turns.lanes import Lanes
 from bridge.channel.turns.preparation import Preparer
 from bridge.channel.turns.recorder import TurnRecorder
@@ -35,6 +41,7 @@ from bridge.channel.turns.running import Events, RunningTurn
 from bridge.channel.turns.unprompted import UnpromptedTurns
 from bridge.channel.watchers import Watchers
 from bridge.channel.workspaces import WorkspaceNews
+from bridge.model import StoreError
 from bridge.store.records import Turn
 from bridge.store.store import Store
 from bridge.tasks import Tasks
@@ -92,9 +99,12 @@ class Core:
             channels, access, delivery, store.turns, store.notes("approvals"), watchers, settings
         )
         self._downloads = downloads = Downloads(store.inbox, channels, watchers, settings)
-        self._tools = ToolHost(AgentTools(lambda: lanes, store.turns, delivery).all())
+        self.schedules = schedules = Schedules(store.schedules, channels, access, delivery, settings)
+        tools = (AgentTools(lambda: lanes, store.turns, delivery), ScheduleTools(schedules, lambda: lanes))
+        self._tools = ToolHost([tool for group in tools for tool in group.all()])
         sessions = SessionOpener(store.sessions, self._tools.server_for)
-        prompts = PromptBuilder(store.turns, store.history, Quotes(store.quoted), downloads, signer, settings)
+        quotes = QuotesAndFollowUps(store.quoted, store.triggers)
+        prompts = PromptBuilder(store.turns, store.history, quotes, downloads, signer, settings)
         recorder = TurnRecorder(store.turns, delivery, channels, watchers, settings)
         self._news = news = WorkspaceNews(store.notes("workspace_news"), tasks)
         preparer = Preparer(sessions, prompts, news, recorder)
@@ -105,6 +115,7 @@ class Core:
             TurnCommands(lanes, store.turns, channels, agents, store.sessions, access),
             WorkspaceCommands(channels, agents, news, store.history, delivery),
             ConversationCommands(store.conversations, sessions, channels, agents),
+            ScheduleCommands(schedules, channels, access),
             UsageCommands(store.usage, access),
             PeopleCommands(channels, access, admission, delivery, share_path),
             decisions,
@@ -113,6 +124,8 @@ class Core:
         self.reception = Reception(
             store.inbox, channels, access, admission, commands, lanes, delivery, watchers, tasks, settings
         )
+        self.triggers = Triggers(store.triggers, channels, self.reception.receive, settings)
+        self.scheduler = Scheduler(schedules, self.triggers, store.triggers, store.notes("bridge"))
         self.recovery = Recovery(store, self.reception, commands, lanes, downloads, delivery, tasks, settings)
         self.deletion = Deletion(store.conversations, store.sessions, lanes, agents, console, watchers, settings)
 
@@ -122,6 +135,18 @@ class Core:
         await self.alerts.load()
         await self._news.load()
         await self.approvals.load()
+        await self.scheduler.load()
+
+    async def after_configuring(self) -> None:
+        """Call it once a start or a reload has made the channels match the config."""
+        self.triggers.note_channels_ready()
+        await self.drop_revoked()
+        self.schedules.changed.set()
+
+    async def drop_revoked(self) -> None:
+        self.lanes.drop_revoked()
+        with suppress(StoreError):  # Each schedule is checked again when it is due.
+            await self.schedules.end_revoked()
 
     async def flush(self) -> None:
         """Returns when every reply is out, and every sign of progress taken back."""

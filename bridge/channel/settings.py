@@ -18,6 +18,7 @@ class CoreSettings:
     public_url: str | None = None
     link_lifetime: float = 86400
     secrets: Secrets = field(default_factory=Secrets)
+    timezone: str | None = None
 
     def media_folder(self, conversation_id: int) -> Path:
         return self.state_dir / "media" / conversation_key(conversation_id)

@@ -11,7 +11,9 @@ from bridge.store.outbox import Outbox
 from bridge.store.pairings import Pairings
 from bridge.store.quotes import QuotedMessages
 from bridge.store.requests import Requests
+from bridge.store.schedules import StoredSchedules
 from bridge.store.sessions import Sessions
+from bridge.store.triggers import TriggerRecords
 from bridge.store.turns import Turns
 from bridge.store.usage import Usage
 
@@ -28,6 +30,8 @@ class Store:
         self.requests = Requests(self.database)
         self.usage = Usage(self.database)
         self.sessions = Sessions(self.database)
+        self.schedules = StoredSchedules(self.database)
+        self.triggers = TriggerRecords(self.database)
         self.turns = Turns(self.database)
 
     def notes(self, scope: str) -> Notes:

@@ -85,3 +85,35 @@ SELECT date(t.ended_at, 'unixepoch', 'localtime'), c.channel, json_extract(m.env
 FROM turns t JOIN conversations c ON c.id = t.conversation_id JOIN messages m ON m.id = t.asked_by
 LEFT JOIN sessions s ON s.conversation_id = c.id
 WHERE t.sent_at IS NOT NULL AND t.ended_at IS NOT NULL GROUP BY 1, 2, 3, 4;
+
+-- timing is "once", "every" with its seconds, or "cron" with its expression. made_by is the command that made it, if any.
+-- last_run is the message id of its latest run, until that has been counted in failures.
+CREATE TABLE schedules (
+    id INTEGER PRIMARY KEY AUTOINCREMENT,
+    channel TEXT NOT NULL,
+    chat_id TEXT NOT NULL,
+    is_group INTEGER NOT NULL,
+    chat_title TEXT NOT NULL,
+    owner_id TEXT NOT NULL,
+    owner_name TEXT NOT NULL,
+    in_organisation INTEGER NOT NULL,
+    agent TEXT NOT NULL,
+    timing TEXT NOT NULL,
+    text TEXT NOT NULL,
+    next_at REAL NOT NULL,
+    last_run TEXT NOT NULL DEFAULT '',
+    failures INTEGER NOT NULL DEFAULT 0,
+    is_paused INTEGER NOT NULL DEFAULT 0,
+    made_by INTEGER UNIQUE
+);
+
+-- The calls that each hook has taken in the last day, for its limits.
+CREATE TABLE hook_calls (
+    hook TEXT NOT NULL,
+    message_id TEXT NOT NULL,
+    at REAL NOT NULL,
+    PRIMARY KEY (hook, message_id)
+) WITHOUT ROWID;
+
+-- For finding a person's DM and name when a turn starts by itself.
+CREATE INDEX conversations_of_person ON conversations (channel, sender_id, updated_at);

@@ -1,0 +1,1 @@
+"""Turns that run later or regularly."""

@@ -1,0 +1,1 @@
+"""What schedules, hooks and `dingbridge ask` share: starting a turn that no chat message asked for."""
