@@ -3,18 +3,21 @@
 import os
 from collections.abc import Collection, Mapping
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
+from weakref import WeakKeyDictionary
 
 from bridge.agents.events import AgentError
-from bridge.agents.protocol import Launch, Launcher
+from bridge.agents.protocol import AgentBridge, Launch, Launcher
 from bridge.agents.tools.qwen_defaults import write_qwen_defaults
 from bridge.app.config import Config
-from bridge.app.workspace_options import workspace_options, workspaces_root
+from bridge.app.workspace_options import workspace_options
 from bridge.channel.agent_tools import TOOL_NAMES
 from bridge.channel.registries import RunningAgent
 from bridge.settings import AcpSettings, DaemonSettings
-from bridge.workspaces.errors import WorkspaceError
+from bridge.workspaces.errors import Reason, WorkspaceError
+from bridge.workspaces.layout import WORKSPACES
 from bridge.workspaces.workspaces import Workspaces
 
 if TYPE_CHECKING:
@@ -25,9 +28,15 @@ _MEMORY_PER_PROCESS = 1 << 30
 
 
 class AgentFactory:
-    """There is one for each running bridge. It owns what the back ends that use one daemon have to share."""
+    """There is one for each running bridge. It owns what back ends have to share.
 
-    def __init__(self) -> None:
+    With `own_folder`, workspaces and the files for agents go there, and not into `state_dir`.
+    """
+
+    def __init__(self, own_folder: Path | None = None) -> None:
+        self._own_folder = own_folder
+        # After a reload, an agent's old and new back ends use the same workspaces for a while.
+        self._with_workspaces: WeakKeyDictionary[AgentBridge, Workspaces] = WeakKeyDictionary()
         self._daemons: dict[str, SharedDaemon] = {}
 
     def make(self, config: Config, name: str, secret_variables: Collection[str]) -> RunningAgent:
@@ -40,13 +49,27 @@ class AgentFactory:
         from bridge.agents.acp.bridge import AcpBridge
 
         assert isinstance(settings, AcpSettings)
+        folder = self._own_folder or config.general.state_dir
         if not (options := workspace_options(config, name, secret_variables)):
-            launcher = plain_launcher(settings, secret_variables, config.general.state_dir)
+            launcher = plain_launcher(settings, secret_variables, folder)
             return RunningAgent(name, settings, AcpBridge(name, settings, launcher))
-        workspaces = Workspaces(workspaces_root(config.general.state_dir), options)
+        workspaces = Workspaces(folder / WORKSPACES, options)
         most = settings.max_processes or _processes_that_fit()
-        bridge = AcpBridge(name, settings, _workspace_launcher(workspaces), most, keeps_shared_process=False)
+        bridge = AcpBridge(name, settings, partial(self._launch_in, workspaces), most, keeps_shared_process=False)
+        self._with_workspaces[bridge] = workspaces
         return RunningAgent(name, settings, bridge, workspaces)
+
+    async def _launch_in(self, workspaces: Workspaces, process_key: str) -> Launch:
+        """First ends the workspace's process in another back end, unless that one is busy."""
+        workspace = workspaces.by_key(process_key)
+        others = [bridge for bridge, theirs in self._with_workspaces.items() if theirs is not workspaces]
+        ended = [await bridge.stop_process(process_key) for bridge in others]
+        try:
+            found = await workspace.launch(alone=all(ended))
+        except WorkspaceError as error:
+            cause = f"command not found: {error.detail}" if error.reason is Reason.NO_PROGRAM else error.reason
+            raise AgentError("unavailable", f"it cannot start in its workspace: {cause}") from None
+        return Launch(found.command, found.cwd, _showing_our_tools(found.environment, workspace.tools))
 
 
 def plain_launcher(settings: AcpSettings, secret_variables: Collection[str], own_folder: Path) -> Launcher:
@@ -55,18 +78,6 @@ def plain_launcher(settings: AcpSettings, secret_variables: Collection[str], own
 
     async def launch(_process_key: str) -> Launch:
         return Launch(settings.command, settings.cwd, _showing_our_tools(inherited | settings.env, own_folder))
-
-    return launch
-
-
-def _workspace_launcher(workspaces: Workspaces) -> Launcher:
-    async def launch(process_key: str) -> Launch:
-        workspace = workspaces.by_key(process_key)
-        try:
-            found = await workspace.launch()
-        except WorkspaceError as error:
-            raise AgentError("unavailable", f"its workspace cannot be used: {error.reason}") from None
-        return Launch(found.command, found.cwd, _showing_our_tools(found.environment, workspace.tools))
 
     return launch
 

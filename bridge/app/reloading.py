@@ -15,12 +15,14 @@ from bridge.app.config_file import ConfigError
 from bridge.app.live_config import NEED_A_RESTART, LiveConfig
 from bridge.app.logs import LevelFilter
 from bridge.app.plugins import plugins
+from bridge.app.workspace_options import refuse_unusable_workspaces
 from bridge.channel.base import ReconfigureError
 from bridge.channel.core import Core
 from bridge.channel.host import Host
 from bridge.channel.registries import Channel, Channels, RunningAgent
 from bridge.settings import ChannelSettings, Settings
 from bridge.tasks import Tasks
+from bridge.workspaces.errors import WorkspaceError
 
 log = structlog.get_logger()
 
@@ -50,6 +52,15 @@ def changed_keys(old: Settings, new: Settings) -> list[str]:
     return keys
 
 
+async def _read_project(agent: RunningAgent) -> None:
+    """So that the first message need not wait for it, and the operator hears of a fault before anyone else does."""
+    try:
+        if agent.workspaces:
+            await agent.workspaces.read_project()
+    except WorkspaceError as error:
+        log.warning("workspace.project_unusable", agent=agent.name, reason=error.reason.value)
+
+
 class Reloader:
     def __init__(
         self,
@@ -76,7 +87,9 @@ class Reloader:
         self._is_stopping = False
 
     async def start(self, config: Config) -> None:
+        """Raises `ConfigError` if this machine cannot make the workspaces that the config asks for."""
         async with self._one_at_a_time:
+            await refuse_unusable_workspaces(config)
             await self._apply(config, None)
 
     async def reload(self, only: str | None) -> ReloadReport:
@@ -88,6 +101,7 @@ class Reloader:
                 config = await asyncio.to_thread(load_config, self._path)
                 if only is not None and only not in {*config.channels, *self._channels.enabled}:
                     raise ConfigError(f"there is no channel {only!r}; there are: {', '.join(config.channels)}")
+                await refuse_unusable_workspaces(config)
             except ConfigError as error:
                 log.error("reload.refused", error=str(error))
                 raise
@@ -162,6 +176,7 @@ class Reloader:
         config = replace(config, general=self._live.general)  # A new state_dir waits for a restart.
         agent = self._agents[name] = self._factory.make(config, name, self._secret_variables)
         agent.bridge.start(partial(self._core.unprompted.take, agent))
+        self._tasks.spawn(_read_project(agent), detached=True)
         if old:
             result.changes += [f"agents.{name}.{key}: changed; new turns go to a new agent" for key in keys]
             self._retire(old)

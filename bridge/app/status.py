@@ -8,13 +8,14 @@ from contextlib import suppress
 from dataclasses import asdict
 from functools import cache
 from importlib.metadata import version
-from pathlib import Path
 
 from bridge.channel.core import Core
 from bridge.channel.registries import Agents, Channels
 from bridge.model import Json, StoreError
 from bridge.settings import MB
 from bridge.store.store import Store
+from bridge.workspaces.files import size_on_disk
+from bridge.workspaces.layout import WORKSPACES
 
 DISK_LOW = 500 * MB
 DISK_NEARLY_FULL = 20 * MB
@@ -25,15 +26,6 @@ _LONGEST_WAIT_FOR_SIZE = 0.03
 @cache
 def _version() -> str:
     return version("dingbridge")
-
-
-def _size_of(folder: str | Path) -> int:
-    size = 0
-    with suppress(OSError), os.scandir(folder) as entries:
-        for entry in entries:
-            with suppress(OSError):
-                size += _size_of(entry.path) if entry.is_dir(follow_symlinks=False) else entry.stat().st_size
-    return size
 
 
 class Status:
@@ -47,7 +39,7 @@ class Status:
         self._agents = agents
         self._core = core
         self._started_at = time.time()
-        self._used = 0
+        self._sizes: dict[str, int] = {}
         self._measuring: asyncio.Future[None] | None = None
         self._measure_after = 0.0
 
@@ -97,7 +89,11 @@ class Status:
             "http_url": self.http_url,
             "http_problem": self.http_problem,
             "tasks": len(asyncio.all_tasks()),
-            "disk": {"used_bytes": used, "free_bytes": self.free_bytes()},
+            "disk": {
+                "used_bytes": used,
+                "workspaces_bytes": self._sizes.get(WORKSPACES, 0),
+                "free_bytes": self.free_bytes(),
+            },
             "channels": {name: self._channel(name, undeliverable.get(name, 0)) for name in self._channels.enabled},
             "stranded": stranded,
             "agents": {
@@ -137,9 +133,9 @@ class Status:
             self._measuring = asyncio.get_running_loop().run_in_executor(None, self._measure)
         if self._measuring:
             await asyncio.wait([self._measuring], timeout=_LONGEST_WAIT_FOR_SIZE)
-        return self._used or sum(entry.stat().st_size for entry in self._store.database.state_dir.glob("*.db"))
+        return sum(self._sizes.values()) or sum(map(size_on_disk, self._store.database.state_dir.glob("*.db")))
 
     def _measure(self) -> None:
         started = time.monotonic()
-        self._used = _size_of(self._store.database.state_dir)
+        self._sizes = {entry.name: size_on_disk(entry) for entry in self._store.database.state_dir.glob("*")}
         self._measure_after = time.monotonic() + 100 * (time.monotonic() - started)

@@ -2,7 +2,8 @@
 
 import asyncio
 import shutil
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 import structlog
@@ -17,11 +18,19 @@ from bridge.channel.workspaces import workspace_of
 from bridge.media.workspace import PlainFolder, remove_copies
 from bridge.model import Outcome, conversation_ids_in, conversation_key
 from bridge.store.conversations import Conversations
-from bridge.store.records import Conversation, SessionRecord
+from bridge.store.records import SessionRecord
 from bridge.store.sessions import Sessions
 from bridge.workspaces.errors import WorkspaceError
 
 log = structlog.get_logger()
+
+
+@contextmanager
+def _logging_failure() -> Iterator[None]:
+    try:
+        yield
+    except WorkspaceError as error:
+        log.warning("workspace.failed", reason=error.reason.value)
 
 
 class Deletion:
@@ -48,6 +57,8 @@ class Deletion:
         await self._conversations.close(conversation_id)  # From here on, the chat's messages join a new one.
         self._lanes.stop(self._lanes.turns_of(conversation_id), Outcome.DELETED)
         sessions = await self._sessions.all_of(conversation_id)
+        for session in sessions:  # First, so that after a crash the conversation is there to be deleted again.
+            await self._remove_from_workspace(conversation_id, session)
         conversation = await self._conversations.delete(conversation_id)
         self._lanes.stop(self._lanes.turns_of(conversation_id), Outcome.DELETED)
         if not conversation:
@@ -55,8 +66,10 @@ class Deletion:
         await asyncio.to_thread(
             self._remove_files, conversation_id, [each.folder for each in sessions if not each.process_key]
         )
-        for session in sessions:
-            await self._remove_from_workspace(conversation, session)
+        for agent in list(self._agents.values()):  # A turn that was stopped early has left copies and no session.
+            if workspace := workspace_of(conversation, agent):
+                with _logging_failure():
+                    await workspace.remove_attachments(conversation_key(conversation_id))
         log.info("conversation.deleted", channel=conversation.channel, conversation=conversation_key(conversation_id))
         self._watchers.stored(conversation_id)
         return True
@@ -68,19 +81,18 @@ class Deletion:
             await asyncio.to_thread(self._remove_files, conversation_id, [])
         return len(orphans)
 
-    async def _remove_from_workspace(self, conversation: Conversation, session: SessionRecord) -> None:
+    async def _remove_from_workspace(self, conversation_id: int, session: SessionRecord) -> None:
         """Removes the agent's transcript of the session, and its copies of the attachments."""
         agent = self._agents.get(session.agent)
-        if not agent or not (workspace := workspace_of(conversation, agent)) or not workspace.exists():
+        if not (agent and agent.workspaces and session.process_key):
             return
-        await agent.bridge.cancel(address_of(session))
+        await agent.bridge.cancel(address_of(session), background=True)
         await agent.bridge.release(address_of(session))
-        try:
-            await workspace.prepare()
-            await asyncio.to_thread(remove_copies, workspace, conversation_key(conversation.id))
-            await workspace.forget(session.agents_id)
-        except WorkspaceError as error:
-            log.warning("workspace.failed", reason=error.reason.value)
+        with _logging_failure():
+            if workspace := await agent.workspaces.on_disk(session.process_key):
+                await workspace.remove_attachments(conversation_key(conversation_id))
+                if not await workspace.forget(session.agents_id):
+                    log.warning("workspace.failed", reason="transcript_kept")
 
     def _conversations_on_disk(self) -> list[int]:
         consoles = console.conversations_on_disk() if (console := self._console()) else []

@@ -58,25 +58,37 @@ _FIXES = {
 
 @dataclass(frozen=True, slots=True)
 class SandboxProblem:
-    """`detail` is what bwrap printed. `fix` is for the operator's terminal."""
+    """`detail` is the cause in words, mostly bwrap's own."""
 
     cause: Cause
-    detail: str = ""
+    detail: str
 
     @property
     def fix(self) -> str:
-        return _FIXES[self.cause]
+        return f"{_FIXES[self.cause]} Or set `sandbox = false`, which lets the agent read all that this account can."
+
+    @property
+    def summary(self) -> str:
+        return f"no sandbox can be made here ({' '.join(self.detail.split())})"
+
+
+def sandbox_warning() -> str:
+    """For a command with no event loop: what is wrong and the fix, or nothing if a sandbox can be made."""
+    found = asyncio.run(problem())
+    return f"`dingbridge run` will not start, since {found.summary}. {found.fix}" if found else ""
 
 
 async def problem() -> SandboxProblem | None:
     """Makes one sandbox, and says why if it cannot."""
     if not sys.platform.startswith("linux"):
-        return SandboxProblem(Cause.NOT_LINUX)
+        return SandboxProblem(Cause.NOT_LINUX, "this is not Linux")
     if not await asyncio.to_thread(shutil.which, "bwrap"):
-        return SandboxProblem(Cause.NO_BWRAP)
+        return SandboxProblem(Cause.NO_BWRAP, "bwrap is not installed")
     command = (*await asyncio.to_thread(bubblewrap, View()), "/bin/sh", "-c", ":")
     done = await run(Launch(command, Path("/"), {}), timeout=_TIMEOUT)
-    return None if done.code == 0 else SandboxProblem(await asyncio.to_thread(likely_cause), done.errors)
+    if done.code == 0:
+        return None
+    return SandboxProblem(await asyncio.to_thread(likely_cause), done.errors or "bwrap failed")
 
 
 def likely_cause(machine: Path = Path("/")) -> Cause:

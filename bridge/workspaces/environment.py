@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 
-from bridge.workspaces.known_agents import MOVED_BY, KnownAgent
+from bridge.agents.presets import MOVED_BY, Preset
 from bridge.workspaces.options import Options
 
 _CERTIFICATES = ("SSL_CERT_FILE", "SSL_CERT_DIR", "NODE_EXTRA_CA_CERTS", "REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE")
@@ -22,7 +22,7 @@ _REPLACED = re.compile(rf"XDG_\w+|TMPDIR|QWEN_RUNTIME_DIR|GEMINI_CLI_HOME|{'|'.j
 _CREDENTIAL_NAME = re.compile(r"\b[A-Z][A-Z0-9_]*_(?:KEY|TOKEN|URL)\b")
 
 
-def sandbox_environment(options: Options, agent: KnownAgent, home: Path, settings: str) -> dict[str, str]:
+def sandbox_environment(options: Options, agent: Preset, home: Path, settings: str) -> dict[str, str]:
     """An allow-list, since the bridge's own may hold the operator's tokens. `settings` may name more variables."""
     named = {*_NAMED_FILES, *_CREDENTIAL_NAME.findall(" ".join((settings, *options.env.values())))}
     inherited = {

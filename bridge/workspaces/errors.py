@@ -22,7 +22,6 @@ class Reason(StrEnum):
     REMOTE_REFUSED = "remote_refused"
     UNPUSHED_WORK = "unpushed_work"
     NOT_FOUND = "not_found"
-    EXISTS = "exists"
     TOO_LARGE = "too_large"
     GIT_FAILED = "git_failed"
     DISK = "disk"

@@ -86,12 +86,15 @@ def remove(name: Path | str, parent: int | None = None) -> None:
 
 
 def size_on_disk(root: Path) -> int:
-    total = 0
-    with suppress(FileNotFoundError):
-        for _, folders, files, folder in os.fwalk(root):
-            for name in (*folders, *files):
-                with suppress(OSError):
-                    total += os.lstat(name, dir_fd=folder).st_blocks * 512
+    """It does not recurse, since an agent decides how deep its folders go."""
+    total, left = 0, [str(root)]
+    while left:
+        with suppress(OSError):
+            status = os.lstat(path := left.pop())
+            total += status.st_blocks * 512
+            if stat.S_ISDIR(status.st_mode):
+                with os.scandir(path) as entries:
+                    left += (entry.path for entry in entries)
     return total
 
 

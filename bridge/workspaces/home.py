@@ -7,8 +7,8 @@ from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path, PurePath
 
+from bridge.agents.presets import Preset, operators_file
 from bridge.workspaces.files import folder_beneath, place_beneath, remove, remove_beneath
-from bridge.workspaces.known_agents import KnownAgent, operators_file
 from bridge.workspaces.options import Options
 
 _STRING_OR_COMMENT = re.compile(r'("(?:\\.|[^"\\])*")|//[^\n]*|/\*.*?\*/', re.DOTALL)
@@ -22,8 +22,8 @@ class Settings:
     text: str
 
 
-def copy_settings(home: Path, agent: KnownAgent, options: Options) -> Settings:
-    """Overwrites what the agent made of them, so that its changes last only as long as its process.
+def copy_settings(home: Path, agent: Preset, options: Options, *, alone: bool = True) -> Settings:
+    """Overwrites what the agent made of them. Unless `alone`, a process uses the home, so only missing ones are added.
 
     They are copies and links because bubblewrap would follow a planted link when it makes a mount point.
     """
@@ -31,19 +31,22 @@ def copy_settings(home: Path, agent: KnownAgent, options: Options) -> Settings:
     hidden = {path.resolve() for path in options.hidden}
     for name in agent.settings:
         source, relative = operators_file(name, options.operator_home, options.whole_environment), PurePath(name)
+        content: bytes | Path | None = None
         if source.is_dir():
-            folders.append(source)
-            place_beneath(home, relative, source)
+            folders.append(content := source)
         elif source.is_file() and source.resolve() not in hidden:
             content = _shareable(source.read_bytes(), name, agent)
             texts.append(content.decode(errors="replace"))
-            place_beneath(home, relative, content)
-        else:
+        if not alone and os.path.lexists(home / relative):
+            continue
+        if content is None:
             remove_beneath(home, relative)
+        else:
+            place_beneath(home, relative, content)
     return Settings(tuple(folders), "\n".join(texts))
 
 
-def _shareable(content: bytes, name: str, agent: KnownAgent) -> bytes:
+def _shareable(content: bytes, name: str, agent: Preset) -> bytes:
     only, without = agent.only_keys.get(name), agent.without_keys.get(name, ())
     if only is None and not any(key.encode() in content for key in without):
         return content
@@ -54,7 +57,7 @@ def _shareable(content: bytes, name: str, agent: KnownAgent) -> bytes:
     return b"{}"
 
 
-def forget_session(home: Path, agent: KnownAgent, options: Options, session_id: str) -> None:
+def forget_session(home: Path, agent: Preset, options: Options, session_id: str) -> None:
     """Removes whatever has the session's id as a whole part of its name. Without a sandbox, that is the operator's."""
     named = re.compile(rf"(?<![A-Za-z0-9]){re.escape(session_id)}(?![A-Za-z0-9])")
     for name in agent.transcripts:

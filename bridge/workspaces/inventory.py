@@ -53,11 +53,6 @@ async def list_workspaces(root: Path) -> list[Summary]:
     return summaries
 
 
-async def total_size(root: Path) -> int:
-    """In bytes. It visits every file, so keep the answer for a while."""
-    return await asyncio.to_thread(files.size_on_disk, root)
-
-
 async def remove_workspace(root: Path, key: str, *, force: bool = False) -> None:
     """Refuses during a turn, even when forced. The owner's next message gets a new workspace."""
     layout = next((each for each in await asyncio.to_thread(_layouts, root) if each.key == key), None)
@@ -73,29 +68,34 @@ async def remove_workspace(root: Path, key: str, *, force: bool = False) -> None
 
 
 async def save_work(root: Path, into: Path) -> list[str]:
-    """Writes KEY.json and KEY.bundle into that folder for each workspace with changes, and returns the keys."""
-    saved = []
+    """Writes KEY.json and KEY.bundle into that folder for each workspace with changes. Returns the keys that failed."""
+    failed = []
     for layout in await asyncio.to_thread(_layouts, root):
-        async with operation(layout.operation_lock):
-            if (record := await asyncio.to_thread(load, layout)) and await _save(layout, record, into):
-                blank = Record(agent=record.agent, owner=record.owner, sandbox=record.sandbox, created=record.created)
-                description = blank.model_dump_json().encode()
-                await asyncio.to_thread(files.write_durably, into / f"{layout.key}.json", description)
-                saved.append(layout.key)
-    return saved
+        try:
+            async with operation(layout.operation_lock):
+                if (record := await asyncio.to_thread(load, layout)) and await _save(layout, record, into):
+                    blank = Record(agent=record.agent, owner=record.owner, sandbox=True, created=record.created)
+                    description = blank.model_dump_json().encode()
+                    await asyncio.to_thread(files.write_durably, into / f"{layout.key}.json", description)
+        except WorkspaceError:
+            failed.append(layout.key)
+    return failed
 
 
 async def restore_work(root: Path, saved: Path) -> list[str]:
-    """Each workspace is made at its next use, with the saved work merged in. If any exists, none is restored."""
-    records = await asyncio.to_thread(_read_saved, saved)
-    existing = {layout.key for layout in await asyncio.to_thread(_layouts, root)}
-    if clashes := sorted(existing.intersection(records)):
-        raise WorkspaceError(Reason.EXISTS, files=tuple(clashes))
-    for key, record in records.items():
+    """Each workspace is made at its next use, with the saved work merged in.
+
+    One that exists is left as it is, since it may hold newer work. Returns the keys of those.
+    """
+    kept = []
+    for key, record in (await asyncio.to_thread(_read_saved, saved)).items():
         layout = Layout(root, key)
         async with operation(layout.operation_lock):
-            await asyncio.to_thread(_restore, layout, record, saved / f"{key}.bundle")
-    return list(records)
+            if await asyncio.to_thread(layout.record.exists):
+                kept.append(key)
+            else:
+                await asyncio.to_thread(_restore, layout, record, saved / f"{key}.bundle")
+    return kept
 
 
 def _layouts(root: Path) -> list[Layout]:
@@ -153,8 +153,6 @@ def _read_saved(saved: Path) -> dict[str, Record]:
 
 
 def _restore(layout: Layout, record: Record, bundle: Path) -> None:
-    if layout.record.exists():
-        raise WorkspaceError(Reason.EXISTS, files=(layout.key,))
     layout.folder.mkdir(mode=0o700, exist_ok=True)
     shutil.copyfile(bundle, layout.restored)
     sync_to_disk(layout.restored)

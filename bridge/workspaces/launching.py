@@ -1,18 +1,19 @@
 """Decides how an agent, or a command in its place, is started in a workspace. All of it blocks."""
 
 import os
+import secrets
 import shutil
 import sys
 import tempfile
 from collections.abc import Iterator, Sequence
 from pathlib import Path, PurePath
 
+from bridge.agents.presets import recognise
 from bridge.workspaces.environment import named_files, sandbox_environment
 from bridge.workspaces.errors import Reason, WorkspaceError
 from bridge.workspaces.files import make_beneath, remove
 from bridge.workspaces.home import copy_settings
 from bridge.workspaces.installations import Installations
-from bridge.workspaces.known_agents import recognise
 from bridge.workspaces.layout import Layout, project_copy
 from bridge.workspaces.options import Options
 from bridge.workspaces.running import Launch
@@ -39,15 +40,17 @@ def agent_command(options: Options, folder: Path) -> tuple[str, ...]:
 def launch_in(
     layout: Layout, options: Options, folder: Path, command: Sequence[str], *, alone: bool, project: Path | None = None
 ) -> Launch:
-    """`alone` says that the workspace has no other sandbox, whose /tmp may therefore go. `project` is kept hidden."""
-    if not options.sandbox:
-        return Launch(tuple(command), folder, options.whole_environment)
+    """`alone` says that no other process uses the workspace, so its /tmp and settings may go. `project` is hidden."""
     agent, _ = recognise(options.command)
-    settings = copy_settings(layout.home, agent, options)
-    environment = sandbox_environment(options, agent, layout.home, settings.text)
+    password = {agent.password_variable: secrets.token_hex(16)} if agent.password_variable else {}
+    if not options.sandbox:
+        return Launch(tuple(command), folder, options.whole_environment | password)
+    settings = copy_settings(layout.home, agent, options, alone=alone)
+    environment = sandbox_environment(options, agent, layout.home, settings.text) | password
     write = options.allow_write if options.private else (options.cwd, *options.allow_write)
     asked_for = {path.resolve() for path in (*options.allow_read, *write)}
-    personal = (options.operator_home, Path.home(), *([project or options.cwd] if options.private else []))
+    projects = (project or options.cwd, *options.other_projects) if options.private else ()
+    personal = (options.operator_home, Path.home(), *projects)
     view = View(
         own=tuple(_own_parts(layout, options, alone)),
         read=(*_installations(options, write), *settings.folders, *named_files(environment), *options.allow_read),
@@ -82,11 +85,11 @@ def _own_parts(layout: Layout, options: Options, alone: bool) -> Iterator[Own]:
         make_beneath(layout.attachments, PurePath(ATTACHMENTS))
         yield Own(layout.attachments / ATTACHMENTS, writable=True, inside=shared / ATTACHMENTS)
     if alone:
-        # On disk, so that they take no memory. New each time, since bubblewrap may make mount points in them.
         remove(layout.temporary)
-        layout.temporary.mkdir()
-        for inside in ("/tmp", "/dev/shm"):
-            yield Own(Path(tempfile.mkdtemp(dir=layout.temporary)), writable=True, inside=Path(inside))
+    layout.temporary.mkdir(exist_ok=True)
+    # On disk, so that they take no memory. New each time, since bubblewrap may make mount points in them.
+    for inside in ("/tmp", "/dev/shm"):
+        yield Own(Path(tempfile.mkdtemp(dir=layout.temporary)), writable=True, inside=Path(inside))
 
 
 def _installations(options: Options, write: Sequence[Path]) -> Iterator[Path]:

@@ -5,10 +5,17 @@ from pathlib import Path
 
 from bridge.workspaces.options import digest
 
+WORKSPACES = "workspaces"  # The folder in `state_dir` that holds them all.
+
 
 def project_copy(root: Path, agent: str) -> Path:
     """The bare repository from which an agent's checkouts borrow the project's history. Sandboxes only read it."""
     return root / ".projects" / f"{digest(agent)}.git"
+
+
+def spare_login(root: Path, login: Path) -> Path:
+    """Holds the tokens that would take over from those in one of the operator's login files."""
+    return root / ".logins" / digest(str(login))
 
 
 @dataclass(frozen=True, slots=True)

@@ -15,7 +15,7 @@ class Options:
     `environment` is the bridge's own, without its secrets; a sandbox gets only a part of it. `env` is what the
     operator set for this agent, and always reaches it. `hidden` is never shown, even beneath something that is.
     `programs` must run in the sandbox besides the agent. `memory_bytes` caps each process there; None is half of
-    the machine's memory.
+    the machine's memory. `other_projects` are other agents' folders, and `written_by_others` all that those write.
     """
 
     agent: str
@@ -31,6 +31,8 @@ class Options:
     setup_timeout: float = 900
     push_remote: str | None = None
     hidden: tuple[Path, ...] = ()
+    other_projects: tuple[Path, ...] = ()
+    written_by_others: tuple[Path, ...] = ()
     programs: tuple[str, ...] = ()
     memory_bytes: int | None = None
 
@@ -52,6 +54,10 @@ class Owner:
     person: str
     chat_name: str = field(default="", compare=False)
     person_name: str = field(default="", compare=False)
+
+    @property
+    def names(self) -> tuple[str, str]:
+        return self.chat_name, self.person_name
 
     def key(self, agent: str) -> str:
         """The name of this owner's workspace for that agent."""

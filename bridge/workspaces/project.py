@@ -18,7 +18,7 @@ from bridge.workspaces.layout import project_copy
 from bridge.workspaces.locks import operation
 from bridge.workspaces.options import Options, digest
 from bridge.workspaces.record import Version
-from bridge.workspaces.sandbox import beneath
+from bridge.workspaces.sandbox import overlap
 
 _PRIVATE_FILES = (
     ".env",
@@ -100,8 +100,9 @@ class Project:
     def _check_allow_write(self, top: Path) -> None:
         """Git runs on the project outside the sandbox, so no agent may write it."""
         ours = [top, *([self.repository.common] if self.repository else [])]
-        for path in map(Path.resolve, self._options.allow_write if self._options.sandbox else ()):
-            if beneath(path, ours) or any(beneath(each, [path]) for each in ours):
+        own = self._options.allow_write if self._options.sandbox else ()
+        for path in map(Path.resolve, (*own, *self._options.written_by_others)):
+            if any(overlap(path, each) for each in ours):
                 raise WorkspaceError(Reason.PROJECT_WRITABLE, str(path))
 
     async def _read_commit(self, repository: Repository, cwd: Path) -> Version:

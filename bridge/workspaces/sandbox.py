@@ -114,6 +114,10 @@ def beneath(path: Path, folders: Iterable[Path]) -> bool:
     return any(path.parts[: len(folder.parts)] == folder.parts for folder in folders)
 
 
+def overlap(one: Path, other: Path) -> bool:
+    return beneath(one, [other]) or beneath(other, [one])
+
+
 def exists(path: Path) -> bool:
     """Unlike `Path.exists`, says no when a folder on the way may not be entered."""
     return os.access(path, os.F_OK)

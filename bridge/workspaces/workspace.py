@@ -8,12 +8,13 @@ from contextlib import AsyncExitStack, asynccontextmanager, contextmanager
 from dataclasses import dataclass
 from pathlib import Path, PurePath
 
+from bridge.agents.presets import recognise
+from bridge.media.workspace import remove_copies
 from bridge.workspaces.changes import Changes, Diff, Synced
 from bridge.workspaces.checkout import Checkout
 from bridge.workspaces.errors import Reason, WorkspaceError
 from bridge.workspaces.files import folder_beneath, identity, make_beneath
 from bridge.workspaces.home import forget_session
-from bridge.workspaces.known_agents import recognise
 from bridge.workspaces.launching import agent_command, launch_in
 from bridge.workspaces.layout import Layout
 from bridge.workspaces.locks import locked, operation
@@ -80,11 +81,11 @@ class Workspace:
         async with self._operation(on_setup):
             return self._launched_with not in (None, await asyncio.to_thread(self._what_a_process_depends_on))
 
-    async def launch(self) -> Launch:
-        """How to start the agent, once its earlier process has ended. Start it from the event loop's thread."""
+    async def launch(self, *, alone: bool = True) -> Launch:
+        """How to start the agent, from the event loop's thread. Unless `alone`, an earlier process is still running."""
         async with self._operation():
             command = await asyncio.to_thread(agent_command, self._options, self.folder)
-            launch = await self._launch_of(command)
+            launch = await self._launch_of(command, alone=alone)
             self._launched_with = await asyncio.to_thread(self._note_covered, launch)
             return launch
 
@@ -129,11 +130,20 @@ class Workspace:
             push = Push(self._layout, changes, self._project, await self._project.latest(), self._options.push_remote)
             return await push.run(name, email, message)
 
+    async def remove_attachments(self, conversation: str) -> None:
+        """It makes nothing and runs no setup."""
+        if not await asyncio.to_thread(self.exists):
+            return
+        async with self._in_order, operation(self._layout.operation_lock):
+            if record := await asyncio.to_thread(load, self._layout):
+                self._subfolder = PurePath(record.current.base.subfolder if record.current and self.is_private else "")
+                await asyncio.to_thread(remove_copies, self, conversation)
+
     async def forget(self, session_id: str) -> bool:
-        """Removes the agent's transcript of a session. False if the agent is unknown, or its own command failed."""
+        """Removes the agent's transcript of a session, if the agent is known. False if its own command failed."""
         agent, words = recognise(self._options.command)
         if not session_id[:1].isalnum() or not agent.names:
-            return False
+            return True
         async with self._in_order, operation(self._layout.operation_lock):
             if self._options.sandbox and not await asyncio.to_thread(self._layout.home.exists):
                 return True
@@ -185,12 +195,13 @@ class Workspace:
         if not options.private and not options.cwd.is_dir():
             raise WorkspaceError(Reason.NO_PROJECT, str(options.cwd))
         record = load(layout)
-        if record is None or record.sandbox != options.sandbox or record.created != self._created:
+        is_renamed = record and self.owner.names not in (record.owner.names, ("", ""))
+        if record is None or record.sandbox != options.sandbox or record.created != self._created or is_renamed:
             layout.root.chmod(0o700)
             for folder in (layout.folder, layout.home, layout.tools, layout.attachments, layout.given_logins):
                 folder.mkdir(mode=0o700, exist_ok=True)
             record = record or Record(agent=options.agent, owner=self.owner, sandbox=False, created=time.time())
-            record.sandbox, record.owner = options.sandbox, self.owner
+            record.sandbox, record.owner = options.sandbox, self.owner if is_renamed else record.owner
             store(layout, record)
         return record
 
@@ -233,7 +244,7 @@ class Workspace:
         changes.record.set_up = True
         await changes.store()
 
-    async def _launch_of(self, command: Sequence[str]) -> Launch:
+    async def _launch_of(self, command: Sequence[str], *, alone: bool = True) -> Launch:
         await self._login.give(self._layout)
         project = None
         if self._options.private:
@@ -241,7 +252,7 @@ class Workspace:
             await self._project.latest()
             project = self._project.repository.top if self._project.repository else None
         arguments = (self._layout, self._options, self.folder, command)
-        return await asyncio.to_thread(launch_in, *arguments, alone=True, project=project)
+        return await asyncio.to_thread(launch_in, *arguments, alone=alone, project=project)
 
     def _note_covered(self, launch: Launch) -> object:
         self._covered = [path for path in self._options.hidden if str(path.resolve()) in launch.command]
@@ -249,4 +260,5 @@ class Workspace:
 
     def _what_a_process_depends_on(self) -> object:
         """When a hidden file is replaced on the host, the kernel takes its cover out of every running sandbox."""
-        return self._created, self._subfolder, [identity(path) for path in self._covered if not path.is_dir()]
+        covers = [identity(path) for path in self._covered if not path.is_dir()]
+        return self._created, self._subfolder, covers, self._login.swaps

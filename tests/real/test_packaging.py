@@ -26,4 +26,4 @@ async def test_the_demo_runs_from_a_clean_install(source, tmp_path):
         await run("venv/bin/pip", "wheel", "--no-deps", "--wheel-dir", "dist", ROOT)
         [package] = (tmp_path / "dist").iterdir()
     await run("venv/bin/pip", "install", "-c", ROOT / "constraints.txt", package)
-    assert "I decoded 5 pictures" in await run("venv/bin/dingbridge", "demo")
+    assert "I decoded 6 pictures" in await run("venv/bin/dingbridge", "demo")

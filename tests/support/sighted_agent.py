@@ -1,4 +1,4 @@
-"""An ACP agent that names the colours of four stripes, as a model with vision would."""
+"""An ACP agent that names the stripes of the first and the last picture, as a model with vision would."""
 
 import base64
 import io
@@ -16,12 +16,12 @@ RESULTS = {
 
 for line in sys.stdin:
     request = json.loads(line)
-    for block in request["params"].get("prompt", []):
-        if block["type"] == "image":
-            picture = Image.open(io.BytesIO(base64.b64decode(block["data"])))
-            colours = ", ".join(NAMES[picture.getpixel((picture.width * n // 8, 0))] for n in (1, 3, 5, 7))
-            text = f"颜色是{colours}, ordered from the left."
-            update = {"sessionUpdate": "agent_message_chunk", "content": {"type": "text", "text": text}}
-            print(json.dumps({"method": "session/update", "params": {"sessionId": "s", "update": update}}))
+    pictures = [block for block in request["params"].get("prompt", []) if block["type"] == "image"]
+    for block in pictures[:1] + pictures[1:][-1:]:
+        picture = Image.open(io.BytesIO(base64.b64decode(block["data"])))
+        colours = ", ".join(NAMES[picture.getpixel((picture.width * n // 8, 0))] for n in (1, 3, 5, 7))
+        text = f"颜色是{colours}, ordered from the left."
+        update = {"sessionUpdate": "agent_message_chunk", "content": {"type": "text", "text": text}}
+        print(json.dumps({"method": "session/update", "params": {"sessionId": "s", "update": update}}))
     if "id" in request:
         print(json.dumps({"id": request["id"], "result": RESULTS[request["method"]]}), flush=True)

@@ -7,19 +7,19 @@ from bridge.app.admin_client import SOCKET_NAME
 from bridge.model import StoreError
 from bridge.store.sqlite import FILE_NAME, reading
 from bridge.store.sqlite_inspection import has_database, last_ids
+from bridge.workspaces.layout import WORKSPACES
 
 # A restore works inside state_dir, which may be a mount point or the only folder that this account can write.
 UNPACKED = "restore-unpacked"
 UNFINISHED = "restore-unfinished"
 REPLACED = "replaced-"
-# An agent writes in a workspace, so its work must not be copied as plain files. Workspaces need a step of their own
-# in `back_up` and `restore`.
-_WORKSPACES = "workspaces"
+# An agent writes in a workspace, so that is never copied as plain files. Its changes are in this folder of the archive.
+SAVED_WORK = "workspace-work"
 
 
 def is_replaced_by_restore(name: str) -> bool:
     """For an entry directly in `state_dir`. The others are neither saved nor moved."""
-    return name not in (UNPACKED, UNFINISHED, _WORKSPACES, "lost+found") and not name.startswith(REPLACED)
+    return name not in (UNPACKED, UNFINISHED, WORKSPACES, "lost+found") and not name.startswith(REPLACED)
 
 
 def is_saved(name: str) -> bool:

@@ -1,5 +1,6 @@
 """`dingbridge restore`."""
 
+import asyncio
 import fcntl
 import os
 import shutil
@@ -11,18 +12,24 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from bridge.app.backups.archive import created_at, unpack
-from bridge.app.backups.layout import REPLACED, UNFINISHED, UNPACKED, is_replaced_by_restore, is_saved
+from bridge.app.backups.layout import REPLACED, SAVED_WORK, UNFINISHED, UNPACKED, is_replaced_by_restore, is_saved
 from bridge.media.disk import opened, sync_to_disk
 from bridge.model import StoreError
 from bridge.store.sqlite_backup import Restored, prepare_restored
 from bridge.store.sqlite_inspection import has_database
+from bridge.workspaces.errors import WorkspaceError
+from bridge.workspaces.inventory import restore_work
+from bridge.workspaces.layout import WORKSPACES
 
 
 @dataclass(frozen=True)
 class RestoreReport:
+    """`kept_workspaces` exist already, so the backup's work for them was left out."""
+
     backup_made_at: float
     replaced_state: Path | None
     database: Restored
+    kept_workspaces: list[str]
 
 
 def restore(state_dir: Path, archive: Path) -> RestoreReport:
@@ -39,10 +46,20 @@ def restore(state_dir: Path, archive: Path) -> RestoreReport:
             if not has_database(unpacked):
                 raise StoreError(f"{archive} is damaged: it holds no database")
             database = prepare_restored(unpacked, state_dir)
+            kept = _restore_workspaces(state_dir, unpacked / SAVED_WORK)
             os.sync()
-            return RestoreReport(made_at, _swap(state_dir, unpacked), database)
+            return RestoreReport(made_at, _swap(state_dir, unpacked), database, kept)
         finally:
             shutil.rmtree(unpacked, ignore_errors=True)
+
+
+def _restore_workspaces(state_dir: Path, saved: Path) -> list[str]:
+    try:
+        kept = asyncio.run(restore_work(state_dir / WORKSPACES, saved))
+    except WorkspaceError as error:
+        raise StoreError(f"the workspaces' work cannot be restored: {error.reason}: {error.detail}") from None
+    shutil.rmtree(saved, ignore_errors=True)
+    return kept
 
 
 @contextmanager

@@ -1,5 +1,6 @@
 """`dingbridge backup`."""
 
+import asyncio
 import itertools
 import os
 import tempfile
@@ -8,12 +9,14 @@ from contextlib import suppress
 from pathlib import Path
 
 from bridge.app.backups.archive import created_at, write_archive
-from bridge.app.backups.layout import is_saved, refuse_unfinished_restore
+from bridge.app.backups.layout import SAVED_WORK, is_saved, refuse_unfinished_restore
 from bridge.media.disk import opened, replacing
 from bridge.model import StoreError
 from bridge.store.sqlite import FILE_NAME
 from bridge.store.sqlite_backup import copy_database
 from bridge.store.sqlite_inspection import has_database
+from bridge.workspaces.inventory import save_work
+from bridge.workspaces.layout import WORKSPACES
 
 
 def back_up(state_dir: Path, target: Path) -> int:
@@ -29,12 +32,19 @@ def back_up(state_dir: Path, target: Path) -> int:
     ):
         # The database goes first: a file is on disk before its row is, so the files read later cover every row.
         copy_database(state_dir, Path(scratch))
+        work = Path(scratch, SAVED_WORK)
+        failed = asyncio.run(save_work(state_dir / WORKSPACES, work))
         with replacing(target.name, folder) as file:
             database = [(FILE_NAME, Path(scratch, FILE_NAME))]
-            count = write_archive(file, itertools.chain(database, _files(state_dir)))
+            changes = ((f"{SAVED_WORK}/{path.name}", path) for path in work.glob("*"))
+            count = write_archive(file, itertools.chain(database, changes, _files(state_dir)))
             file.flush()
             os.fsync(file.fileno())
         os.fsync(folder)
+    if failed:
+        raise StoreError(
+            f"{target} holds all but the work in these workspaces, which could not be read: {', '.join(failed)}"
+        )
     return count
 
 

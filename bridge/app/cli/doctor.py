@@ -14,9 +14,10 @@ from bridge.app.cli.display import MAKE_AN_ADMIN
 from bridge.app.config import Config
 from bridge.app.plugins import plugins
 from bridge.app.status import DISK_LOW
+from bridge.app.workspace_options import refuse_writable_projects
 from bridge.channel.reports import Check
 from bridge.model import StoreError
-from bridge.settings import MB, ChannelSettings
+from bridge.settings import MB, ChannelSettings, DaemonSettings
 from bridge.store.pairings import Pairing
 from bridge.store.sqlite import MIGRATIONS, format_of, reading
 from bridge.store.sqlite_inspection import grants, has_database, verify
@@ -25,6 +26,7 @@ Report = Callable[[str, Check], None]
 
 
 async def diagnose(config: Config, report: Report) -> None:
+    refuse_writable_projects(config)
     report("config", Check("file", "ok", str(config.file.path)))
     dotenv = config.file.dotenv
     if dotenv.exists() and dotenv.stat().st_mode & stat.S_IROTH:
@@ -39,9 +41,25 @@ async def diagnose(config: Config, report: Report) -> None:
             report(f"channels.{name}", check)
         for check in await plugins("channels")[channel.type].load().diagnose(channel):
             report(f"channels.{name}", check)
-    for name in config.agents:
+    for name, agent in config.agents.items():
+        if isinstance(agent, DaemonSettings) and _admits_several_people(config, name, granted):
+            detail = (
+                "several people are admitted, and a daemon is one trust group: each can read and change all its files"
+            )
+            fix = 'To keep people apart, use an agent of type "acp"; see docs/workspaces.md.'
+            report(f"agents.{name}", Check("keeps people apart", "warn", detail, fix))
         async for check in check_agent(config, name):
             report(f"agents.{name}", check)
+
+
+def _admits_several_people(config: Config, agent: str, granted: list[Pairing]) -> bool:
+    channels = {name: channel for name, channel in config.channels.items() if agent in channel.all_agents}
+    grants = [grant for grant in granted if grant.channel in channels]
+    people = {grant.subject for grant in grants if grant.kind == "user"}
+    for channel in channels.values():
+        people.update(channel.allow_users, channel.admins)
+    has_open_group = any(group.members for channel in channels.values() for group in channel.groups.values())
+    return len(people) > 1 or "*" in people or has_open_group or any(grant.kind == "members" for grant in grants)
 
 
 def _check_people(channel: ChannelSettings, paired: set[str], *, has_webhook: bool) -> Iterator[Check]:

@@ -7,6 +7,7 @@ import json
 import re
 import sys
 import uuid
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -18,6 +19,8 @@ from bridge.model import Json
 # Each name holds up to that hue, in degrees.
 _HUES = ((15, "red"), (45, "orange"), (70, "yellow"), (170, "green"), (255, "blue"), (300, "purple"), (345, "pink"))
 _FILE_LINE = re.compile(rf"^(?!\[Image){MARKER} (/.+)$", re.MULTILINE)
+_CONTEXT = re.compile(r"\A\[Context from dingbridge.*?\n\[End of context\]\n", re.DOTALL)
+_LEGEND_LINE = re.compile(r"^([1-9]\d?)(?:-(\d\d?))?: (an overview|the parts) of (\[Image \d+\])", re.MULTILINE)
 _MODES = {"currentModeId": "default", "availableModes": [{"id": "default", "name": "Default"}]}
 _NO_MODEL = "I am the demo's agent and have no model. Send me pictures, and I will say what I decoded."
 
@@ -42,15 +45,25 @@ def describe(encoded: str) -> str:
         return "could not be decoded"
 
 
+def pieces_in(text: str, count: int) -> Iterator[tuple[int, str]]:
+    """The blocks that the prompt calls a piece of a picture, by number."""
+    for first, last, kind, marker in _LEGEND_LINE.findall(text):
+        for part, number in enumerate(range(int(first), min(int(last or first), count) + 1), 1):
+            yield number, f"{f'part {part}' if kind == 'the parts' else kind} of {marker}"
+
+
 def answer(blocks: list[Json]) -> str:
     pictures = [describe(block["data"]) for block in blocks if block["type"] == "image"]
-    text = "\n".join(block["text"] for block in blocks if block["type"] == "text")
+    text = _CONTEXT.sub("", "\n".join(block["text"] for block in blocks if block["type"] == "text"))
+    pieces = dict(pieces_in(text, len(pictures)))
+    for number, piece in pieces.items():
+        pictures[number - 1] += f" ({piece})"
     files = [path for path in map(Path, _FILE_LINE.findall(text)) if path.is_file()]
     paragraphs = [f"I can open `{path.name}`: {path.stat().st_size:,} bytes." for path in files]
     if pictures:
-        heading = (
-            "I decoded 1 picture:" if len(pictures) == 1 else f"I decoded {len(pictures)} pictures, in this order:"
-        )
+        count = len(pictures) - len(pieces) + len({piece.rpartition(" of ")[2] for piece in pieces.values()})
+        heading = "I decoded 1 picture" if count == 1 else f"I decoded {count} pictures"
+        heading += f" in {len(pictures)} blocks" * bool(pieces) + (", in this order:" if pictures[1:] else ":")
         paragraphs[:0] = [heading, "\n".join(f"{number}. {found}" for number, found in enumerate(pictures, 1))]
     return "\n\n".join(paragraphs) or _NO_MODEL
 

@@ -35,7 +35,7 @@ def _regular_files(context: click.Context, argument: click.Parameter, paths: tup
 def demo(files: tuple[Path, ...], text: str, agent: tuple[str, ...], once: bool) -> None:
     """Try the bridge with no account, key or network.
 
-    Sends FILES, or five sample pictures, from a simulated chat through the real bridge to an agent, and prints
+    Sends FILES, or sample pictures, from a simulated chat through the real bridge to an agent, and prints
     the exchange. On a terminal it then stays up with a link to the web console. Exits 0 only if the answer came back.
     """
     from bridge.app.demo.exchange import run

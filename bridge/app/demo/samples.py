@@ -1,8 +1,8 @@
-"""Five numbered pictures, each in its own colour, so that their order can be checked by eye."""
+"""Five numbered pictures, each in its own colour so that their order can be checked by eye, and a long screenshot."""
 
 from pathlib import Path
 
-from PIL import Image, ImageDraw
+from PIL import Image, ImageDraw, ImageFont
 
 _SAMPLES = (
     ("red.png", (640, 400), "#d93a3a"),
@@ -20,4 +20,14 @@ def draw_samples(folder: Path) -> list[Path]:
         pen.circle(centre, radius, fill="white")
         pen.text(centre, str(number), fill=colour, anchor="mm", font_size=radius * 1.3)
         image.save(folder / name)
-    return [folder / name for name, _, _ in _SAMPLES]
+    return [*(folder / name for name, _, _ in _SAMPLES), _draw_long_screenshot(folder / "long-screenshot.png")]
+
+
+def _draw_long_screenshot(path: Path) -> Path:
+    """A model would shrink it until its text is illegible, so the bridge slices it."""
+    image = Image.new("L", (750, 4400), "white")
+    pen, font = ImageDraw.Draw(image), ImageFont.load_default(24)
+    for line, top in enumerate(range(20, image.height - 40, 40), 1):
+        pen.text((24, top), f"Step {line}: the build compiled {line * 7} files and found no error", "black", font)
+    image.save(path)
+    return path

@@ -23,6 +23,7 @@ CONFIG = """
 type = "acp"
 command = ["no-such-agent"]
 cwd = "workspace"
+sandbox = false
 [channels.desk]
 type = "web"
 agent = "main"

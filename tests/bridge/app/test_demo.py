@@ -85,16 +85,18 @@ async def terminal(env):
     os.close(terminal.slave)
 
 
-async def test_five_samples_are_described_in_order_and_it_exits(demo, tmp_path):
+async def test_the_samples_are_described_in_order_the_long_one_in_parts_and_it_exits(demo, tmp_path):
     result = await demo()
     assert (result.code, result.stderr) == (0, ""), result.stdout
-    assert re.findall(r"\d\. (\w+), .* mostly (\w+)", result.stdout) == [
+    assert re.findall(r"\d\. (\w+), .* mostly (\w+)\n", result.stdout) == [
         ("PNG", "red"),
         ("JPEG", "orange"),
         ("WEBP", "green"),
         ("PNG", "blue"),
         ("JPEG", "purple"),
     ]
+    assert "I decoded 6 pictures in" in result.stdout
+    assert re.findall(r"750 x .*\(part (\d) of \[Image 6\]\)", result.stdout)[:2] == ["1", "2"]
     assert "http://" not in result.stdout
     assert list(tmp_path.iterdir()) == []
 
@@ -113,7 +115,7 @@ async def test_with_no_terminal_a_request_is_denied_and_the_whole_answer_printed
     text = "<<ask rm -rf build>><<say \x1b]0;title\x07>><<big 400 100>><<say the end>>"
     result = await demo("--agent", shlex.join(agent.command()), "--text", text)
     assert result.code == 0, result.stdout
-    assert len(agent.prompts[0]["images"]) == 5
+    assert len(agent.prompts[0]["images"]) > 6
     assert re.search(r"wants to run.*rm -rf build: reject.*399 x.*the end.*came back", result.stdout, re.DOTALL)
     assert "\x1b" not in result.stdout
 

@@ -2,14 +2,15 @@
 
 import base64
 import json
+import time
 
 import pytest
 
-from bridge.agents.presets import PRESETS
+from bridge.agents.events import AgentError
+from bridge.agents.presets import KNOWN_AGENTS, PRESETS, recognise
 from bridge.workspaces.checks import Cause, likely_cause, problem
 from bridge.workspaces.environment import sandbox_environment
 from bridge.workspaces.home import copy_settings, forget_session
-from bridge.workspaces.known_agents import KNOWN_AGENTS, recognise
 from bridge.workspaces.layout import Layout
 from bridge.workspaces.logins import SharedLogin
 from tests.support.agent_turns import until
@@ -95,6 +96,12 @@ class Team:
         file.with_suffix(".new").write_text(json.dumps(values))
         file.with_suffix(".new").replace(file)
 
+    async def is_refused(self, number):
+        """A turn in that workspace, in which the provider refuses the login."""
+        with pytest.raises(AgentError):
+            async with self.login().kept_fresh(self.layouts[number]):
+                raise AgentError("login", "refused")
+
     def logins(self):
         return [json.loads(file.read_text()) for file in self.files]
 
@@ -124,6 +131,29 @@ async def test_the_operators_new_login_wins(team):
     team.renew(team.operators, newer := FIRST | {"access_token": "operators"})
     async with team.login().kept_fresh(team.layouts[0]):
         assert team.logins()[:2] == [newer] * 2
+
+
+async def test_tokens_that_are_not_due_are_replaced_only_if_a_colleagues_login_is_refused(team):
+    await team.log_in(first := FIRST | {"expiry_date": (time.time() + 3600) * 1000})
+    team.renew(team.alices, early := first | {"access_token": "early"})
+    await team.is_refused(0)
+    assert team.logins() == [first, early, first]
+    await team.login().give(team.layouts[0])
+    await team.is_refused(1)
+    assert team.logins() == [early] * 3
+
+
+async def test_the_last_real_tokens_come_back_when_made_up_ones_are_refused(team):
+    await team.log_in(FIRST)
+    for made_up in ("one", "two"):
+        team.renew(team.alices, FIRST | {"access_token": made_up, "refresh_token": made_up})
+        await team.login().give(team.layouts[1])
+    await team.is_refused(1)
+    assert team.logins() == [FIRST] * 3
+
+    team.renew(team.operators, newer := FIRST | {"access_token": "operators"})
+    await team.is_refused(1)
+    assert team.logins() == [newer] * 3
 
 
 def web_token(subject):

@@ -54,15 +54,17 @@ async def test_saved_work_is_restored_into_a_project_that_has_lost_its_history(s
     alice, saved = await site.workspace(ALICE), site.folder / "backup"
     await site.workspace(BOB)
     await turn(alice, "echo mine >> poem.txt; rm src/app.py; printf '\\0' > new.bin")
-    assert await save_work(site.root, saved) == [alice.key]
-    assert (await refusal(restore_work(site.root, saved))).reason is Reason.EXISTS
+    assert await save_work(site.root, saved) == []
+    assert files_in(saved) == [f"{alice.key}.bundle", f"{alice.key}.json"]
+    assert await restore_work(site.root, saved) == [alice.key]
 
     shutil.rmtree(site.state)
     shutil.rmtree(site.project / ".git")
     site.commit({"poem.txt": f"theirs\n{POEM}"})
-    assert await restore_work(site.root, saved) == [alice.key]
+    assert await restore_work(site.root, saved) == []
     assert [each.unpushed for each in await list_workspaces(site.root)] == [True]
-    assert await save_work(site.root, site.folder / "second") == [alice.key]
+    await save_work(site.root, site.folder / "second")
+    assert files_in(site.folder / "second") == files_in(saved)
     alice = await site.workspace(ALICE)
     assert files_in(alice.folder) == [".gitignore", "new.bin", "poem.txt"]
     assert (alice.folder / "poem.txt").read_text() == f"theirs\n{POEM}mine\n"
