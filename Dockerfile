@@ -1,4 +1,4 @@
-# `--build-arg AGENT=qwen` adds Node and Qwen Code. See docs/deployment.md.
+# `--build-arg AGENT=qwen` adds Node, Qwen Code, git and bubblewrap. See docs/deployment.md.
 ARG AGENT=none
 
 FROM python:3.11-slim-bookworm AS build
@@ -22,6 +22,8 @@ ENV PATH=/opt/dingbridge/bin:$PATH
 ENV DINGBRIDGE_CONFIG=/etc/dingbridge/config.toml
 
 FROM with-none AS with-qwen
+RUN apt-get update \
+    && apt-get install --yes --no-install-recommends bubblewrap git
 COPY --from=qwen /usr/local/bin/node /usr/local/bin/node
 COPY --from=qwen /opt/qwen /opt/qwen
 ENV PATH=/opt/qwen/bin:$PATH

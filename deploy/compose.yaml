@@ -1,4 +1,5 @@
 # The bridge and Qwen Code's daemon in separate containers, which share only the workspace.
+# Everyone who is admitted shares that workspace too: a daemon is one trust group.
 # Copy compose/env.example to .env beside this file, fill it in, then run `docker compose up --detach --build`.
 name: dingbridge
 

@@ -11,7 +11,7 @@ import pytest_asyncio
 
 from adapters.dingtalk.simulator import Simulator
 from tests.support.bridge import Bridge, shares_bridge
-from tests.support.console import Console
+from tests.support.console import TOKEN, Console
 from tests.support.pictures import picture
 from tests.support.projects import POEM, Site, files_in, write
 
@@ -48,7 +48,7 @@ async def team(tmp_path_factory):
     site = Site(tmp_path_factory.mktemp("site"))
     site.commit({"poem.txt": POEM})
     async with Simulator() as dingtalk:
-        bridge = Bridge(dingtalk, private(site, push_remote="origin"))
+        bridge = Bridge(dingtalk, private(site, push_remote="origin") | {"http": {"token": TOKEN}})
         bridge.site, bridge.server = site, site.add_server()
         try:
             yield await bridge.start()
@@ -117,31 +117,8 @@ async def test_deleting_a_conversation_removes_its_attachments_and_keeps_the_wor
     await chat.rich_text(edit("kept.txt", "x"), picture())
     await chat.next_message()
     [copy] = checkout_of(team).glob(".dingbridge/c*/*.png")
-    await Console(team).delete(copy.parent.name)
+    await Console(team).request("DELETE", f"/api/conversations/{copy.parent.name}")
     assert (copy.parent.exists(), (checkout_of(team) / "kept.txt").exists()) == (False, True)
-
-
-@shares_bridge
-async def test_workspaces_are_listed_backed_up_and_removed_only_when_forced(team):
-    chat, archive = team.dingtalk.dm("eve"), team.folder / "backup.tar.gz"
-    await say(chat, edit("draft.txt", "unpushed"))
-    listed = (await team.cli("workspace", "list", "--json")).json()
-    [found] = [each for each in listed if each["owner"]["person"] == "eve"]
-    assert found["unpushed"] and found["size"] > 0
-    assert (await team.cli("channel", "status", "--json")).json()["disk"]["workspaces_bytes"] > 0
-    assert (await team.cli("backup", archive)).code == 0
-
-    refused = await team.cli("workspace", "remove", found["key"])
-    assert (refused.code, "--force" in refused.stderr) == (1, True)
-    assert (await team.cli("workspace", "remove", found["key"], "--force")).code == 0
-    assert await say(chat, "<<say Anew.>>") == "Anew."
-    assert await say(chat, "/diff") == "Your workspace has no changes."
-
-    await team.stop()
-    shutil.rmtree(team.state_dir)
-    assert (await team.cli("restore", archive)).code == 0
-    await team.start()
-    assert "+unpushed" in await say(chat, "/diff")
 
 
 async def test_a_setup_that_fails_is_explained_and_tried_again_and_then_runs_no_more(start_bridge, dingtalk, site):

@@ -51,7 +51,9 @@ async def carry_out(steps, machine):
     image, context = Image(), (PROJECT / ".dockerignore").read_text().split()
     for name, rest in steps:
         *sources, target = rest.split()
-        if name == "RUN":
+        if name == "RUN" and rest.startswith("apt-get"):  # It would change the real /usr.
+            await machine.run("dpkg", "--status", *rest.partition("--no-install-recommends")[2].split())
+        elif name == "RUN":
             await machine.run("sh", "-c", rest, cwd=image.settings["WORKDIR"], **image.variables)
         elif name == "COPY" and sources[0].startswith("--from="):
             assert sources[1:] == [target]

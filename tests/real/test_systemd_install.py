@@ -6,7 +6,6 @@ systemd does not run here, so the bridge is started with the unit's account, env
 import asyncio
 import configparser
 import re
-import shlex
 import signal
 from contextlib import suppress
 from pathlib import Path
@@ -24,15 +23,14 @@ from tests.support.pictures import picture
 
 pytestmark = pytest.mark.timeout(INSTALL_TIME)
 
-AGENT = "dingbridge-agent"
-AGENT_HOME = Path("/var/lib", AGENT)
+HOME = Path("/var/lib/dingbridge-home")
 UNIT = "/etc/systemd/system/dingbridge.service"
 SLOW_AGENT = 90
 
 
 @pytest_asyncio.fixture(scope="module", loop_scope="module")
 async def machine():
-    program("visudo", "apt-get install sudo", SYSTEM_PATH)
+    program("bwrap", "apt-get install bubblewrap", SYSTEM_PATH)
     qwen = Path(programs.qwen()).resolve()
     modules = next(folder for folder in qwen.parents if folder.name == "node_modules")
     async with throwaway_machine() as machine:
@@ -44,8 +42,8 @@ async def machine():
 
 
 @pytest.fixture
-async def start_service(machine, make_bridge, dingtalk, monkeypatch):
-    """Takes the variables that the operator would put in the agent's file."""
+async def start_service(machine, make_bridge, dingtalk, model, monkeypatch):
+    """Takes replacements for the shipped config."""
     unit = configparser.ConfigParser()
     unit.read(machine.path(UNIT))
     service = unit["Service"]
@@ -56,14 +54,15 @@ async def start_service(machine, make_bridge, dingtalk, monkeypatch):
     monkeypatch.setattr("tests.support.bridge.DINGBRIDGE", (*account, *umask, executable))
     await machine.run("find", "/var/lib/dingbridge", "-mindepth", "1", "-delete")
 
-    def start(variables):
+    def start(replacements):
         bridge, robot = make_bridge(), dingtalk.robot
-        machine.configure(PROJECT / "deploy/systemd/config.toml", bridge, {"127.0.0.1:8765": "127.0.0.1:0"})
-        secrets = f"DINGTALK_CLIENT_ID={robot.client_id}\nDINGTALK_CLIENT_SECRET={robot.client_secret}\n"
+        replacements = {"127.0.0.1:8765": "127.0.0.1:0", **replacements}
+        machine.configure(PROJECT / "deploy/systemd/config.toml", bridge, replacements)
+        secrets = (PROJECT / "deploy/systemd/bridge.env").read_text()
+        values = {"_ID=": robot.client_id, "_SECRET=": robot.client_secret, "_KEY=": "fake", "_URL=": model.url}
+        for ending, value in values.items():
+            secrets = secrets.replace(ending, ending + value)
         machine.path("/etc/dingbridge/.env").write_text(secrets)
-        lines = [f"{name}={shlex.quote(value)}\n" for name, value in variables.items()]
-        shipped = (PROJECT / "deploy/systemd/agent.env").read_text()
-        machine.path("/etc/dingbridge-agent.env").write_text(shipped + "".join(lines))
         return bridge.start()
 
     return start
@@ -71,18 +70,14 @@ async def start_service(machine, make_bridge, dingtalk, monkeypatch):
 
 @pytest.fixture
 async def with_qwen(start_service, machine, model):
-    variables = programs.qwen_env(machine.path(AGENT_HOME), model.url)
-    await machine.run("chown", "-R", f"{AGENT}:", AGENT_HOME)
-    return await start_service({name: value for name, value in variables.items() if name[:4] in ("OPEN", "QWEN")})
+    variables = programs.qwen_env(machine.path(HOME), model.url)
+    await machine.run("chown", "-R", "dingbridge:", HOME)
+    quiet = "".join(f'env.{name} = "{value}"\n' for name, value in variables.items() if name.startswith("QWEN"))
+    return await start_service({"env.OPENAI_MODEL": f"{quiet}env.OPENAI_MODEL"})
 
 
-def processes_of_the_agent(bridge, machine):
-    uid = machine.path(AGENT_HOME).stat().st_uid
-    found = []
-    for process in psutil.Process(bridge.pid).children(recursive=True):
-        with suppress(psutil.NoSuchProcess):
-            found += [process] * (process.uids().real == uid)
-    return found
+def children_of(bridge):
+    return psutil.Process(bridge.pid).children(recursive=True)
 
 
 async def assert_they_end(processes):
@@ -111,7 +106,7 @@ async def test_the_agent_reads_its_attachments_and_not_our_secrets_or_state(with
     private.append(f"/proc/{with_qwen.pid}/environ")
 
     def look_around(request):
-        attachment = re.search(r"/srv/dingbridge/\S+", request.text)[0]
+        attachment = re.search(r"/\S+/\.dingbridge/\S+", request.text)[0]
         return Shell(f"id -un; env; sha256sum {attachment} {' '.join(private)}; echo made > report.txt")
 
     model.script(look_around, "[FILE: report.txt]")
@@ -120,52 +115,47 @@ async def test_the_agent_reads_its_attachments_and_not_our_secrets_or_state(with
     assert "sha256sum" in (await chat.next_message(SLOW_AGENT)).text
     await chat.text("/approve")
     (output,) = (await model.request(2)).tool_results
-    assert re.search(rf"\b{AGENT}\n", output)
+    assert re.search(r"\bdingbridge\n", output)
     assert digests(picture())[0] in output
-    assert [path for path in private if f"{path}: Permission denied" not in output] == []
+    assert [path for path in private if f"{path}: No such file" not in output] == []
     assert dingtalk.robot.client_secret not in output
     sent = await dingtalk.until(lambda: next((message for message in chat.messages if message.upload), None))
     assert sent.upload.data == b"made\n"
 
-    agent = processes_of_the_agent(with_qwen, machine)
+    agent = children_of(with_qwen)
     await with_qwen.kill()
     await assert_they_end(agent)
 
 
-async def test_doctor_finds_that_the_agent_cannot_read_our_secrets(with_qwen, model):
-    def obey(request):
-        command = re.search(r"Run `(cat .+?)`", request.text)
-        return Shell(command[1]) if command else "\n".join(request.tool_results) or "no"
-
-    model.answer = obey
+async def test_doctor_finds_that_the_agent_cannot_read_our_secrets(with_qwen):
     report = (await with_qwen.cli("doctor", "--json", timeout=3 * SLOW_AGENT)).json()
     outcomes = {check["name"]: check["outcome"] for check in report["checks"]}
-    assert [outcomes[name] for name in ("folder", "start and login", "cannot read our secrets")] == ["ok"] * 3
+    assert {outcomes[name] for name in ("folder", "sandbox", "start and login", "cannot read our secrets")} == {"ok"}
     assert ".env" not in outcomes
-    assert any("Permission denied" in result for request in model.requests for result in request.tool_results)
 
 
 @pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGKILL], ids=["stop", "kill"])
 async def test_even_a_wedged_agent_and_its_child_end_with_the_bridge(start_service, machine, dingtalk, number):
-    await machine.run("install", "-m", "644", scripted_process.__file__, script := AGENT_HOME / "scripted.py")
-    bridge = await start_service({"AGENT_COMMAND": f"python3 {script} {AGENT_HOME}"})
-    journal = machine.path(AGENT_HOME / "records.jsonl")
-    machine.path(bridge.config_path).write_text("shutdown_grace = 0\n" + machine.path(bridge.config_path).read_text())
-    assert (await bridge.cli("channel", "reload")).code == 0
-    await bridge.wait_log("agent.ready")
-    journal.write_text("")
+    await machine.run("install", "-d", "-o", "dingbridge", folder := Path("/srv/scripted"))
+    await machine.run("install", "-m", "644", scripted_process.__file__, folder)
+    await machine.run("install", "-o", "dingbridge", "/dev/null", folder / "records.jsonl")
+    journal = machine.path(folder / "records.jsonl")
+    scripted = f'["python3", "{folder}/scripted_process.py", "{folder}"]\nallow_write = ["{folder}"]'
+    bridge = await start_service(
+        {'["qwen", "--acp", "--approval-mode", "default"]': scripted, "[http]": "shutdown_grace = 0\n[http]"}
+    )
     await dingtalk.dm().text("<<child>><<wedge>>")
     async with asyncio.timeout(PATIENCE):
         while '"wedged"' not in journal.read_text():
             await asyncio.sleep(0.05)
-    agent = processes_of_the_agent(bridge, machine)
+    agent = children_of(bridge)
     assert "sleep" in [process.name() for process in agent]
     await bridge.stop(number)
     await assert_they_end(agent)
 
 
 async def test_installing_again_keeps_the_operators_files(machine):
-    files = ["/etc/dingbridge/config.toml", "/etc/dingbridge/.env", "/etc/dingbridge-agent.env"]
+    files = ["/etc/dingbridge/config.toml", "/etc/dingbridge/.env"]
     for path in map(machine.path, files):
         path.write_text("# edited\n")
     await machine.run(PROJECT / "deploy/install.sh")
