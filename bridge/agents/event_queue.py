@@ -60,7 +60,7 @@ class EventQueue:
 
 
 def _continues(first: Text, more: Text) -> bool:
-    return more.message_id == first.message_id and not more.stands_alone
+    return more.message_id == first.message_id and not (more.stands_alone or more.replaces)
 
 
 def _payload_size(event: AgentEvent) -> int:

@@ -44,7 +44,7 @@ class SendFile(_Arguments):
 
 
 class SendMessage(_Arguments):
-    text: str = Field(min_length=1, max_length=_LONGEST_MESSAGE, description="Markdown.")
+    text: str = Field(pattern=r"\S", max_length=_LONGEST_MESSAGE, description="Markdown.")
 
 
 class AgentTools:
@@ -72,10 +72,10 @@ class AgentTools:
     ) -> Callable[[int, Any], Awaitable[ToolResult]]:
         async def call(conversation_id: int, arguments: Any) -> ToolResult:
             lane = self._lanes().get(conversation_id)
-            if not lane or not lane.running or not lane.running.is_with_agent:
+            if not (running := next((each for each in lane.under_way if each.is_with_agent), None) if lane else None):
                 return _failure("No turn is running in this conversation. Say it in your answer instead.")
             try:
-                return await work(lane.running, arguments)
+                return await work(running, arguments)
             except AttachmentError as error:
                 return _failure(f"That did not work: {explain('en', error.problem)}.")
 
@@ -121,11 +121,13 @@ class AgentTools:
     async def _send_message(self, running: RunningTurn, asked: SendMessage) -> ToolResult:
         if running.output.answer.sends >= SENDS_PER_TURN:
             return _too_many_sends()
-        return await self._deliver(running, await running.output.answer.say_now(asked.text))
+        replies, failures = await running.output.answer.say_now(asked.text)
+        result = await self._deliver(running, replies)
+        return ToolResult("\n".join([result.text, *failures]), is_error=result.is_error)
 
     async def _deliver(self, running: RunningTurn, replies: list[Reply]) -> ToolResult:
         conversation = running.turn.conversation
-        queued = await self._delivery.post(conversation.channel, conversation.id, replies)
+        queued = await asyncio.shield(self._delivery.post(conversation.channel, conversation.id, replies))
         with suppress(TimeoutError):
             async with asyncio.timeout(_LONGEST_WAIT_FOR_DELIVERY):
                 for pending in queued:

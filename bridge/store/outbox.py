@@ -13,7 +13,6 @@ from bridge.store.sqlite import json_text
 
 # The first condition lets the query use the index of unsent replies.
 IS_PENDING = "state != 'sent' AND state = 'pending'"
-_NO_OTHER_REPLY_WITHIN = 10
 
 
 def add_replies(
@@ -33,7 +32,7 @@ def add_replies(
         (outbox_id,) = db.execute(
             """INSERT INTO outbox (channel, queue, conversation_id, turn_id, message, reply, path, created_at)
             VALUES (?, ?, (SELECT id FROM conversations WHERE id = ?), ?, ?, ?, ?, ?) RETURNING id""",
-            (channel, queue_of(reply), conversation_id, reply.turn_id, message, encoded, path, now),
+            (channel, queue_of(reply), conversation_id, reply.turn_id or None, message, encoded, path, now),
         ).fetchone()
         added.append(Outgoing(outbox_id, channel, conversation_id, reply, now))
     return added

@@ -8,23 +8,30 @@ from bridge.model import Json, conversation_key, turn_reference
 from bridge.store.connection import Connection, Row
 from bridge.store.sqlite import json_text
 
+# What people and agents wrote, and where the copies of pictures are.
+_NOT_TRACED = ("title", "detail", "answer", "blocks")
+
 
 def trace(db: Connection, target: str | None) -> Json | None:
     """`target` is a platform's message id or a turn's reference; None is the latest message."""
-    messages = _find_messages(db, target)
+    messages, named = _find_messages(db, target), _find_turn(db, target)
+    if named and not messages:
+        messages = _messages_of(db, named["id"])
     query = "SELECT * FROM refusals WHERE message_id = coalesce(?, message_id) ORDER BY id DESC LIMIT 1"
     refusal = db.execute(query, (target,)).fetchone()
     if refusal and all(refusal["at"] > message["received_at"] for message in messages):
         event = _event(refusal["at"], "message.refused", **{f"allow_{refusal['kind']}s_lacks": refusal["subject"]})
         return {"channel": refusal["channel"], "conversation": None, "state": "refused", "timeline": [event]}
-    if not messages:
-        return None
     turns = {turn["id"]: turn for message in messages for turn in _turns_of(db, message["id"])}
+    if not messages:
+        if not named:
+            return None
+        turns = {named["id"]: named}  # The agent began it.
     everything = {message["id"]: message for message in messages}
     everything |= {message["id"]: message for turn_id in turns for message in _messages_of(db, turn_id)}
     timeline = [event for message in everything.values() for event in _message_events(db, message)]
     timeline += [event for turn in turns.values() for event in _turn_events(db, turn)]
-    conversation_id = messages[0]["conversation_id"]
+    conversation_id = (messages or list(turns.values()))[0]["conversation_id"]
     (channel,) = db.execute("SELECT channel FROM conversations WHERE id = ?", (conversation_id,)).fetchone()
     return {
         "channel": channel,
@@ -37,12 +44,15 @@ def trace(db: Connection, target: str | None) -> Json | None:
 def _find_messages(db: Connection, target: str | None) -> list[Row]:
     if target is None:
         return db.execute("SELECT * FROM messages ORDER BY id DESC LIMIT 1").fetchall()
-    found = db.execute("SELECT * FROM messages WHERE message_id = ?", (target,)).fetchall()
-    reference = re.fullmatch(r"[Tt]([0-9]{1,18})", target)
-    if found or not reference:
-        return found
-    query = "SELECT coalesce((SELECT turn_id FROM merged_turns WHERE id = :id), :id)"
-    return _messages_of(db, db.execute(query, {"id": int(reference[1])}).fetchone()[0])
+    return db.execute("SELECT * FROM messages WHERE message_id = ?", (target,)).fetchall()
+
+
+def _find_turn(db: Connection, target: str | None) -> Row | None:
+    if not (reference := re.fullmatch(r"[Tt]([0-9]{1,18})", target or "")):
+        return None
+    query = "SELECT * FROM turns WHERE id = coalesce((SELECT turn_id FROM merged_turns WHERE id = :id), :id)"
+    turn: Row | None = db.execute(query, {"id": int(reference[1])}).fetchone()
+    return turn
 
 
 def _messages_of(db: Connection, turn_id: int) -> list[Row]:
@@ -81,7 +91,7 @@ def _turn_events(db: Connection, turn: Row) -> Iterator[Json]:
     reference = turn_reference(turn["id"])
     yield _event(turn["queued_at"], "turn.queued", turn=reference)
     for at, kind, data in db.execute("SELECT at, kind, data FROM steps WHERE turn_id = ?", (turn["id"],)):
-        details = {key: value for key, value in json.loads(data).items() if key not in ("title", "detail", "answer")}
+        details = {key: value for key, value in json.loads(data).items() if key not in _NOT_TRACED}
         yield _event(at, f"turn.{kind}", **details)
     if turn["sent_at"]:
         yield _event(turn["sent_at"], "turn.started", turn=reference)

@@ -29,6 +29,8 @@ from bridge.store.sessions import save_session
 from bridge.store.sqlite import USING_OPEN_TURNS_INDEX, index_turn, json_text
 from bridge.store.usage import Spent, add_usage
 
+# The id of a turn that the agent began while the disk refused its row. Its replies are sent all the same.
+UNSTORED = 0
 _RETRY_LOOKS_BACK = 200
 
 
@@ -44,7 +46,10 @@ class Caps:
 
 @dataclass(frozen=True, slots=True)
 class Ending:
-    """`suspects` are the ids of pictures that the agent may have failed on. `session` is as the turn left it."""
+    """`suspects` are the ids of pictures that the agent may have failed on. `session` is as the turn left it.
+
+    `successor` is the queued turn that has taken over this one's messages.
+    """
 
     outcome: Outcome
     answer: str = ""
@@ -53,6 +58,7 @@ class Ending:
     suspects: Sequence[int] = ()
     session: SessionRecord | None = None
     spent: Spent | None = None
+    successor: Turn | None = None
 
 
 def cap_reached(db: Connection, conversation: Conversation, sender_id: str, caps: Caps) -> str:
@@ -167,26 +173,15 @@ class Turns:
 
         return await self._database.read(find)
 
-    async def add_unprompted(self, after: Turn) -> Turn | None:
-        """A running turn that the agent began in the session of an earlier one. None if that has been deleted."""
+    async def add_unprompted(self, after_id: int) -> int | None:
+        """The id of a new running turn in the session of an earlier one. None if that has been deleted."""
         now = time.time()
         query = """INSERT INTO turns (conversation_id, asked_by, rank, session_id, agent, origin, state,
             queued_at, sent_at)
             SELECT conversation_id, asked_by, rank, session_id, agent, 'agent', 'running', ?, ? FROM turns WHERE id = ?
             RETURNING id"""
-        row = await self._database.write(lambda db: db.execute(query, (now, now, after.id)).fetchone())
-        if not row:
-            return None
-        return Turn(
-            row[0],
-            after.conversation,
-            [],
-            after.asked_by,
-            now,
-            "agent",
-            state=TurnState.RUNNING,
-            session_id=after.session_id,
-        )
+        row = await self._database.write(lambda db: db.execute(query, (now, now, after_id)).fetchone())
+        return row[0] if row else None
 
     async def set_draft(self, turn_id: int, text: str) -> None:
         """What the agent has written so far. The turn's ending replaces it."""
@@ -216,6 +211,9 @@ class Turns:
                 return []
             db.execute("UPDATE conversations SET updated_at = ? WHERE id = ?", (now, conversation.id))
             _save_merge(db, turn)
+            is_open = "SELECT 1 FROM turns WHERE id = ? AND ended_at IS NULL"
+            if ending.successor and db.execute(is_open, (ending.successor.id,)).fetchone():
+                _save_merge(db, ending.successor)
             _add_steps(db, turn.id, ending.steps)
             if ending.spent:
                 add_usage(db, turn, ending.spent)

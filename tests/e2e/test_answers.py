@@ -92,7 +92,7 @@ async def test_a_file_named_before_a_last_tool_call_is_still_sent(shared_bridge)
     text, file = await answer_to(
         shared_bridge, "<<say Here.\n[FILE: early.pdf]>><<plan done>><<say Anything else?>>", 2
     )
-    assert (text.text, file.file_name) == ("Anything else?", "early.pdf")
+    assert (text.text, file.file_name) == ("Here.\n\nAnything else?", "early.pdf")
 
 
 async def test_a_file_that_keeps_failing_is_owned_up_to_and_lets_the_chat_go_on(shared_bridge):

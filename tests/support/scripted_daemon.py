@@ -1,9 +1,11 @@
 """A `FakeDaemon` that runs its own turns and records them, as `ScriptedAgent` does.
 
-It knows the directives `say`, `hold`, `error` and `crash`. A crash ends only its own turn.
+It knows the directives `say`, `message`, `block`, `tool`, `plan`, `stop`, `background`, `hold`, `error` and `crash`.
+A crash ends only its own turn.
 """
 
 import hashlib
+import json
 import time
 from collections import defaultdict
 
@@ -26,6 +28,7 @@ class ScriptedDaemon(FakeDaemon):
         self._unread = defaultdict(set)
         self._open_gates = set()
         self._directives_left = {}
+        self._in_background = []
 
     @property
     def running(self):
@@ -33,6 +36,8 @@ class ScriptedDaemon(FakeDaemon):
 
     def release(self, name):
         self._open_gates.add(name)
+        for _, session, directives in [each for each in self._in_background if each[0] == name]:
+            self._directives_left[session.begin_own_turn().id] = directives
         for turn in self.running:
             self._go_on(turn)
 
@@ -70,7 +75,30 @@ class ScriptedDaemon(FakeDaemon):
                 return None
             if name in _ERRORS:
                 return turn.fail(**_ERRORS[name])
+            if name == "stop":
+                return turn.end(stop_reason=argument)
+            if name == "background":
+                self._in_background.append((argument, turn.session, directives[1:]))
+                turn.session.has_tasks = True
+                break
             if name == "say":
                 turn.say(argument)
+            elif update := _update(name, argument, f"call-{len(directives)}"):
+                turn.publish("session_update", {"update": turn.record(update)})
             del directives[0]
         return turn.end()
+
+
+def _update(name, argument, call_id):
+    match name:
+        case "message":
+            message_id, _, text = argument.partition(" ")
+            content = {"type": "text", "text": text}
+            return {"sessionUpdate": "agent_message_chunk", "messageId": message_id, "content": content}
+        case "block":
+            return {"sessionUpdate": "agent_message_chunk", "content": json.loads(argument)}
+        case "tool":
+            return {"sessionUpdate": "tool_call", "toolCallId": call_id, "title": argument, "status": "completed"}
+        case "plan":
+            return {"sessionUpdate": "plan", "entries": [{"content": argument, "status": "in_progress"}]}
+    return None

@@ -77,6 +77,8 @@ class AcpBridge:
 
     async def open_session(self, spec: SessionSpec, on_wait: OnWait | None = None) -> Session:
         lease = self._take_lease(SessionAddress(spec.process_key, spec.resume or ""))
+        if not lease:
+            await self._restart_for_tools(spec)
         lease = lease or await self._pool.lease(spec.process_key, on_wait)
         try:
             sessions, live = await lease.supervisor.open_session(spec)
@@ -164,6 +166,12 @@ class AcpBridge:
         self._expect_no_prompt(address)
         if (sessions := self._sessions_at(address)) is not None:
             await sessions.release(address.id)
+
+    async def _restart_for_tools(self, spec: SessionSpec) -> None:
+        """An idle process that has another conversation's tools is ended, so that the next one can have this one's."""
+        sessions = self._sessions_at(SessionAddress(spec.process_key, ""))
+        if sessions is not None and sessions.tools.would_withhold(sessions.folder_for(spec), spec.tool_servers):
+            await self._pool.stop(spec.process_key)
 
     async def _stop_prompt(self, address: SessionAddress) -> None:
         if (sessions := self._sessions_at(address)) is not None and (turn := sessions.process.turns.get(address.id)):

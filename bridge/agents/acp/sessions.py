@@ -200,11 +200,11 @@ class Sessions:
             return "session/close"
         return "qwen/control/session/close" if self.process.program == "qwen-code" else ""
 
-    def _folder(self, spec: SessionSpec) -> Path:
+    def folder_for(self, spec: SessionSpec) -> Path:
         return spec.folder or self.process.launch.cwd
 
     def _opening_params(self, spec: SessionSpec) -> Json:
-        folder = self._folder(spec)
+        folder = self.folder_for(spec)
         return {"cwd": str(folder), "mcpServers": self.tools.for_opening(folder, spec.tool_servers)}
 
     async def _create(self, spec: SessionSpec) -> LiveSession:
@@ -258,7 +258,7 @@ class Sessions:
             process.connection, process.program, servers, resumed=resumed
         )
         output.on_idle = lambda: self.touch(session_id)
-        folder = self._folder(spec)
+        folder = self.folder_for(spec)
         return self._keep(LiveSession(session_id, folder, resumed, asks, switch, working, menu, servers, output))
 
     def _own_working_switch(self, opened: Json, *, resumed: bool) -> ModeSwitch | None:

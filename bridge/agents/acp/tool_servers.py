@@ -25,6 +25,9 @@ class ToolServers:
     def reach(self, folder: Path, servers: tuple[ToolServer, ...]) -> bool:
         return bool(servers) and folder not in self._contested
 
+    def would_withhold(self, folder: Path, servers: tuple[ToolServer, ...]) -> bool:
+        return bool(servers) and (folder in self._contested or self._first.get(folder, servers) != servers)
+
     def for_opening(self, folder: Path, servers: tuple[ToolServer, ...]) -> list[Json]:
         if self._program == "OpenCode" and self._first.setdefault(folder, servers) != servers:
             self._contested.add(folder)

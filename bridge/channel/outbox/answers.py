@@ -1,21 +1,24 @@
 """From what an agent produced to the replies that the chat gets."""
 
 import asyncio
+import threading
 import time
 from collections.abc import Callable
 from functools import partial
 from pathlib import PurePath
+from typing import TypeVar
 
 import structlog
 
 from bridge.agents.events import ImageOutput, Resource
 from bridge.channel.outbox.files import FILES_PER_ANSWER, AgentFiles
-from bridge.channel.outbox.markers import local_path, opening_of, take_files
+from bridge.channel.outbox.markers import local_path, marked_path, may_name_files, opening_of, take_files
 from bridge.channel.outbox.replies import Addressee
 from bridge.model import AttachmentError, OutboundFile, Problem, Reply, turn_reference
 from bridge.store.records import Turn
 
 log = structlog.get_logger()
+T = TypeVar("T")
 
 _SUMMARY_CHARACTERS = 1000
 _LONGEST_ON_THE_LOOP = 500
@@ -24,7 +27,7 @@ _LONGEST_ON_THE_LOOP = 500
 class Answer:
     """Collects one turn's files as they come, so that none stays in memory, and makes its replies at the end.
 
-    `sends` counts what the agent has sent ahead with our tools.
+    `sends` counts the agent's tries to send something ahead with our tools.
     """
 
     def __init__(self, turn: Turn, asker: Addressee, files: AgentFiles) -> None:
@@ -32,37 +35,54 @@ class Answer:
         self._asker = asker
         self._files = files
         self._settings = files.settings
-        self._started_at = time.time()
         self.sends = 0
         self._count = 0
         self._attached: list[OutboundFile] = []
         self._failures: list[str] = []
         self._links: list[str] = []
-        self._sent_paths: set[PurePath] = set()
+        self._taken_at: dict[PurePath, float] = {}
+        self._has_sent_ahead = False
+        self._lock = threading.Lock()  # The agent's tools call in while its events are handled.
 
     @property
-    def has_files(self) -> bool:
-        return self._count > 0
+    def has_more_than_text(self) -> bool:
+        return self._count > 0 or self._has_sent_ahead
 
     async def attach(self, event: ImageOutput | Resource) -> None:
-        await asyncio.to_thread(self._attach, event)
+        await self._in_thread(partial(self._attach, event))
 
     async def send_now(self, path: str) -> Reply:
         """For the agent's `send_file` tool. A marker for the same file is then ignored. Raises `AttachmentError`."""
         self.sends += 1
+        path = marked_path(path)
         reply = self._asker.file(await asyncio.to_thread(self._files.take, path))
-        self._sent_paths.add(self._whole_path(path))
+        self._taken_at[self._whole_path(path)], self._has_sent_ahead = time.time(), True
         return reply
 
-    async def say_now(self, text: str) -> list[Reply]:
-        """For the agent's `send_message` tool. Files that it names follow with the answer."""
+    async def say_now(self, text: str) -> tuple[list[Reply], list[str]]:
+        """For the agent's `send_message` tool: the text with its files, and word of each that cannot be sent."""
         self.sends += 1
-        return await asyncio.to_thread(lambda: self._asker.answer(self._without_files(text) or "…"))
+        self._has_sent_ahead = True
+
+        def say() -> tuple[list[Reply], list[str]]:
+            words, failures = self._without_files(text), [*self._failures]
+            return [*(self._asker.answer(words) if words else []), *self._file_replies()], failures
+
+        return await self._in_thread(say)
 
     async def replies(self, text: str, footer: str = "") -> tuple[str, list[Reply]]:
         """The answer as stored, and its replies: the text, then the files, then word of each that cannot be sent."""
-        is_light = len(text) < min(_LONGEST_ON_THE_LOOP, self._settings.limits.answer_bytes // 4) and "[" not in text
-        return self._replies(text, footer) if is_light else await asyncio.to_thread(self._replies, text, footer)
+        is_short = len(text) < min(_LONGEST_ON_THE_LOOP, self._settings.limits.answer_bytes // 4)
+        if is_short and not may_name_files(text) and not self._lock.locked():
+            return self._replies(text, footer)
+        return await self._in_thread(partial(self._replies, text, footer))
+
+    async def _in_thread(self, work: Callable[[], T]) -> T:
+        def alone() -> T:
+            with self._lock:
+                return work()
+
+        return await asyncio.to_thread(alone)
 
     def _attach(self, event: ImageOutput | Resource) -> None:
         files = self._files
@@ -77,7 +97,7 @@ class Answer:
             content = self._settings.secrets.mask(event.text).encode(errors="replace")
             return self._add(name, partial(files.save, name, content, event.mime_type or "text/plain"))
         if path:
-            return self._add(name, partial(files.take, path))
+            return self._add_once(path)
         if event.uri.startswith(("https://", "http://")) and len(self._links) < FILES_PER_ANSWER:
             return self._links.append(
                 self._settings.secrets.mask(f"{' '.join(event.name.split())} {event.uri}".strip())
@@ -92,7 +112,7 @@ class Answer:
             self._attached.append(get())
         except (AttachmentError, OSError) as error:
             problem = error.problem if isinstance(error, AttachmentError) else Problem.DISK_FULL
-            if self._count > FILES_PER_ANSWER + 1:  # All those past the limit share one line.
+            if self._count > FILES_PER_ANSWER + 1 and self._failures:  # All those past the limit share one line.
                 self._failures.pop()
                 name += f" (+{self._count - FILES_PER_ANSWER - 1})"
             else:
@@ -103,21 +123,30 @@ class Answer:
 
     def _replies(self, text: str, footer: str) -> tuple[str, list[Reply]]:
         text = "\n\n".join(filter(None, [self._without_files(text), *self._links]))
-        replies = [*self._text(text, footer), *map(self._asker.file, self._attached)]
+        return "\n\n".join(filter(None, [text, footer])), [*self._text(text, footer), *self._file_replies()]
+
+    def _file_replies(self) -> list[Reply]:
+        """For those that have been collected since the last call."""
+        replies = list(map(self._asker.file, self._attached))
         if self._failures:
             replies += self._asker.notice(self._settings.cite("\n".join(self._failures), self._turn.id))
-        return "\n\n".join(filter(None, [text, footer])), replies
+        self._attached, self._failures = [], []
+        return replies
 
     def _without_files(self, text: str) -> str:
-        """Attaches the files that the text names, each once."""
+        """Attaches the files that the text names, each once unless it has changed since."""
         workspace = self._files.workspace
-        is_new = partial(self._files.changed_since, self._started_at)
+        is_new = partial(self._files.changed_since, self._turn.asked_by.received_at)
         text, paths = take_files(text, workspace.folder if workspace else None, is_new)
         for path in paths:
-            if (whole := self._whole_path(path)) not in self._sent_paths:
-                self._sent_paths.add(whole)
-                self._add(whole.name[:200], partial(self._files.take, path))
+            self._add_once(path)
         return text
+
+    def _add_once(self, path: str) -> None:
+        whole = self._whole_path(path)
+        if whole not in self._taken_at or self._files.changed_since(self._taken_at[whole], path):
+            self._add(whole.name[:200], partial(self._files.take, path))
+            self._taken_at[whole] = time.time()
 
     def _whole_path(self, path: str) -> PurePath:
         return self._files.workspace.folder / path if self._files.workspace else PurePath(path)

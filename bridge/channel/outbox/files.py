@@ -71,7 +71,8 @@ class AgentFiles:
         if self.settings.secrets.are_in(content):
             raise AttachmentError(Problem.HOLDS_SECRET)
         if not PurePath(name).suffix and not mime_type.startswith("image/"):
-            name += mimetypes.guess_extension(mime_type) or ""
+            known_as = (mime_type, mime_type.replace("/", "/x-"))  # Python lists WAV under the second.
+            name += next(filter(None, map(mimetypes.guess_extension, known_as)), "")
         with storing():
             return save_outgoing(self._out, name, content)
 

@@ -1,9 +1,15 @@
-"""Which waiting messages make up the next turn. No I/O."""
+"""Which waiting messages make up the next turn."""
 
 from collections.abc import Sequence
 
+import structlog
+
+from bridge.channel.turns.recorder import log_fields
+from bridge.model import turn_reference
 from bridge.settings import ChannelSettings
 from bridge.store.records import Turn
+
+log = structlog.get_logger()
 
 
 def next_batch(
@@ -48,6 +54,8 @@ def can_merge(turns: Sequence[Turn], settings: ChannelSettings, most_pictures: i
 
 def merge(into: Turn, others: Sequence[Turn]) -> None:
     """Messages go in the order that they were written, which is not always the order that they came in."""
+    for other in others:
+        log.info("turn.merged", **log_fields(other), into=turn_reference(into.id))
     if others:
         into.absorbed += [turn.id for turn in others]
         into.asked_by = others[-1].asked_by

@@ -13,34 +13,41 @@ from bridge.channel.fetching.downloads import Downloads
 from bridge.channel.host import Verdict
 from bridge.channel.registries import Channels
 from bridge.channel.settings import CurrentSettings
-from bridge.channel.turns.batching import can_merge, has_words, merge, next_batch
+from bridge.channel.turns.batching import has_words, merge, next_batch
 from bridge.channel.turns.control import Phase
+from bridge.channel.turns.interrupting import interrupt
 from bridge.channel.turns.recorder import TurnRecorder, log_fields
 from bridge.channel.turns.running import RunningTurn
-from bridge.model import Outcome, Sender, TurnState, turn_reference
+from bridge.model import Outcome, Sender, TurnState
 from bridge.store.records import Conversation, Turn
 from bridge.tasks import Tasks
-
-log = structlog.get_logger()
 
 _TELL_OF_QUEUE_AFTER = 5
 
 
 @dataclass(eq=False)
 class Lane:
-    """`unprompted` says how to follow each waiting turn that the agent began. `told_of_queue` holds people's ids."""
+    """`told_of_queue` holds people's ids.
+
+    A turn that the agent began cannot be made to wait. It goes on in `unprompted` while another is `running`, and then
+    takes that one's place.
+    """
 
     conversation: Conversation
     waiting: list[Turn] = field(default_factory=list)
     running: RunningTurn | None = None
-    unprompted: dict[Turn, Callable[[], RunningTurn]] = field(default_factory=dict)
+    unprompted: list[RunningTurn] = field(default_factory=list)
     told_of_queue: set[str] = field(default_factory=set)
     changed: asyncio.Event = field(default_factory=asyncio.Event)
 
     @property
+    def under_way(self) -> list[RunningTurn]:
+        return [self.running, *self.unprompted] if self.running else [*self.unprompted]
+
+    @property
     def turns(self) -> list[Turn]:
         """Those that can still be stopped, in order."""
-        return [self.running.turn, *self.waiting] if self.running and self.running.control.can_stop else [*self.waiting]
+        return [*(each.turn for each in self.under_way if each.control.can_stop), *self.waiting]
 
     @property
     def is_working(self) -> bool:
@@ -51,8 +58,8 @@ class Lane:
     def waiting_count(self) -> int:
         return len(self.waiting) + bool(self.running and self.running.is_waiting)
 
-    def is_running(self, turn: Turn) -> bool:
-        return bool(self.running and self.running.turn is turn)
+    def running_as(self, turn: Turn) -> RunningTurn | None:
+        return next((each for each in self.under_way if each.turn is turn), None)
 
 
 class Lanes:
@@ -83,21 +90,24 @@ class Lanes:
         with structlog.contextvars.bound_contextvars(**log_fields(turn)):
             for message in turn.messages:
                 self._downloads.start(turn.conversation, message)
-            if lane.running and turn.origin == "person" and not self._is_draining:
+            is_behind = lane.running or lane.waiting
+            if is_behind and turn.origin == "person" and not turn.is_recovered and not self._is_draining:
                 self._helping.spawn(self._tell_of_queue(lane, turn))
-            elif not has_words(turn) and not self._is_draining:
+            if not is_behind and not has_words(turn) and not self._is_draining:
                 self._helping.spawn(self._warm_up(turn))
         lane.waiting.append(turn)
         lane.changed.set()
-        if has_words(turn) and turn.origin == "person":
-            self._interrupt(lane, turn, steers=steers)
+        if lane.running and has_words(turn) and turn.origin == "person":
+            settings, limits = self._channels.settings(turn.conversation.channel), self._settings().limits
+            lane.waiting = interrupt(lane.running, lane.waiting, settings, limits.pictures_per_turn, steers=steers)
 
-    def submit_running(self, turn: Turn, follow: Callable[[], RunningTurn]) -> None:
-        """For a turn that the agent has begun by itself. It goes ahead of those that have not begun."""
-        lane = self._lane_of(turn.conversation)
-        lane.unprompted[turn] = follow
-        lane.waiting.insert(sum(each.state is TurnState.RUNNING for each in lane.waiting), turn)
+    def submit_unprompted(self, running: RunningTurn) -> None:
+        lane = self._lane_of(running.turn.conversation)
+        ending = [each.is_over for each in lane.under_way if not each.control.can_stop]
+        lane.unprompted.append(running)
         lane.changed.set()
+        with structlog.contextvars.bound_contextvars(**log_fields(running.turn)):
+            self._tasks.spawn(self._run_unprompted(lane, running, ending))
 
     def get(self, conversation_id: int) -> Lane | None:
         return self._lanes.get(conversation_id)
@@ -112,7 +122,7 @@ class Lanes:
         return next((turn for lane in self.all(channel) for turn in lane.turns if turn.id == turn_id), None)
 
     def is_running(self, turn: Turn) -> bool:
-        return self._lanes[turn.conversation.id].is_running(turn)
+        return self._lanes[turn.conversation.id].running_as(turn) is not None
 
     def may_stop(self, turn: Turn, by: Sender) -> bool:
         return by.id == turn.sender_id or by.id in self._access.admins(turn.conversation.channel)
@@ -130,8 +140,8 @@ class Lanes:
         waiting = []
         for turn in turns:
             lane = self._lanes[turn.conversation.id]
-            if lane.running and lane.is_running(turn):
-                lane.running.control.stop(outcome)
+            if running := lane.running_as(turn):
+                running.control.stop(outcome)
             else:
                 lane.waiting.remove(turn)
                 lane.changed.set()
@@ -144,7 +154,7 @@ class Lanes:
         for turn in turns:
             by_person.setdefault((turn.conversation.id, turn.sender_id, turn.state), []).append(turn)
         for first, *others in by_person.values():
-            _merge(first, others)
+            merge(first, others)
             with structlog.contextvars.bound_contextvars(**log_fields(first)):
                 self._tasks.spawn(self._recorder.end(first, self._recorder.notice_ending(first, outcome)))
 
@@ -191,42 +201,25 @@ class Lanes:
             self._tasks.spawn(self._drive(self._lanes[conversation.id]), detached=True)
         return self._lanes[conversation.id]
 
-    def _interrupt(self, lane: Lane, turn: Turn, *, steers: bool) -> None:
-        """New words take over their sender's running turn if that has none of its own, or if they are to steer."""
-        running = lane.running
-        if not running or not running.control.can_stop or running.turn.sender_id != turn.sender_id:
-            return
-        settings, most = self._channels.settings(turn.conversation.channel), self._settings().limits.pictures_per_turn
-        same_sender = all(other.sender_id == turn.sender_id for other in lane.turns)
-        merges = same_sender and running.turn.state is TurnState.QUEUED and can_merge(lane.turns, settings, most)
-        completes = merges and settings.merge_window > 0 and not has_words(running.turn)
-        if (steers or completes) and merges and running.control.phase < Phase.SENT:
-            # The agent has seen nothing yet, so the earlier message and its pictures come along.
-            _merge(running.turn, lane.waiting)
-            lane.waiting = []
-            running.control.prepare_again()
-        elif completes:
-            first, *others = lane.waiting
-            first.messages = [*running.turn.messages, *first.messages]
-            _merge(first, others)
-            lane.waiting = [first]
-            running.control.stop(Outcome.REPLACED)
-        elif steers:
-            running.control.stop(Outcome.STEERED)
-
     async def _tell_of_queue(self, lane: Lane, turn: Turn) -> None:
         """One notice covers all that a person sends while one turn runs."""
         after = min(_TELL_OF_QUEUE_AFTER, self._channels.settings(lane.conversation.channel).progress_after)
         await asyncio.sleep(after)
-        if after and lane.running and turn in lane.waiting and turn.sender_id not in lane.told_of_queue:
+        is_behind = lane.running and lane.running.control.can_stop and turn in lane.waiting
+        if after and is_behind and turn.sender_id not in lane.told_of_queue:
             lane.told_of_queue.add(turn.sender_id)
             await self._recorder.tell(turn, "queued")
 
     async def _drive(self, lane: Lane) -> None:
         turn = None
         try:
-            while lane.waiting and not self._is_draining:
-                if turn := await self._next(lane):
+            while lane.unprompted or (lane.waiting and not self._is_draining):
+                if lane.unprompted:
+                    lane.running = lane.unprompted.pop(0)
+                    await lane.running.is_over.wait()
+                    lane.running = None
+                    lane.told_of_queue.clear()
+                elif turn := await self._next(lane):
                     with structlog.contextvars.bound_contextvars(**log_fields(turn)):
                         await self._run(lane, turn)
         except Exception:
@@ -243,7 +236,7 @@ class Lanes:
         if not self._may_run(turn):
             await self._recorder.end(turn, self._recorder.notice_ending(turn, Outcome.REVOKED))
             return
-        lane.running = follow() if (follow := lane.unprompted.pop(turn, None)) else self._begin(turn)
+        lane.running = self._begin(turn)
         if not lane.running:
             await self._recorder.end(turn, self._recorder.notice_ending(turn, Outcome.AGENT_REMOVED, name=turn.agent))
             return
@@ -254,6 +247,17 @@ class Lanes:
             lane.running = None
             lane.told_of_queue.clear()
 
+    @staticmethod
+    async def _run_unprompted(lane: Lane, running: RunningTurn, after: Sequence[asyncio.Event]) -> None:
+        """`after` are the turns that were ending when it began, whose answers must come first."""
+        try:
+            for is_over in after:
+                await is_over.wait()
+            await running.run()
+        finally:
+            if running in lane.unprompted:
+                lane.unprompted.remove(running)
+
     async def _next(self, lane: Lane) -> Turn | None:
         """None after waiting for more: the queue may have changed, and must be looked at again."""
         head = lane.waiting[0]
@@ -263,15 +267,9 @@ class Lanes:
         batch = next_batch(lane.waiting, settings, self._settings().limits.pictures_per_turn, time.monotonic())
         if isinstance(batch, list):
             lane.waiting = [turn for turn in lane.waiting if turn not in batch]
-            _merge(head, batch[1:])
+            merge(head, batch[1:])
             return head
         lane.changed.clear()
         with suppress(TimeoutError):
             await asyncio.wait_for(lane.changed.wait(), batch - time.monotonic())
         return None
-
-
-def _merge(into: Turn, others: list[Turn]) -> None:
-    for other in others:
-        log.info("turn.merged", **log_fields(other), into=turn_reference(into.id))
-    merge(into, others)

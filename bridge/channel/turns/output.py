@@ -2,12 +2,14 @@
 
 import asyncio
 import time
-from collections.abc import Mapping
+from collections.abc import AsyncGenerator, Mapping
+from contextlib import aclosing, suppress
+from dataclasses import replace
 
 import structlog
 
 from bridge.agents import events
-from bridge.agents.events import AgentEvent
+from bridge.agents.events import AgentError, AgentEvent
 from bridge.channel.approvals.turn_requests import Denial
 from bridge.channel.outbox.answers import Answer
 from bridge.channel.outbox.files import AgentFiles
@@ -37,7 +39,7 @@ _NOT_SENT = (Outcome.STEERED, Outcome.REPLACED, Outcome.RESET, Outcome.REVOKED, 
 
 class TurnOutput:
     def __init__(self, turn: Turn, settings: CoreSettings, recorder: TurnRecorder) -> None:
-        self.buffer = AnswerBuffer(settings.limits.outgoing_file_bytes // 4, settings.secrets)
+        self.buffer = _new_buffer(settings)
         self._turn = turn
         self._settings = settings
         self._recorder = recorder
@@ -47,6 +49,7 @@ class TurnOutput:
 
     def takes_files_from(self, folder: AgentFolder | None) -> None:
         files = AgentFiles(self._settings, self._turn.conversation.id, folder)
+        self.buffer.folder = folder.folder if folder else None
         self.answer = Answer(self._turn, self._recorder.asker(self._turn), files)
 
     async def add(self, event: AgentEvent) -> None:
@@ -59,6 +62,15 @@ class TurnOutput:
             case events.ImageOutput() | events.Resource():
                 await self.answer.attach(event)
 
+    async def add_unread(self, stream: AsyncGenerator[AgentEvent, None]) -> None:
+        """Takes what has come already, for a turn that is ending before its stream was read."""
+        with suppress(TimeoutError, StopAsyncIteration, AgentError):
+            async with aclosing(stream):
+                while True:
+                    async with asyncio.timeout(0):
+                        event = await anext(stream)
+                    await self.add(event)
+
     async def keep_draft(self) -> None:
         """Stores the text as it grows, so that it outlives the bridge's process."""
         await self._has_news.wait()
@@ -66,8 +78,13 @@ class TurnOutput:
         while True:
             await self._has_news.wait()
             self._has_news.clear()
-            await self._recorder.save_draft(self._turn, self.buffer.written())
+            await self.save_draft()
             await asyncio.sleep(max(_BETWEEN_DRAFTS, self.buffer.length / _DRAFT_CHARACTERS_PER_SECOND))
+
+    async def save_draft(self) -> None:
+        """A recovered turn is read again from its start, and keeps its old draft until it has got that far."""
+        if len(written := self.buffer.written()) > len(self._turn.draft):
+            await self._recorder.save_draft(self._turn, written)
 
     async def note_changes(
         self, workspace: Workspace | None, *, is_behind: bool = False, is_thorough: bool = False
@@ -83,9 +100,19 @@ class TurnOutput:
         self._footer = " ".join([*lines, *([self._settings.say("workspace.behind")] if is_behind else [])])
 
     async def ending(self, outcome: Outcome, values: Mapping[str, str], denial: Denial | None) -> Ending:
-        """`values` fill in the outcome's notice."""
-        if self._turn.draft and not self.buffer.length:
-            self.buffer.add_text(events.Text(self._turn.draft), self._turn.queued_at)
+        """`values` fill in the outcome's notice. A fault of our own here still ends the turn, and keeps its text."""
+        try:
+            return await self._ending(outcome, values, denial)
+        except Exception:
+            log.exception("turn.crashed")
+            ending = self._recorder.notice_ending(self._turn, Outcome.INTERNAL)
+            return replace(ending, answer=self.buffer.written() or ending.answer, steps=self.buffer.tool_steps)
+
+    async def _ending(self, outcome: Outcome, values: Mapping[str, str], denial: Denial | None) -> Ending:
+        draft = self._turn.draft
+        if draft and not (self.buffer.length and (outcome in _WHOLE or len(self.buffer.written()) >= len(draft))):
+            self.buffer = _new_buffer(self._settings)
+            self.buffer.add_text(events.Text(draft), self._turn.queued_at)
         is_whole, is_sent, was_denied = outcome in _WHOLE, outcome not in _NOT_SENT, denial is not None
         if self.buffer.length < _LONGEST_ON_THE_LOOP:
             text, narration = self.buffer.answer(is_whole=is_whole, was_denied=was_denied)
@@ -96,7 +123,7 @@ class TurnOutput:
             text = ""
         footer = self._footer if text or self._turn.origin == "person" else ""
         text, replies = await self.answer.replies(text, footer) if is_sent else (text, [])
-        has_said_something = text != footer or self.answer.has_files or self.answer.sends
+        has_said_something = text != footer or self.answer.has_more_than_text
         if outcome is Outcome.ANSWERED and not has_said_something and self._turn.origin == "person":
             outcome = Outcome.DENIED if was_denied else Outcome.EMPTY
         if outcome is Outcome.DENIED and denial is Denial.BY_RULE:
@@ -104,3 +131,7 @@ class TurnOutput:
         elif outcome is not Outcome.ANSWERED and not (outcome is Outcome.DENIED and denial is Denial.EXPLAINED):
             replies += self._recorder.notice_ending(self._turn, outcome, **values).replies
         return Ending(outcome, text, replies, [*self.buffer.tool_steps, *narration])
+
+
+def _new_buffer(settings: CoreSettings) -> AnswerBuffer:
+    return AnswerBuffer(settings.limits.outgoing_file_bytes // 4, settings.secrets)

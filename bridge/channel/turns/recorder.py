@@ -15,7 +15,7 @@ from bridge.channel.watchers import Watchers
 from bridge.model import Outcome, Reply, StoreError, conversation_key, turn_reference
 from bridge.records import Step
 from bridge.store.records import SessionRecord, Turn
-from bridge.store.turns import Ending, Turns
+from bridge.store.turns import UNSTORED, Ending, Turns
 from bridge.tasks import report_failure
 from bridge.texts import local_time
 
@@ -49,14 +49,19 @@ class TurnRecorder:
         if outcome in (Outcome.REPLACED, Outcome.DELETED, Outcome.POSTPONED):
             return Ending(outcome, turn.draft)
         settings = self._settings()
-        text = settings.say(f"end.{outcome}", time=local_time(turn.queued_at), **values)
+        key = "stop.background" if turn.origin == "agent" and outcome is Outcome.STOPPED else f"end.{outcome}"
+        text = settings.say(key, time=local_time(turn.queued_at), **values)
         if trigger := turn.asked_by.envelope.trigger:
             text = f"{trigger.label}\n{text}"
         return Ending(outcome, turn.draft, replies=self.asker(turn).notice(settings.cite(text, turn.id)))
 
     async def tell(self, turn: Turn, key: str, **values: object) -> None:
         notice = self.asker(turn).notice(self._settings().say(key, **values))
-        await self._delivery.post(turn.conversation.channel, turn.conversation.id, notice)
+        await self.post(turn, notice)
+
+    async def post(self, turn: Turn, replies: Sequence[Reply]) -> list[PendingReply]:
+        """Shielded, since a reply that is stored but not queued would come out only after the next restart."""
+        return await asyncio.shield(self._delivery.post(turn.conversation.channel, turn.conversation.id, replies))
 
     @asynccontextmanager
     async def marked_as_preparing(self, turn: Turn) -> AsyncIterator[None]:
@@ -96,7 +101,10 @@ class TurnRecorder:
         conversation = turn.conversation
         milliseconds = round((time.monotonic() - turn.waiting_since) * 1000)
         try:
-            replies = self._delivery.send(await self._turns.end(turn, ending))
+            if turn.id == UNSTORED:
+                replies = await self.post(turn, ending.replies)
+            else:
+                replies = self._delivery.send(await self._turns.end(turn, ending))
         except Exception as error:
             if isinstance(error, StoreError):
                 log.error("store.failed", detail=str(error))

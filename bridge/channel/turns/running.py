@@ -3,13 +3,12 @@
 import asyncio
 import time
 from collections.abc import AsyncGenerator, AsyncIterator, Sequence
-from contextlib import AsyncExitStack, aclosing, asynccontextmanager
+from contextlib import AsyncExitStack, asynccontextmanager
 from dataclasses import replace
 from functools import partial
 
 import structlog
 
-from bridge.agents import events
 from bridge.agents.events import AgentError, AgentEvent
 from bridge.agents.protocol import SessionAddress
 from bridge.channel.approvals.pending import Approvals
@@ -22,12 +21,13 @@ from bridge.channel.sessions import address_of, folder_of
 from bridge.channel.settings import CoreSettings
 from bridge.channel.turns.capacity import TurnSlot
 from bridge.channel.turns.control import Phase, Stopped, TurnControl
+from bridge.channel.turns.following import Follower
 from bridge.channel.turns.output import TurnOutput
 from bridge.channel.turns.preparation import NothingUsable, Prepared, Preparer, TurnWork
+from bridge.channel.turns.progress_lines import send_progress_lines
 from bridge.channel.turns.recorder import TurnRecorder
 from bridge.channel.turns.waits import Waits
 from bridge.channel.workspaces import explain_error, workspace_of
-from bridge.kit.backoff import Backoff
 from bridge.media.blocks import Room
 from bridge.model import Ask, Envelope, Outcome, StoreError, TurnState
 from bridge.records import AttachmentRecord, Step
@@ -43,8 +43,6 @@ log = structlog.get_logger()
 Events = AsyncGenerator[AgentEvent, None]
 
 _MAY_BE_A_PICTURES_FAULT = (Outcome.CRASHED, Outcome.REJECTED, Outcome.TIMEOUT, Outcome.FILTERED)
-_STOP_REASONS = {"max_tokens": Outcome.CUT_SHORT, "max_turn_requests": Outcome.CUT_SHORT, "refusal": Outcome.REFUSAL}
-_LONGEST_BETWEEN_PROGRESS_LINES = 3600
 
 
 class RunningTurn:
@@ -75,6 +73,7 @@ class RunningTurn:
         self.output = TurnOutput(turn, settings, recorder)
         self.pictures: dict[int, AttachmentRecord] = {}
         self.started_at = time.monotonic()
+        self.is_over = asyncio.Event()
         self._unprompted = unprompted
         self._preparer = preparer
         self._recorder = recorder
@@ -86,8 +85,13 @@ class RunningTurn:
         )
         self._spent = Spent(agent.name)
         rules = Rules(remembered, turn, agent, channel.settings, plans=self._plans)
+        asking = partial(_asking, self._slot, self.control)
         self._requests = TurnRequests(
-            approvals, rules, turn, agent.name, settings, self._asking, partial(displays.settled, turn.id)
+            approvals, rules, turn, agent.name, settings, asking, partial(displays.settled, turn.id)
+        )
+        on_change = partial(displays.changed, turn.id)
+        self._follower = Follower(
+            turn, agent.bridge, self.control, self.output, self._requests, recorder, self._spent, self._tasks, on_change
         )
         self._steps: list[Step] = []
         self._waits = Waits(self._steps, partial(recorder.tell, turn, "waiting"), self._tasks)
@@ -95,6 +99,8 @@ class RunningTurn:
         self._pictures_shown: Sequence[int] = ()
         self._address: SessionAddress | None = None
         self._needs_cancel = False
+        self._session_as_joined: SessionRecord | None = None
+        self._successor: Turn | None = None
 
     # The LiveTurn protocol
 
@@ -145,27 +151,32 @@ class RunningTurn:
         if self.control.phase < Phase.SENT and not self._slot.is_held and self.turn.state is TurnState.QUEUED:
             self.control.stop(Outcome.POSTPONED)
 
+    def began_in(self, address: SessionAddress) -> None:
+        """Names the session of a turn that the agent began, so that even a stop before `run` reaches it."""
+        self._address, self._needs_cancel = address, True
+
+    def give_way_to(self, successor: Turn) -> None:
+        """`successor` holds this turn's messages, and is stored so together with this turn's ending."""
+        self._successor = successor
+        self.control.stop(Outcome.REPLACED)
+
     async def run(self) -> bool:
         """Ends the turn whatever happens. False if it was postponed instead, and so is still queued."""
         self._waits.note("queue", self.turn.waiting_since)
-        with self.agent.in_use():
-            ending = await self._find_ending()
-            if ending.outcome is Outcome.POSTPONED:
-                self._displays.close(self.id, TurnState.CANCELLED)
-                return False
-            suspects = self._pictures_shown if ending.outcome in _MAY_BE_A_PICTURES_FAULT else ()
-            if ending.outcome is Outcome.LOST:
-                suspects = [record.id for record in self.turn.attachments]
-            ending = replace(
-                ending,
-                steps=[*self._steps, *ending.steps],
-                suspects=suspects,
-                session=self._session,
-                spent=self._spent if self._session else None,
-            )
-            # The chat hears of the ending at once, but the lane's next turn waits until the agent has stopped.
-            await asyncio.gather(self._stop_agent(ending.outcome), self._end(ending))
-        return True
+        try:
+            with self.agent.in_use():
+                ending = await self._find_ending()
+                if ending.outcome is Outcome.POSTPONED:
+                    self._displays.close(self.id, TurnState.CANCELLED)
+                    return False
+                # The chat hears of the ending at once, but the lane's next turn waits until the agent has stopped.
+                await asyncio.gather(self._stop_agent(ending.outcome), self._end(ending))
+                return True
+        except asyncio.CancelledError:
+            await self.output.save_draft()
+            raise
+        finally:
+            self.is_over.set()
 
     async def _find_ending(self) -> Ending:
         values: dict[str, str] = {}
@@ -193,6 +204,8 @@ class RunningTurn:
             outcome = self._failed(Outcome.INTERNAL, type(error).__name__)
         finally:
             await self._tasks.close()
+            if self._unprompted:
+                await self.output.add_unread(self._unprompted)
         return await self.output.ending(outcome, values, self._requests.denial)
 
     def _failed(self, outcome: Outcome, cause: str) -> Outcome:
@@ -200,11 +213,23 @@ class RunningTurn:
         return outcome
 
     async def _stop_agent(self, outcome: Outcome) -> None:
-        if self._address and self._needs_cancel:
+        if self._address and self._needs_cancel and not self._follower.saw_the_end:
             is_told_to_stop = outcome in (Outcome.STOPPED, Outcome.RESET, Outcome.REVOKED, Outcome.DELETED)
             await self.agent.bridge.cancel(self._address, background=is_told_to_stop)
 
     async def _end(self, ending: Ending) -> None:
+        suspects = self._pictures_shown if ending.outcome in _MAY_BE_A_PICTURES_FAULT else ()
+        if ending.outcome is Outcome.LOST:
+            suspects = [record.id for record in self.turn.attachments]
+        ending = replace(
+            ending,
+            steps=[*self._steps, *ending.steps],
+            suspects=suspects,
+            # A prompt may have changed the row since an agent's own turn read it.
+            session=None if self._session == self._session_as_joined else self._session,
+            spent=self._spent if self._session else None,
+            successor=self._successor,
+        )
         replies = await self._recorder.end(self.turn, ending)
         self.control.mark_ended()
         self._displays.close(self.id, ending.outcome.state, replies)
@@ -230,7 +255,7 @@ class RunningTurn:
             )
             prepared = await self._preparer.prepare(work)
             await self._commit(prepared)
-            outcome = await self._follow(prepared.prompt.send())
+            outcome = await self._follow(prepared.prompt.send(), prepared.session.live.address)
             await self.output.note_changes(prepared.session.workspace, is_behind=prepared.is_behind)
             return outcome
 
@@ -262,73 +287,36 @@ class RunningTurn:
     async def _join(self) -> Outcome:
         """Follows a turn that is running already: the agent began it, or an earlier process sent it."""
         self.control.mark_sent()
-        self._session = session = await self._preparer.sessions.of_running(self.turn, self.agent)
+        self._session = self._session_as_joined = session = await self._preparer.sessions.of_running(
+            self.turn, self.agent
+        )
         self._address = address = address_of(session)
         workspace = workspace_of(self.turn.conversation, self.agent) if session.process_key else None
         self.output.takes_files_from(folder_of(session, workspace))
         if self.turn.origin != "agent":
             self._show_progress()
-            return await self._follow(self.agent.bridge.recover(address, self.turn.handle))
+            return await self._follow(self.agent.bridge.recover(address, self.turn.handle), address)
         if not self._unprompted:
             raise AgentError("lost", "the agent's own turn ended with an earlier process")
         log.info("turn.unprompted")
-        outcome = await self._follow(self._unprompted)
+        outcome = await self._follow(self._unprompted, address)
         await self.output.note_changes(workspace, is_thorough=True)
         return outcome
 
-    # Following the agent
-
-    async def _follow(self, stream: Events) -> Outcome:
+    async def _follow(self, stream: Events, address: SessionAddress) -> Outcome:
         self._needs_cancel = True
-        self._tasks.spawn(self.output.keep_draft())
-        self._tasks.spawn(self._show_signs_of_life())
-        async with aclosing(stream):
-            async for event in stream:
-                self.control.heard()
-                if isinstance(event, events.Ended):
-                    self._needs_cancel = False
-                    self.control.mark_ending()
-                    if event.stop_reason == "cancelled":
-                        return Outcome.DENIED if self._requests.denial else Outcome.STOPPED
-                    return _STOP_REASONS.get(event.stop_reason, Outcome.ANSWERED)
-                if not isinstance(event, events.Working):
-                    await self._handle(event)
-                    self._displays.changed(self.id)
-                    self._recorder.streamed(self.turn)
-                if self.output.buffer.is_full:
-                    return Outcome.CUT_SHORT
-        raise AgentError("lost", "the events ended before the turn did")
-
-    async def _handle(self, event: AgentEvent) -> None:
-        match event:
-            case events.PermissionRequest() if self._address:
-                self._tasks.spawn(self._requests.settle(event, self.agent.bridge, self._address))
-            case events.PermissionWithdrawn():
-                self._requests.withdraw(event.id)
-            case events.ModeRestored():
-                await self._recorder.tell(self.turn, "mode_restored", mode=event.mode[:80])
-            case events.Accepted():
-                await self._recorder.accepted(self.turn, event.handle)
-            case events.Usage():
-                self._spent.input_tokens += event.input_tokens
-                self._spent.output_tokens += event.output_tokens
-                self._spent.cost += event.cost or 0
-                self._spent.currency = event.currency[:8] or self._spent.currency
-            case _:
-                await self.output.add(event)
-
-    @asynccontextmanager
-    async def _asking(self) -> AsyncIterator[None]:
-        async with self._slot.lent():
-            with self.control.clock_paused():
-                yield
-
-    async def _show_signs_of_life(self) -> None:
-        pauses, count = Backoff(self.channel.settings.progress_after, _LONGEST_BETWEEN_PROGRESS_LINES, factor=2.5), 0
-        while pauses.first and self.turn.origin == "person":
-            await asyncio.sleep(pauses.after(count := count + 1))
-            if not self.asks and self.channel.wants_progress_lines():
-                step, minutes = self.output.buffer.step, max(1, round((time.monotonic() - self.started_at) / 60))
-                await self._recorder.tell(
-                    self.turn, "progress.step" if step else "progress.plain", minutes=minutes, step=step
+        if self.turn.origin == "person":
+            requests = self._requests
+            self._tasks.spawn(
+                send_progress_lines(
+                    self.turn, self.channel, self.output, self._recorder, lambda: bool(requests.open_asks)
                 )
+            )
+        return await self._follower.follow(stream, address)
+
+
+@asynccontextmanager
+async def _asking(slot: TurnSlot, control: TurnControl) -> AsyncIterator[None]:
+    async with slot.lent():
+        with control.clock_paused():
+            yield

@@ -67,15 +67,15 @@ async def test_a_turn_postponed_by_a_shutdown_can_be_stopped(start_core):
     assert await rig.reply_to("/stop") == rig.ending("stopped", intake)
 
 
-async def test_a_lane_that_dies_tells_each_sender_and_the_loop_and_the_next_message_runs(start_core):
+async def test_a_lane_that_dies_tells_each_sender_and_the_loop_and_the_next_message_runs(start_core, monkeypatch):
     rig = await start_core(channel={"scope": "chat"})
     _, prompt = await rig.working_on("first", chat=GROUP)
     waiting = [await rig.say("more", by=by, chat=GROUP) for by in ("ann", "bob")]
-    agent = rig.agents.pop("main")
+    monkeypatch.setattr(rig.core.access, "admits", None)
     prompt.answer("done")
     assert await rig.unread() == ["done", *(rig.ending("internal", intake) for intake in waiting)]
-    assert take_failures(rig) == [(TASK_FAILED, KeyError)]
-    rig.agents["main"] = agent
+    assert take_failures(rig) == [(TASK_FAILED, TypeError)]
+    monkeypatch.undo()
     _, prompt = await rig.working_on("again", chat=GROUP)
     assert "again" in prompt.prompt.text
 
