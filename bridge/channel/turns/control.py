@@ -49,9 +49,10 @@ class TurnControl:
         try:
             while self.stopped_as is None:
                 self.phase, self._prepares_again = Phase.WAITING, False
-                self._work = attempt = asyncio.ensure_future(work())
+                # Not in a local, which would form a cycle with its error and hold the whole turn.
+                self._work = asyncio.ensure_future(work())
                 try:
-                    return await attempt
+                    return await self._work
                 except asyncio.CancelledError:
                     if (owner and owner.cancelling()) or not (self.stopped_as or self._prepares_again):
                         raise

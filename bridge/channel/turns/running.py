@@ -2,7 +2,7 @@
 
 import asyncio
 import time
-from collections.abc import AsyncGenerator, AsyncIterator, Sequence
+from collections.abc import AsyncGenerator, AsyncIterator, Mapping, Sequence
 from contextlib import AsyncExitStack, asynccontextmanager
 from dataclasses import replace
 from functools import partial
@@ -20,23 +20,23 @@ from bridge.channel.registries import Channel, RunningAgent
 from bridge.channel.sessions import address_of, folder_of
 from bridge.channel.settings import CoreSettings
 from bridge.channel.turns.capacity import TurnSlot
-from bridge.channel.turns.control import Phase, Stopped, TurnControl
+from bridge.channel.turns.control import Phase, TurnControl
+from bridge.channel.turns.failures import explain_failure
 from bridge.channel.turns.following import Follower
 from bridge.channel.turns.output import TurnOutput
-from bridge.channel.turns.preparation import NothingUsable, Prepared, Preparer, TurnWork
+from bridge.channel.turns.preparation import Prepared, Preparer, TurnWork
 from bridge.channel.turns.progress_lines import send_progress_lines
 from bridge.channel.turns.recorder import TurnRecorder
 from bridge.channel.turns.waits import Waits
-from bridge.channel.workspaces import explain_error, workspace_of
+from bridge.channel.workspaces import workspace_of
 from bridge.media.blocks import Room
-from bridge.model import Ask, Envelope, Outcome, StoreError, TurnState
+from bridge.model import Ask, Envelope, Outcome, TurnState
 from bridge.records import AttachmentRecord, Step
 from bridge.store.records import SessionRecord, Turn
 from bridge.store.requests import Requests
 from bridge.store.turns import Ending
 from bridge.store.usage import Spent
 from bridge.tasks import Tasks
-from bridge.workspaces.errors import WorkspaceError
 
 log = structlog.get_logger()
 
@@ -179,38 +179,18 @@ class RunningTurn:
             self.is_over.set()
 
     async def _find_ending(self) -> Ending:
-        values: dict[str, str] = {}
+        values: Mapping[str, str] = {}
         try:
             outcome = await self.control.run(self._join if self.turn.state is TurnState.RUNNING else self._send)
-        except Stopped as stop:
-            outcome = stop.outcome
-        except NothingUsable as nothing:
-            self._steps += nothing.built.steps
-            outcome, values = Outcome.NOTHING_USABLE, {"items": nothing.built.missing}
-        except WorkspaceError as error:
-            log.warning("workspace.failed", reason=error.reason.value)
-            outcome, values = (
-                self._failed(Outcome.WORKSPACE, error.reason),
-                {"cause": explain_error(error, self.settings)},
-            )
-        except AgentError as error:
-            log.warning("turn.failed", failure=error.failure, detail=str(error))
-            outcome = self._failed(Outcome(error.failure), str(error))
-        except StoreError as error:
-            log.error("store.failed", detail=str(error))
-            outcome = self._failed(Outcome.DISK, str(error))
         except Exception as error:
-            log.exception("turn.crashed")
-            outcome = self._failed(Outcome.INTERNAL, type(error).__name__)
+            failure = explain_failure(error, self.settings)
+            outcome, values = failure.outcome, failure.values
+            self._steps += failure.steps
         finally:
             await self._tasks.close()
             if self._unprompted:
                 await self.output.add_unread(self._unprompted)
         return await self.output.ending(outcome, values, self._requests.denial)
-
-    def _failed(self, outcome: Outcome, cause: str) -> Outcome:
-        self._steps.append(Step(time.time(), "cause", {"cause": self.settings.secrets.mask(cause)}))
-        return outcome
 
     async def _stop_agent(self, outcome: Outcome) -> None:
         if self._address and self._needs_cancel and not self._follower.saw_the_end:
