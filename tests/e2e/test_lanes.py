@@ -87,14 +87,13 @@ async def test_the_daily_cap_holds_for_one_person_across_a_restart(start_bridge,
     assert await said(other, 1) == ["fine"]
 
 
-async def test_a_picture_heavy_session_is_told_once(start_bridge, dingtalk):
-    await start_bridge({"limits": {"session_picture_bytes": len(picture()) + 1}})
+async def test_a_session_that_is_full_of_pictures_is_replaced_without_a_notice(start_bridge, dingtalk):
+    bridge = await start_bridge({"limits": {"session_picture_bytes": len(picture()) + 1}})
     chat = dingtalk.dm()
-    for turn in range(3):
+    for _ in range(3):
         await chat.rich_text("<<say seen>>", picture())
-        if turn == 1:
-            assert "Send /new" in (await chat.next_message()).text
         assert await said(chat, 1) == ["seen"]
+    assert len({prompt["session"] for prompt in bridge.agent.prompts if prompt["images"]}) == 3
 
 
 async def test_stop_drops_all_the_pictures_that_wait_with_one_notice_and_retry_brings_them_back(start_bridge, dingtalk):

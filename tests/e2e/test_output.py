@@ -3,7 +3,6 @@
 import base64
 import json
 
-import pytest
 import pytest_asyncio
 
 from adapters.dingtalk.simulator import Simulator

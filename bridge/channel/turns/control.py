@@ -52,10 +52,12 @@ class TurnControl:
                 # Not in a local, which would form a cycle with its error and hold the whole turn.
                 self._work = asyncio.ensure_future(work())
                 try:
-                    return await self._work
+                    result: T = await self._work
                 except asyncio.CancelledError:
                     if (owner and owner.cancelling()) or not (self.stopped_as or self._prepares_again):
                         raise
+                else:
+                    return result
             raise Stopped(self.stopped_as)
         finally:
             self.phase, self._work = Phase.ENDING, None

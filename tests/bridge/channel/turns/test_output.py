@@ -4,6 +4,7 @@ import gc
 import random
 import re
 import weakref
+from itertools import pairwise
 
 import pytest
 
@@ -36,7 +37,7 @@ def random_stream(chance):
             substance |= set(new)
             continue
         cuts = [0, *sorted(chance.sample(range(1, len(text)), 3)), len(text)]
-        for start, end in zip(cuts, cuts[1:], strict=False):
+        for start, end in pairwise(cuts):
             events += [Text(text[start:end], message_id=f"m{number}"), *chance.choice([[], [Working()]])]
         call = ToolCall(f"call-{number}", "ls", "pending", is_plan=chance.random() < 0.3)
         events += chance.choice([[], [call], [call, ToolCall(call.id, status="completed")]])
