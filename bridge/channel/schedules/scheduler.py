@@ -162,6 +162,6 @@ class Scheduler:
 
 def _has_failed(run: Run) -> bool:
     """An answer that no chat takes, as when the bot has left its group, is a failure too."""
-    if not run.outcome or run.is_undeliverable:
+    if run.outcome is None or run.is_undeliverable:
         return True
     return run.outcome.state in (TurnState.FAILED, TurnState.INTERRUPTED) or run.outcome is Outcome.DENIED
