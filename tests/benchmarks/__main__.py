@@ -10,19 +10,23 @@ from pathlib import Path
 import pytest
 import uvloop
 
-from tests.benchmarks import network, targets, wide
+from tests.benchmarks import floors, network, waits, wide, workspaces
 from tests.benchmarks.bench import Bench
+from tests.benchmarks.people import people
 from tests.benchmarks.report import HEADER
 from tests.support import programs
 
-GROUPS = {"targets": targets.WORKLOADS, "wide": wide.WORKLOADS}
+PARTS = {"waits": waits.WORKLOADS, "floors": floors.WORKLOADS, "workspaces": [workspaces.making, people]}
+GROUPS = {"targets": [workload for part in PARTS.values() for workload in part], **PARTS, "wide": wide.WORKLOADS}
 CHOICES = GROUPS | {workload.__name__: [workload] for group in GROUPS.values() for workload in group}
+NEED_QWEN_CODE = [*waits.WORKLOADS, people]
 
 
 def _arguments():
     parser = argparse.ArgumentParser("python -m tests.benchmarks", description=__doc__)
     parser.add_argument("workloads", nargs="*", help=f"any of: {', '.join(CHOICES)}; by default, targets")
     parser.add_argument("--program", type=Path, help="the `dingbridge` to measure; by default, this environment's")
+    parser.add_argument("--baseline", type=Path, help="the `dingbridge` of 0.1.1, which `fast` must not fall behind")
     parser.add_argument("--quick", action="store_true", help="one round of each, to see that it works")
     parser.add_argument("--alone", action="store_true", help="use neither the peer nor a namespace")
     arguments = parser.parse_args()
@@ -34,10 +38,14 @@ def _arguments():
 def _why_alone(arguments, is_private):
     if not is_private:
         return "--alone was given" if arguments.alone else "`unshare` and `ip` cannot make a private network here"
+    return _why_no_qwen_code()
+
+
+def _why_no_qwen_code():
     try:
         programs.qwen()
     except pytest.fail.Exception:
-        return f"the peer needs Node 22 and Qwen Code {programs.QWEN_VERSION} on PATH"
+        return f"Node 22 and Qwen Code {programs.QWEN_VERSION} are not on PATH"
     return ""
 
 
@@ -49,12 +57,16 @@ async def _run(arguments, is_private):
         print("Measuring the development environment, which starts slower and is larger. `make bench` does not.")
     print(f"Medians, with the middle half of the rounds in brackets.\n\n{HEADER}", flush=True)
     program = (arguments.program or Path(sys.executable).with_name("dingbridge")).absolute()
+    baseline = arguments.baseline and arguments.baseline.absolute()
     with tempfile.TemporaryDirectory(prefix="bench-") as name:
         folder = Path(name).resolve()
         async with network.serve(folder, is_private) as served:
-            bench = Bench(served, folder, program, not reason, arguments.quick)
+            bench = Bench(served, folder, program, not reason, arguments.quick, baseline)
             for choice in arguments.workloads or ["targets"]:
                 for workload in CHOICES[choice]:
+                    if workload in NEED_QWEN_CODE and (lack := _why_no_qwen_code()):
+                        print(f"| {workload.__name__} | {lack} | | | |")
+                        continue
                     async for row in workload(bench):
                         print(row, flush=True)
     print("\nEvery picture reached the agent, in order.")

@@ -21,6 +21,10 @@ PATIENCE = 300
 _SECONDS_PER_PICTURE = 1.1 / 20
 _AFTERMATH = 0.1
 _TOUCHED_MIB = 128
+_UNKNOWN_TO_THE_BASELINE = {
+    "agents": {"main": {"workspace": None, "sandbox": None}},
+    "limits": {"session_pictures": None},
+}
 
 
 class PicturesDiffer(Exception):
@@ -34,16 +38,23 @@ class Bench:
     program: str
     has_peer: bool
     is_quick: bool
+    baseline: Path | None = None
+
+    @property
+    def warm_ups(self):
+        return 0 if self.is_quick else 1
 
     def rounds(self, usual):
         return 1 if self.is_quick else usual
 
     @asynccontextmanager
-    async def contenders(self, overrides=None, *, peer=True, model=None, started=True):
-        """Ours, and then the peer if it is there and wanted."""
-        both = [Ours(self.network, self.folder, self.program, overrides, model)]
+    async def contenders(self, overrides=None, *, peer=True, model=None, daemon=False, started=True, baseline=False):
+        """Ours, then the peer, and then the baseline, if those are there and wanted."""
+        both = [Ours(self.network, self.folder, self.program, overrides, model, daemon)]
         if peer and self.has_peer:
-            both.append(Peer(self.network, self.folder, model))
+            both.append(Peer(self.network, self.folder, model, daemon))
+        if baseline and self.baseline:
+            both.append(Ours(self.network, self.folder, self.baseline, _UNKNOWN_TO_THE_BASELINE))
         try:
             for each in both if started else ():
                 await each.start()

@@ -15,8 +15,9 @@ from pathlib import Path
 import psutil
 
 from tests.benchmarks import agent
+from tests.benchmarks.samples import make_project
 from tests.support import programs
-from tests.support.bridge import CONNECTIONS_PER_ROBOT, as_toml, merged
+from tests.support.bridge import CONNECTIONS_PER_ROBOT, IN_PLACE, as_toml, merged
 from tests.support.console import TOKEN
 
 AGENT = [sys.executable, "-I", "-S", agent.__file__]
@@ -29,6 +30,9 @@ if (process.argv.includes("--acp")) {{
 await (await import({cli})).runCliEntryPoint();
 """
 _PEER_SETTLES = 1
+_PROJECT_FILES = 100
+# So that both bridges move the same bytes.
+RAISED_LIMITS = dict.fromkeys(("picture_side", "picture_bytes", "turn_picture_bytes", "session_picture_bytes"), 10**8)
 _numbers = itertools.count(1)
 
 
@@ -40,19 +44,21 @@ def free_port():
 class Contender:
     """One or more programs that together make a bridge. Its CPU and memory leave the agent out.
 
-    Given a `FakeModel`, it goes through `qwen serve`, which takes no agent but Qwen Code's own.
+    Given a `FakeModel`, its agent is Qwen Code and its folder holds a project. With `daemon`, it uses `qwen serve`.
     """
 
     port = None
 
-    def __init__(self, network, folder, model=None):
+    def __init__(self, network, folder, model=None, daemon=False):
         number = next(_numbers)
-        self._model = model
+        self._model, self._daemon = model, daemon
         self.dingtalk = network.dingtalk
         self.robot = self.dingtalk.add_robot(f"ding{number}")
         self.folder = folder / str(number)
         self.workspace = self.folder / "workspace"
         self.workspace.mkdir(parents=True)
+        if model:
+            make_project(self.workspace, _PROJECT_FILES)
         self.log = self.folder / "output.log"
         self.log.touch()
         self.env = {"PATH": os.environ["PATH"], "HOME": str(self.folder), **network.trust}
@@ -102,7 +108,8 @@ class Contender:
         return [*parents, *(child for parent in parents for child in parent.children(recursive=True))]
 
     def _own(self):
-        return [each for each in self._family() if not {"--acp", agent.__file__} & set(each.cmdline())]
+        agents = [each for each in self._family() if {"--acp", agent.__file__} & set(each.cmdline())]
+        return [each for each in self._family() if not {each, *each.parents()} & set(agents)]
 
     def cpu_seconds(self):
         if sys.platform != "linux":
@@ -113,6 +120,9 @@ class Contender:
     def memory(self):
         return sum(each.memory_info().rss for each in self._own())
 
+    def memory_with_agents(self):
+        return sum(each.memory_full_info().pss for each in self._family())
+
     def peak_memory(self):
         """The most that it has held since it started. None where the system does not say."""
         if sys.platform != "linux":
@@ -122,15 +132,27 @@ class Contender:
 
 
 class Ours(Contender):
-    """`overrides` merge into a config that sets only what has no default, a free port and a console token."""
+    """`overrides` merge into a config that sets what has no default, a free port and a console token.
 
-    def __init__(self, network, folder, program, overrides=None, model=None):
-        super().__init__(network, folder, model)
+    Qwen Code over ACP gets nothing more. Otherwise the picture limits are raised, and there is one shared workspace.
+    """
+
+    def __init__(self, network, folder, program, overrides=None, model=None, daemon=False):
+        super().__init__(network, folder, model, daemon)
         self.port, self._daemon_port = free_port(), free_port()
         self._program, self._config = program, self.folder / "config.toml"
-        back_end = {"type": "acp", "command": AGENT, "cwd": self.workspace}
-        if model:
+        back_end = {"type": "acp", "command": AGENT, "cwd": self.workspace, **IN_PLACE}
+        limits = RAISED_LIMITS | {"session_pictures": 1000}
+        if daemon:
             back_end = {"type": "daemon", "url": f"http://127.0.0.1:{self._daemon_port}", "token": TOKEN}
+        elif model:
+            self.qwen_env, limits = self._qwen_env(model.url, None), {}
+            back_end = {
+                "type": "acp",
+                "command": [programs.qwen(), "--acp"],
+                "cwd": self.workspace,
+                "env": self.qwen_env,
+            }
         channel = {
             "type": "dingtalk",
             "agent": "main",
@@ -145,8 +167,11 @@ class Ours(Contender):
             "http": {"listen": f"127.0.0.1:{self.port}", "token": TOKEN},
             "agents": {"main": back_end},
             "channels": {"team": channel},
+            "limits": limits,
         }
         config = merged(config, overrides or {})
+        # The agent of a private workspace starts only with its first message.
+        self._starts_its_agent = daemon or config["agents"]["main"].get("workspace") == "shared"
         self.state_dir = config["state_dir"]
         self._config.write_text(as_toml(config), encoding="utf-8")
 
@@ -154,14 +179,14 @@ class Ours(Contender):
         return [self._program, *words, "--config", self._config]
 
     async def _launch(self):
-        if self._model:
+        if self._daemon:
             self._spawn_daemon(self._daemon_port)
         self._spawn(*self.command("run"), env=self.env)
 
     async def _settle(self):
         await self.dingtalk.connected(CONNECTIONS_PER_ROBOT, robot=self.robot)
         async with asyncio.timeout(90):
-            while '"agent.ready"' not in self.log.read_text():
+            while self._starts_its_agent and '"agent.ready"' not in self.log.read_text():
                 await asyncio.sleep(0.05)
 
 
@@ -175,8 +200,10 @@ class Peer(Contender):
             "cwd": str(self.workspace),
         }
         settings = {"channels": {"team": channel}}
-        if self._model:
+        if self._daemon:
             self._spawn_daemon(free_port(), "--channel", "team", settings=settings)
+        elif self._model:
+            self._spawn(programs.qwen(), "channel", "start", "team", env=self._qwen_env(self._model.url, settings))
         else:
             cli, entry = Path(programs.qwen()).resolve().with_name("cli.js"), self.folder / "entry.mjs"
             entry.write_text(_PEER_ENTRY.format(agent=json.dumps(AGENT), cli=json.dumps(cli.as_uri())))

@@ -10,9 +10,9 @@ import aiohttp
 
 from bridge.store.sqlite import MIGRATIONS
 from tests.benchmarks.bench import interleaved
+from tests.benchmarks.floors import restart, text_times
 from tests.benchmarks.report import Row
 from tests.benchmarks.samples import KEPT
-from tests.benchmarks.targets import restart, text_times
 from tests.support import large_state
 from tests.support.bridge import run_command
 from tests.support.console import BEARER

@@ -14,6 +14,7 @@ from adapters.dingtalk.simulator import REAL_HOSTS, Simulator, Switches
 
 NO_DELAY = {"api_delay": 0, "first_byte": 0, "bandwidth": None}
 OFFICE_LINK = {"api_delay": 0.06, "first_byte": 0.08, "bandwidth": 200e6 / 8}
+UP_TO_THE_MODEL = 50e6 / 8
 
 _INSIDE = "DINGBRIDGE_BENCH_NAMESPACE"
 _UNSHARE = ["unshare", "--map-root-user", "--net", "--mount"]

@@ -22,15 +22,17 @@ class Row:
 
     def __str__(self):
         ours, peer = self.samples[0], self.samples[1] if len(self.samples) > 1 else None
-        ratio, target = None, ""
+        ratio, targets = None, []
         if peer:
             ratio = (median(peer) / median(ours)) ** (-1 if self.unit == "a second" else 1)
         if self.ratio and ratio:
-            target = _verdict(f"{self.ratio:g}x", ratio >= self.ratio)
-        elif self.under:
-            target = _verdict(f"under {self.under * _SCALES[self.unit]:g} {self.unit}", median(ours) < self.under)
+            targets.append(_verdict(f"{self.ratio:g}x", ratio >= self.ratio))
+        if self.under:
+            targets.append(
+                _verdict(f"under {self.under * _SCALES[self.unit]:.0f} {self.unit}", median(ours) < self.under)
+            )
         cells = [self.work, self._figure(ours), self._figure(peer) if peer else "", f"{ratio:.2f}x" if ratio else ""]
-        return f"| {' | '.join([*cells, target])} |"
+        return f"| {' | '.join([*cells, '; '.join(targets)])} |"
 
     def _figure(self, samples):
         """The median, and the range of the middle half."""

@@ -1,7 +1,8 @@
-"""Other inputs, small and large. A row says so where a default limit is raised."""
+"""Other inputs, small and large. Only `fitting` has the default limits for pictures."""
 
 import asyncio
 import hashlib
+import re
 import time
 from functools import partial
 
@@ -19,15 +20,16 @@ from tests.benchmarks.bench import (
     picture_round,
     warm_chat,
 )
+from tests.benchmarks.floors import all_at_once, text_times, warm_chats
 from tests.benchmarks.history import history
 from tests.benchmarks.network import NO_DELAY, OFFICE_LINK
 from tests.benchmarks.report import Row, percentile
 from tests.benchmarks.stalls import longest_stall
-from tests.benchmarks.targets import all_at_once, text_times, warm_chats
 from tests.support.fake_model import FakeModel
 from tests.support.pictures import photo, picture
 
 UNPACED = {"channels": {"team": {"calls_per_second": 10_000}}}
+DEFAULT_LIMITS = {"limits": None}
 LONGEST_STALL = 0.02
 _IN_FLIGHT = 16
 
@@ -38,7 +40,7 @@ async def daemon(bench):
         print("| The daemon back end | needs the peer | | | |")
         return
     known = {hashlib.sha256(each).hexdigest(): digest_of(each) for each in [*samples.screenshots(), *samples.photos()]}
-    async with FakeModel() as model, bench.contenders(model=model) as both:
+    async with FakeModel() as model, bench.contenders(model=model, daemon=True) as both:
         model.answer = lambda request: receipt(time.time(), [known.get(image.sha256, "") for image in request.images])
         yield Row("Daemon: a text message", await text_times(both, bench.rounds(4)))
         for name, link in (("office link", OFFICE_LINK), ("no delay", NO_DELAY)):
@@ -90,7 +92,7 @@ async def fitting(bench):
         if None in (pictures := make()):
             print(f"| {name} | needs `heif-enc` on PATH | | | |")
             continue
-        async with bench.contenders(peer=False) as alone:
+        async with bench.contenders(DEFAULT_LIMITS, peer=False) as alone:
             turns = await interleaved(
                 alone, bench.rounds(3 if len(pictures) < 50 else 1), partial(_fitted_round, pictures=pictures)
             )
@@ -100,11 +102,11 @@ async def fitting(bench):
 
 
 async def _fitted_round(ours, pictures):
-    """What the agent got must be, for each picture, a file of the bridge's that decodes."""
+    """No picture may be left out, and each block must be a file of the bridge's that decodes."""
     turn = await picture_round(ours, pictures, intact=False)
     newest = max((ours.state_dir / "media").iterdir(), key=lambda folder: int(folder.name[1:]))
     kept = {digest_of.__wrapped__(path.read_bytes()): path for path in newest.rglob("*.*")}
-    if len(kept.keys() & turn.digests) != len(pictures):
+    if not turn.digests or re.search(r'"media\.(failed|unfit)"', ours.log.read_text()):
         raise PicturesDiffer(f"{len(pictures)} pictures were sent, and these arrived: {turn.digests}")
     for digest in turn.digests:
         with Image.open(kept[digest]) as image:

@@ -17,18 +17,21 @@ FIGURE = r"[\d.]+ ms"
 
 
 async def benchmark(*words):
-    finished = await run_command(sys.executable, "-m", "tests.benchmarks", "--quick", *words, cwd=ROOT, timeout=110)
+    finished = await run_command(sys.executable, "-m", "tests.benchmarks", "--quick", *words, cwd=ROOT, timeout=280)
     assert finished.code == 0, finished.stderr
     assert "Every picture reached the agent" in finished.stdout
     return finished.stdout
 
 
+@pytest.mark.timeout(300)
 async def test_runs_beside_the_peer_wherever_a_namespace_can_be_made():
     programs.qwen()
-    output = await benchmark("fast")
+    output = await benchmark("photo_task", "fast", "making")
     if "cannot make a private network" in output:
         pytest.skip("this machine allows no network namespace")
-    assert re.search(rf"photos, no delay \| {FIGURE} \| {FIGURE} \| [\d.]+x \| 3.5x: (met|MISSED) \|", output)
+    assert re.search(rf"photos, no delay \| {FIGURE} \| {FIGURE} \| [\d.]+x \|", output)
+    assert re.search(rf"5 tool calls \| {FIGURE} \| {FIGURE} \| [\d.]+x \| 3x: (met|MISSED) \|", output)
+    assert re.search(rf"workspace of 1,000 files \| {FIGURE} \|", output)
 
 
 async def test_measures_ours_alone_and_says_so():

@@ -1,7 +1,6 @@
-"""The workloads that have a target against the peer. All run with default settings."""
+"""The bridge alone: a trivial agent, one shared workspace, no sandbox, and raised limits for pictures."""
 
 import asyncio
-from statistics import mean
 
 from tests.benchmarks.bench import ask, field, interleaved, picture_round, warm_chat
 from tests.benchmarks.network import NO_DELAY, OFFICE_LINK
@@ -14,23 +13,34 @@ _BETWEEN_TEXTS = 0.02
 _IDLE = 3
 
 
+def _link_time(pictures):
+    return OFFICE_LINK["api_delay"] + OFFICE_LINK["first_byte"] + sum(map(len, pictures)) / OFFICE_LINK["bandwidth"]
+
+
 async def office(bench):
     async with bench.contenders() as both:
         bench.network.set_link(OFFICE_LINK)
         turns = await interleaved(both, bench.rounds(9), lambda each: picture_round(each, screenshots()))
-        yield Row("5 screenshots of 300 kB, office link", field("prompt", turns), ratio=3.5)
+        yield Row(
+            "5 screenshots of 300 kB, office link",
+            field("prompt", turns),
+            ratio=3.5,
+            under=1.1 * _link_time(screenshots()),
+        )
         turns = await interleaved(both, bench.rounds(7), lambda each: picture_round(each, photos()))
-        yield Row("5 photos of 2.3 MB, office link", field("prompt", turns), ratio=2.2)
+        yield Row("5 photos of 2.3 MB, office link", field("prompt", turns), under=1.06 * _link_time(photos()))
         bench.network.set_link(NO_DELAY)
 
 
 async def fast(bench):
-    async with bench.contenders() as both:
+    async with bench.contenders(baseline=True) as both:
         turns = await interleaved(both, bench.rounds(31), lambda each: picture_round(each, photos()))
-    yield Row("The same photos, no delay", field("prompt", turns), ratio=3.5)
-    yield Row("Bridge CPU for that turn", field("cpu", turns), ratio=4)
-    # The peer's rounds vary twofold, so its median jumps between runs.
-    yield Row("... as a mean of all rounds", [[mean(each)] for each in field("cpu", turns)])
+    for name, measure in (("The same photos, no delay", "prompt"), ("Bridge CPU for that turn", "cpu")):
+        samples = field(measure, turns)
+        baseline = samples.pop() if bench.baseline else None
+        yield Row(name, samples)
+        if baseline:
+            yield Row("... with the baseline in the peer's place", [samples[0], baseline], ratio=1)
 
 
 async def memory(bench):
