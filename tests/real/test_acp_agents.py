@@ -16,7 +16,7 @@ SLOW_AGENT = 90
 
 @pytest.fixture
 def start_with(start_bridge):
-    return lambda agent: start_bridge({"agents": {"main": asdict(agent)}})
+    return lambda agent: start_bridge({"agents": {"main": asdict(agent)}, "limits": {"picture_bytes": 2_000_000}})
 
 
 async def said(chat):
@@ -33,7 +33,7 @@ async def test_five_pictures_reach_qwens_model_byte_for_byte_and_in_order(start_
     assert await said(chat) == "saw 5 images"
     [request] = model.requests
     assert request.images == [SeenImage.of(*each) for each in pictures]
-    assert request.text.startswith("compare")
+    assert "\n\ncompare [Image 1]" in request.text
     assert (len(push.acks), len(dingtalk.downloads), len(chat.messages)) == (1, 5, 1)
 
 

@@ -15,13 +15,14 @@ pytestmark = pytest.mark.timeout(300)
 PATIENCE = 120
 FORMATS = ["PNG", "JPEG", "PNG", "WEBP", "JPEG"]
 NAMES = ["image.png", "image-2.jpeg", "image-3.png", "image-4.webp", "image-5.jpeg"]
+RAISED_LIMITS = dict.fromkeys(("picture_side", "picture_bytes", "turn_picture_bytes", "session_picture_bytes"), 10**8)
 
 
 @pytest.fixture
 def bridge_to(start_bridge, stopped_daemon):
-    def bridge_to(url=stopped_daemon.url, **keys):
+    def bridge_to(url=stopped_daemon.url, limits=None, **keys):
         agent = {"type": "daemon", "url": url, "token": stopped_daemon.token, **keys}
-        return start_bridge({"agents": {"main": agent}, "channels": {"team": {"merge_window": 0}}})
+        return start_bridge({"agents": {"main": agent}, "channels": {"team": {"merge_window": 0}}, "limits": limits})
 
     return bridge_to
 
@@ -105,14 +106,14 @@ async def test_a_14_mb_photo_arrives_fitted_beside_a_broken_picture(daemon, mode
 
     fitted, untouched = model.requests[0].images
     assert (fitted.mime_type, untouched) == ("image/jpeg", SeenImage.of(small, "image/png"))
-    assert 100_000 < fitted.size <= 3_750_000
+    assert 100_000 < fitted.size <= 1_000_000
     assert "[Image 2] Not available" in model.requests[0].text
 
 
 async def test_five_chats_of_five_photos_at_once_are_all_answered_by_a_slow_model(daemon, model, dingtalk, bridge_to):
     photos = [photo(2_300_000, seed=seed) for seed in range(5)]
     chats = [dingtalk.dm(f"user{number}") for number in range(5)]
-    bridge = await bridge_to()
+    bridge = await bridge_to(limits=RAISED_LIMITS)
     model.hold()
     for number, chat in enumerate(chats):
         await chat.rich_text(*photos[number:], *photos[:number], f"From {chat.user}")

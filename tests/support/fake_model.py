@@ -4,6 +4,7 @@ import asyncio
 import base64
 import hashlib
 import json
+import math
 import re
 from collections import deque
 from contextlib import suppress
@@ -19,10 +20,11 @@ class SeenImage:
     mime_type: str
     sha256: str
     size: int
+    data: bytes = field(default=b"", compare=False, repr=False)
 
     @classmethod
     def of(cls, data, mime_type):
-        return cls(mime_type, hashlib.sha256(data).hexdigest(), len(data))
+        return cls(mime_type, hashlib.sha256(data).hexdigest(), len(data), data)
 
 
 @dataclass(frozen=True)
@@ -107,13 +109,16 @@ class FakeModel:
 
     Each request takes the next step of `script`, else `answer(request)`. A step is a text, a `Call`, a `Shell`, an
     `HttpError`, or a function, which may be async, from the request to one of those. `delay` passes before each
-    answer.
+    answer. A body over `body_limit` bytes is refused, and its size is added to `refused`. `bandwidth` is that of the
+    way up to the model, in bytes a second.
     """
 
     def __init__(self):
         self.requests = []
         self.answer = describe
         self.delay = 0.0
+        self.body_limit = self.bandwidth = math.inf
+        self.refused = []
         self.url = ""
         self._steps = deque()
         self._released = asyncio.Event()
@@ -151,7 +156,12 @@ class FakeModel:
         return self.requests[number - 1]
 
     async def _complete(self, http):
-        request = await asyncio.to_thread(_read_request, await http.read())
+        if len(body := await http.read()) > self.body_limit:
+            self.refused.append(len(body))
+            return web.json_response({"error": {"message": "Exceeded limit on max bytes to request body"}}, status=400)
+        request, _ = await asyncio.gather(
+            asyncio.to_thread(_read_request, body), asyncio.sleep(len(body) / self.bandwidth)
+        )
         step = self._steps.popleft() if self._steps else self.answer
         if callable(step):
             step = step(request)

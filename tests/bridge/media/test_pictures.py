@@ -55,7 +55,15 @@ def test_a_cut_file_is_worth_another_download(check, name, kept):
 
 
 @pytest.mark.parametrize(
-    "data", [b"", b"<html>403</html>", b"%PDF-1.7", b"BMW sales rose last quarter", b"\0\0\0\x18ftypmp42", b"<html><svg/></html>"]
+    "data",
+    [
+        b"",
+        b"<html>403</html>",
+        b"%PDF-1.7",
+        b"BMW sales rose last quarter",
+        b"\0\0\0\x18ftypmp42",
+        b"<html><svg/></html>",
+    ],
 )
 def test_other_files_are_not_pictures(check, data):
     assert check(data) == (Problem.NOT_A_PICTURE, False)
