@@ -16,6 +16,10 @@ class AdminError(Exception):
         self.exit_code = exit_code
 
 
+class NotRunning(AdminError):
+    pass
+
+
 def call(state_dir: Path, command: str, arguments: dict[str, Any], timeout: float = 60) -> Any:
     try:
         with socket.socket(socket.AF_UNIX) as connection:
@@ -24,8 +28,11 @@ def call(state_dir: Path, command: str, arguments: dict[str, Any], timeout: floa
                 connection.connect(SOCKET_NAME)
             connection.sendall(f"{command}\n{json.dumps(arguments)}\n".encode())
             line = connection.makefile("rb").readline()
-    except (FileNotFoundError, ConnectionRefusedError):
-        raise AdminError(f"dingbridge is not running on {state_dir} (a new state_dir needs a restart)") from None
+    except FileNotFoundError:
+        raise NotRunning(f"dingbridge is not running on {state_dir} (a new state_dir needs a restart)") from None
+    except ConnectionRefusedError:  # A bridge that stops in order removes its socket.
+        advice = "See the end of its log, and start it again with `dingbridge run`"
+        raise NotRunning(f"dingbridge is not running on {state_dir}: it crashed or was killed. {advice}") from None
     except PermissionError:
         raise AdminError(f"{state_dir} belongs to another account; run this as the one that runs the bridge") from None
     except OSError as error:

@@ -79,7 +79,7 @@ class ScriptSender:
             raise BadRequest("files: one holds a secret of this bridge, so nothing was sent")
         channel = self._channels[_channel_for(self._channels, request)]
         to = (
-            Addressee(channel, Chat(request.group, True), None, {})
+            Addressee(channel, Chat(await self.group_id(channel.name, request.group), True), None, {})
             if request.group
             else Addressee.privately(channel, request.user or "")
         )
@@ -101,6 +101,21 @@ class ScriptSender:
             if pending.error:
                 return {"state": "undeliverable", "error": pending.error}
         return {"state": "sent", "error": ""}
+
+    async def group_id(self, channel: str, wanted: str) -> str:
+        """`wanted` is the name of an admitted group that the bridge has met, or else an id. Raises `BadRequest`."""
+        settings = self._channels.settings(channel)
+        paired = (each for each in self._access.pairings() if (each.channel, each.kind) == (channel, "group"))
+        titles = {each.subject: each.label for each in paired}
+        with suppress(StoreError):  # An id needs no lookup.
+            titles |= await self._conversations.group_titles(channel)
+        # Members choose a group's name, so a name never wins over an id.
+        if wanted in (*titles, *settings.allow_groups, *settings.groups):
+            return wanted
+        named = [id_ for id_, title in titles.items() if title == wanted and self._access.admits_group(channel, id_)]
+        if len(named) > 1:
+            raise BadRequest(f"group: {len(named)} groups have that name; give one of their ids: {', '.join(named)}")
+        return named[0] if named else wanted
 
 
 def _parse(body: bytes, limits: Limits) -> SendRequest:

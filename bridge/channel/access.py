@@ -38,12 +38,9 @@ class Access:
         if envelope.trigger and envelope.trigger.origin != "schedule":
             return None  # The operator chose where a hook or `ask` goes.
         settings, chat, sender = self._channels.settings(channel), envelope.chat, envelope.sender
-        admits_members = chat.is_group and (
-            settings.group(chat.id).members or self._grants(channel, "members", chat.id)
-        )
-        is_listed_group = {chat.id, "*"} & set(settings.allow_groups)
-        if chat.is_group and not (admits_members or is_listed_group or self._grants(channel, "group", chat.id)):
+        if chat.is_group and not self.admits_group(channel, chat.id):
             return Stranger("group", chat.id, chat.title)
+        admits_members = chat.is_group and self._admits_members(channel, chat.id)
         if sender.in_organisation and (admits_members or "*" in settings.allow_users):
             return None
         if sender.id in (*settings.allow_users, *settings.admins) or self._grants(channel, "user", sender.id):
@@ -52,6 +49,10 @@ class Access:
 
     def admits(self, channel: str, envelope: Envelope) -> bool:
         return channel in self._channels.enabled and not self.stranger(channel, envelope)
+
+    def admits_group(self, channel: str, chat_id: str) -> bool:
+        is_listed = bool({chat_id, "*"} & set(self._channels.settings(channel).allow_groups))
+        return is_listed or self._admits_members(channel, chat_id) or self._grants(channel, "group", chat_id)
 
     def admins(self, channel: str) -> list[str]:
         paired = (subject for name, kind, subject in self._pairings if (name, kind) == (channel, "admin"))
@@ -111,6 +112,9 @@ class Access:
         for pairing in list(self._pairings.values()):
             if not pairing.is_live and self._pairings.get(_key(pairing)) is pairing:
                 await self._forget(pairing)
+
+    def _admits_members(self, channel: str, chat_id: str) -> bool:
+        return self._channels.settings(channel).group(chat_id).members or self._grants(channel, "members", chat_id)
 
     def _grants(self, channel: str, kind: str, subject: str) -> bool:
         pairing = self._pairings.get((channel, kind, subject))

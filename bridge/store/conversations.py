@@ -82,6 +82,12 @@ class Conversations:
         key = (of.channel, of.chat_id, of.owner, limit)
         return await self._database.read(lambda db: [Titled(*row) for row in db.execute(query, key)])
 
+    async def group_titles(self, channel: str) -> dict[str, str]:
+        """The latest title of each group that has a conversation, by its id."""
+        query = """SELECT chat_id, chat_title FROM conversations WHERE channel = ? AND is_group AND chat_title != ''
+            GROUP BY chat_id, chat_title ORDER BY max(updated_at)"""
+        return await self._database.read(lambda db: {row[0]: row[1] for row in db.execute(query, (channel,))})
+
     async def go_back(self, current: Conversation, sibling_id: int) -> str | None:
         """Makes it the current one, and gives its title. None if the same owner has no such conversation there."""
         theirs, key = "channel = ? AND chat_id = ? AND sender_id = ?", (current.channel, current.chat_id, current.owner)

@@ -27,13 +27,16 @@ class Pairing:
         return bool(self.approved_at) or time.time() - self.requested_at < CODE_LIFETIME
 
 
+def all_pairings(db: Connection) -> list[Pairing]:
+    return [Pairing(*row) for row in db.execute("SELECT * FROM pairings ORDER BY channel, kind, subject")]
+
+
 class Pairings:
     def __init__(self, database: Database) -> None:
         self._database = database
 
     async def all(self) -> list[Pairing]:
-        query = "SELECT * FROM pairings ORDER BY channel, kind, subject"
-        return await self._database.read(lambda db: [Pairing(*row) for row in db.execute(query)])
+        return await self._database.read(all_pairings)
 
     async def save(self, pairing: Pairing) -> None:
         row = astuple(pairing)

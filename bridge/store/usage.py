@@ -74,6 +74,11 @@ def summed(rows: Iterable[UsageRow], by: Sequence[str]) -> list[UsageRow]:
     return list(sums.values())
 
 
+def cost_text(amount: float, currency: str) -> str:
+    """A few turns can cost less than a cent."""
+    return f"{amount:.{2 if amount >= 0.1 else 4}f} {currency}".strip()
+
+
 class Usage:
     def __init__(self, database: Database) -> None:
         self._database = database

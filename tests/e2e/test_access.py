@@ -48,10 +48,19 @@ async def test_pairing_admits_at_once_survives_a_restart_and_can_be_revoked(star
     assert [each["code"] for each in (await bridge.cli("pairing", "list", "--json")).json()] == [code]
     assert (await bridge.cli("pairing", "approve", "WRONG123")).code == 1
     assert (await bridge.cli("pairing", "approve", code.lower())).code == 0
+    assert "You can use this bot now" in (await chat.next_message()).text
     await group.text("hello")
-    assert (await bridge.cli("pairing", "approve", code_in(await group.next_message()))).code == 0
+    approved = await bridge.cli("pairing", "approve", "WRONG123", group_code := code_in(await group.next_message()))
+    assert (approved.code, "Error: WRONG123: no open request" in approved.stderr) == (1, True)
+    assert f"dingbridge pairing approve {group_code} --members" in approved.stderr
+    assert "People who have been let in" in (await group.next_message()).text
 
-    await bridge.restart()
+    await bridge.wait_log("reply.sent", 4)
+    await bridge.kill()
+    assert "it crashed or was killed" in (await bridge.cli("channel", "status")).stderr
+    listed = (await bridge.cli("pairing", "list", "--json")).json()
+    assert [each["subject"] for each in listed if each["approved_at"]] == ["cidGroup1==", "newcomer"]
+    await bridge.start()
     await group.text("<<say in the group>>")
     assert "in the group" in (await group.next_message()).text
     await chat.text("<<hold>><<say finished>>")
@@ -69,9 +78,10 @@ async def test_a_flood_of_strangers_gets_few_codes_and_stores_no_text(start_brid
     pushes = [await dingtalk.dm(f"stranger{n}").text("unwanted " * 500) for n in range(100)]
     for push in pushes:
         await dingtalk.acked(push)
-    await bridge.wait_log("reply.sent", 20)
+    await bridge.wait_log("reply.sent", 50)
     assert await bridge.stop() == 0
-    assert len(dingtalk.messages) == 20
+    assert len(dingtalk.messages) == 50
+    assert "crashed" not in (await bridge.cli("channel", "status")).stderr
     assert not any(b"unwanted" in path.read_bytes() for path in bridge.state_dir.iterdir())
 
 
@@ -80,6 +90,7 @@ async def test_pairing_can_make_an_admin_who_stays_one_until_revoked(start_bridg
     await chat.text("hello")
     code = code_in(await chat.next_message())
     assert (await bridge.cli("pairing", "approve", code, "--admin")).code == 0
+    assert "You are now an admin" in (await chat.next_message()).text
     await bridge.restart()
     await chat.text("/whoami")
     assert "You are an admin" in (await chat.next_message()).text

@@ -1,38 +1,23 @@
 """The commands. Each imports what it needs, so that `channel status` starts quickly."""
 
-import json
 import sys
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, BinaryIO
 
 import click
 
-from bridge.app.admin_client import LARGEST_REQUEST, AdminError, call
+from bridge.app.admin_client import LARGEST_REQUEST, AdminError
 from bridge.app.cli import display
+from bridge.app.cli.common import ask_bridge, changing_files, config_option, failure, json_option, read_state, show
+from bridge.app.cli.export import export
+from bridge.app.cli.pairing import pairing
+from bridge.app.cli.usage import usage
 from bridge.app.config_file import ConfigError, ConfigFile
+
+__all__ = ["config_option", "json_option", "main"]
 
 # Base64 makes them a third larger, and the text needs room too.
 _LARGEST_FILES = LARGEST_REQUEST * 5 // 8
-
-config_option = click.option(
-    "--config",
-    type=click.Path(path_type=Path),
-    default="config.toml",
-    envvar="DINGBRIDGE_CONFIG",
-    metavar="FILE",
-    help="The config file. Default: $DINGBRIDGE_CONFIG, else ./config.toml.",
-)
-json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
-
-
-class _Mistake(click.ClickException):
-    exit_code = 2
-
-
-def _failure(message: object, exit_code: int = 1) -> click.ClickException:
-    return (_Mistake if exit_code == 2 else click.ClickException)(display.printable(message))
 
 
 class _Main(click.Group):
@@ -55,23 +40,20 @@ class _Main(click.Group):
         try:
             return super().invoke(ctx)
         except ConfigError as error:
-            raise _failure(error, 2) from None
+            raise failure(error, 2) from None
         except AdminError as error:
-            raise _failure(error, error.exit_code) from None
-
-
-def _show(report: Any, as_json: bool, as_text: Callable[[Any], str]) -> None:
-    click.echo(json.dumps(report, ensure_ascii=False, indent=2) if as_json else as_text(report))
-
-
-def _ask(config: Path, command: str, timeout: float = 60, /, **arguments: Any) -> Any:
-    return call(ConfigFile(config).state_dir(), command, arguments, timeout)
+            raise failure(error, error.exit_code) from None
 
 
 @click.group(cls=_Main, context_settings={"help_option_names": ["-h", "--help"]})
 @click.version_option(package_name="dingbridge")
 def main() -> None:
     """Connects DingTalk robots to AI agents."""
+
+
+main.add_command(export)
+main.add_command(pairing)
+main.add_command(usage)
 
 
 @main.command()
@@ -91,7 +73,7 @@ def run(config: Path) -> None:
         refuse_mismatched_state(loaded.general.state_dir)
         runtime.run(loaded)
     except StoreError as error:
-        raise _failure(error) from None
+        raise failure(error) from None
 
 
 @main.group()
@@ -105,12 +87,12 @@ def channel() -> None:
 def status(config: Path, as_json: bool) -> None:
     """Show connections, queues and agents. Exits 1 unless all is well."""
     try:
-        report = _ask(config, "status", 10)
+        report = ask_bridge(config, "status", 10)
     except AdminError as error:
         if as_json:
-            _show({"healthy": False, "problems": [str(error)]}, as_json, str)
+            show({"healthy": False, "problems": [str(error)]}, as_json, str)
         raise
-    _show(report, as_json, display.status_text)
+    show(report, as_json, display.status_text)
     sys.exit(0 if report["healthy"] else 1)
 
 
@@ -120,57 +102,9 @@ def status(config: Path, as_json: bool) -> None:
 @json_option
 def reload(name: str | None, config: Path, as_json: bool) -> None:
     """Apply what changed in the config, or only in channel NAME. A bad config changes nothing."""
-    report = _ask(config, "reload", 300, channel=name)
-    _show(report, as_json, display.reload_text)
+    report = ask_bridge(config, "reload", 300, channel=name)
+    show(report, as_json, display.reload_text)
     sys.exit(1 if report["failures"] else 0)
-
-
-@main.group()
-def pairing() -> None:
-    """Admit users and groups by the code that they were given."""
-
-
-@pairing.command("list")
-@config_option
-@json_option
-def list_pairings(config: Path, as_json: bool) -> None:
-    """Show open requests and grants."""
-    _show(_ask(config, "pairing.list"), as_json, display.pairings_text)
-
-
-@pairing.command()
-@click.argument("code")
-@click.option("--admin", is_flag=True, help="Make them an admin too. CODE may then be the id of someone paired.")
-@config_option
-@json_option
-def approve(code: str, admin: bool, config: Path, as_json: bool) -> None:
-    """Admit whoever was given CODE."""
-    granted = _ask(config, "pairing.approve", code=code, admin=admin)
-    _show(granted, as_json, display.pairings_text)
-    if not admin and granted[0]["kind"] == "user":
-        _offer_admin(config, granted[0], may_ask=not as_json and sys.stdin.isatty() and sys.stdout.isatty())
-
-
-def _offer_admin(config: Path, user: display.Report, *, may_ask: bool) -> None:
-    if not display.lacks_admin(_ask(config, "status", 10)["channels"].get(user["channel"], {})):
-        return
-    name = display.printable(user["label"] or user["subject"])
-    click.echo(f"{user['channel']} has no admin. Admins get alerts, and may stop or approve anyone's turn.", err=True)
-    if not may_ask:
-        click.echo(f"To make {name} one: dingbridge pairing approve {user['code']} --admin", err=True)
-    elif click.confirm(f"Make {name} an admin?"):
-        click.echo(display.pairings_text(_ask(config, "pairing.approve", code=user["code"], admin=True)))
-
-
-@pairing.command()
-@click.argument("subject", metavar="ID")
-@click.option("--channel", "channel_name", help="Only on this channel.")
-@config_option
-@json_option
-def revoke(subject: str, channel_name: str | None, config: Path, as_json: bool) -> None:
-    """Withdraw the grant or request of the user or group ID."""
-    revoked = _ask(config, "pairing.revoke", subject=subject, channel=channel_name)
-    _show(revoked, as_json, display.revoked_text)
 
 
 @main.command()
@@ -180,25 +114,19 @@ def revoke(subject: str, channel_name: str | None, config: Path, as_json: bool) 
 @json_option
 def trace(target: str | None, last: bool, config: Path, as_json: bool) -> None:
     """Show what happened to a message. Works while the bridge is stopped, too."""
-    from bridge.model import StoreError
-    from bridge.store.sqlite import read_once
     from bridge.store.trace import trace as timeline
 
     if last == (target is not None):
         raise click.UsageError("Give a message id, a reference such as T42, or --last.")
-    try:
-        report = read_once(ConfigFile(config).state_dir(), lambda db: timeline(db, target))
-    except StoreError as error:
-        raise _failure(error) from None
-    if not report:
-        raise _failure("no such message was received; `dingbridge channel status` lists the times with no connection")
-    _show(report, as_json, display.trace_text)
+    if not (report := read_state(config, lambda db: timeline(db, target))):
+        raise failure("no such message was received; `dingbridge channel status` lists the times with no connection")
+    show(report, as_json, display.trace_text)
 
 
 @main.command()
 @click.argument("text", default="")
 @click.option("--user", metavar="ID", help="Send to this user.")
-@click.option("--group", metavar="ID", help="Send to this group.")
+@click.option("--group", metavar="ID|NAME", help="Send to this group. A name works once the bridge has met the group.")
 @click.option("--file", "files", type=click.File("rb"), multiple=True, help="Send this file too. Can be repeated.")
 @click.option("--channel", "channel_name", help="Needed if there are several.")
 @click.option(
@@ -223,10 +151,10 @@ def send(
     for file in files:
         content = file.read(room + 1)
         if (room := room - len(content)) < 0:
-            raise _failure(f"the files are over {_LARGEST_FILES // 1_000_000} MB together", 2)
+            raise failure(f"the files are over {_LARGEST_FILES // 1_000_000} MB together", 2)
         encoded.append({"name": Path(file.name).name, "base64": b64encode(content).decode()})
     text = sys.stdin.buffer.read().decode("utf-8-sig", "replace") if text == "-" else text
-    result = _ask(
+    result = ask_bridge(
         config,
         "send",
         timeout + 30,
@@ -238,27 +166,9 @@ def send(
         timeout=timeout,
     )
     if as_json or result["state"] == "sent":
-        _show(result, as_json, lambda _: "Sent.")
+        show(result, as_json, lambda _: "Sent.")
     if result["state"] != "sent":
-        raise _failure(result["error"])
-
-
-@contextmanager
-def _changing_files() -> Iterator[None]:
-    """New files are private, SIGTERM cleans up as Ctrl-C does, and a failure is one line."""
-    import os
-    import signal
-
-    from bridge.model import StoreError
-
-    os.umask(0o077)
-    signal.signal(signal.SIGTERM, signal.default_int_handler)
-    try:
-        yield
-    except StoreError as error:
-        raise _failure(error) from None
-    except OSError as error:
-        raise _failure(f"{error.filename}: {error.strerror}" if error.filename else error.strerror or error) from None
+        raise failure(result["error"])
 
 
 @main.command()
@@ -269,10 +179,10 @@ def backup(file: Path, config: Path, as_json: bool) -> None:
     """Save the state in the private archive FILE. Works while the bridge runs."""
     from bridge.app.backups.saving import back_up
 
-    with _changing_files():
+    with changing_files():
         count = back_up(ConfigFile(config).state_dir(), file)
         report = {"file": str(file), "files": count, "bytes": file.stat().st_size}
-    _show(report, as_json, display.backup_text)
+    show(report, as_json, display.backup_text)
 
 
 @main.command()
@@ -285,11 +195,11 @@ def restore(file: Path, config: Path, as_json: bool) -> None:
 
     from bridge.app.backups import restoring
 
-    with _changing_files():
+    with changing_files():
         done = restoring.restore(ConfigFile(config).state_dir(), file)
     replaced = str(done.replaced_state) if done.replaced_state else None
     report = {"backup_made_at": done.backup_made_at, "replaced_state": replaced, **asdict(done.database)}
-    _show(report, as_json, display.restore_text)
+    show(report, as_json, display.restore_text)
 
 
 @main.command()
@@ -297,7 +207,7 @@ def restore(file: Path, config: Path, as_json: bool) -> None:
 @json_option
 def console(config: Path, as_json: bool) -> None:
     """Print a one-time login link for the web console."""
-    _show(_ask(config, "console"), as_json, lambda report: str(report["url"]))
+    show(ask_bridge(config, "console"), as_json, lambda report: str(report["url"]))
 
 
 @main.command()
@@ -328,5 +238,5 @@ def doctor(config: Path, as_json: bool) -> None:
     except ConfigError as error:
         report("config", Check("file", "fail", str(error)))
     if as_json:
-        _show({"healthy": exit_code == 0, "checks": checks}, as_json, str)
+        show({"healthy": exit_code == 0, "checks": checks}, as_json, str)
     sys.exit(exit_code)

@@ -42,12 +42,13 @@ def status_text(report: Report) -> str:
         (name, a["type"], a["state"], a["sessions"], a["restarts"]) for name, a in report["agents"].items()
     ]
     disk, http = report["disk"], report["http_url"] or report["http_problem"]
+    of_which = f" ({_size(size)} in workspaces)" if (size := disk.get("workspaces_bytes")) else ""
     blocks = [
         f"dingbridge {report['version']}, up since {moment(report['started_at'])}: {printable(health)}",
         table(channels),
         table(agents),
         "\n".join(map(printable, _remarks(report))),
-        f"Disk: {_size(disk['used_bytes'])} used, {_size(disk['free_bytes'])} free. HTTP: {http}",
+        f"Disk: {_size(disk['used_bytes'])} used{of_which}, {_size(disk['free_bytes'])} free. HTTP: {http}",
     ]
     return "\n\n".join(block for block in blocks if block)
 
@@ -98,6 +99,20 @@ def pairings_text(pairings: list[Report]) -> str:
 def revoked_text(pairings: list[Report]) -> str:
     caveat = ", but the config still admits them: change its allow list too"
     return "\n".join(f"Revoked on {p['channel']}{caveat * p['still_listed']}." for p in pairings)
+
+
+def usage_text(rows: list[Report], columns: Sequence[str]) -> str:
+    from bridge.store.usage import cost_text
+
+    lines = [
+        (
+            *(row[column] for column in columns),
+            " + ".join(cost_text(amount, currency) for currency, amount in row["costs"].items()) or "-",
+        )
+        for row in rows
+    ]
+    heading = [column.upper().replace("_", " ") for column in (*columns, "cost")]
+    return table([heading, *lines]) if rows else "Nothing was used in that time."
 
 
 def backup_text(report: Report) -> str:

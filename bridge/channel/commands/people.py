@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Callable
+from unicodedata import normalize
 
 from bridge.channel.access import Access
 from bridge.channel.admission import Admission
@@ -55,7 +56,7 @@ class PeopleCommands:
     @command("admit", argument=".*", admins_only=True)
     async def admit(self, call: Call) -> str:
         """With no code it lists the open requests, though not in a group, where that would show who has asked."""
-        channel, words = call.typed.channel, re.findall(r"\w+", call.typed.argument)
+        channel, words = call.typed.channel, re.findall(r"成员|[A-Za-z0-9]+", normalize("NFKC", call.typed.argument))
         codes = [word for word in words if word.lower() not in _MEMBERS]
         if not codes:
             waiting = [each for each in self._access.pairings() if each.channel == channel and not each.approved_at]

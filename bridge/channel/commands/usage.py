@@ -6,7 +6,7 @@ from datetime import date
 from bridge.channel.access import Access
 from bridge.channel.approvals.asks import literal
 from bridge.channel.commands.table import Call, command
-from bridge.store.usage import Usage, UsageRow, summed
+from bridge.store.usage import Usage, UsageRow, cost_text, summed
 
 _LINES = 15
 _DAYS = 7
@@ -44,6 +44,6 @@ def _lines(call: Call, rows: Sequence[tuple[str, UsageRow]]) -> str:
         line = call.say("usage.line", name=name, turns=row.turns, pictures=row.pictures)
         if tokens := row.input_tokens + row.output_tokens:
             line += call.say("usage.tokens", tokens=f"{tokens:,}")
-        costs = [f"{amount:.2f} {literal(currency, 8)}".strip() for currency, amount in row.costs.items()]
+        costs = [cost_text(amount, literal(currency, 8)) for currency, amount in row.costs.items()]
         lines.append(line + (call.say("usage.cost", cost=" + ".join(costs)) if costs else ""))
     return "\n".join(lines)
