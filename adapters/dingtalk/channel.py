@@ -13,6 +13,7 @@ from adapters.dingtalk.diagnosis import diagnose
 from adapters.dingtalk.downloads import download
 from adapters.dingtalk.parsing import Malformed, QuotaExhausted, parse_callback, robot_name_in
 from adapters.dingtalk.progress.context import ProgressContext
+from adapters.dingtalk.progress.reaction import acknowledge
 from adapters.dingtalk.progress.turns import OpenTurns
 from adapters.dingtalk.replies import SendAttempt
 from adapters.dingtalk.settings import DingTalkSettings
@@ -29,7 +30,7 @@ from bridge.kit.pacing import Pacer
 from bridge.kit.sockets.accounts import Accounts
 from bridge.kit.sockets.connection import open_socket
 from bridge.kit.sockets.pool import ConnectionPool
-from bridge.model import Attachment, Json, Reply, SendError
+from bridge.model import Attachment, Envelope, Json, Reply, SendError
 
 log = structlog.get_logger()
 
@@ -71,6 +72,9 @@ class DingTalkChannel(ChannelBase[DingTalkSettings]):
 
     def show_progress(self, turn: LiveTurn) -> Progress:
         return self._open_turns.follow(turn, self.settings)
+
+    async def react(self, envelope: Envelope) -> bool:
+        return self.settings.reactions and await acknowledge(self._context, envelope)
 
     @classmethod
     async def diagnose(cls, settings: DingTalkSettings) -> list[Check]:

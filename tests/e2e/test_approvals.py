@@ -29,8 +29,11 @@ async def test_the_asker_settles_a_request(shared_bridge, typed, outcome):
     await chat.text("<<ask rm -rf **build** <b>>>")
     request = await chat.next_message()
     assert (request.kind, "rm -rf **build** <b" in request.text) == ("text", True)
-    await chat.text(typed)
-    assert f": {outcome}" in await said(chat, 2)
+    reply = await chat.text(typed)
+    assert f": {outcome}" in await said(chat, 1 if outcome == "once" else 2)
+    if outcome == "once":
+        reactions = shared_bridge.dingtalk.reactions
+        await shared_bridge.dingtalk.until(lambda: any(each.message_id == reply.message_id for each in reactions))
     await shared_bridge.wait_log("approval.settled", by=chat.user)
 
 
@@ -66,7 +69,7 @@ async def test_a_redelivered_approval_does_not_approve_the_next_request(shared_b
     await chat.text("<<ask first>><<ask second>>")
     await said(chat)
     approval = await chat.text("/approve")
-    assert "second" in await said(chat, 2)
+    assert "second" in await said(chat)
     await dingtalk.redeliver(approval)
     await shared_bridge.wait_log("message.duplicate", message_id=approval.message_id)
     await chat.text("/deny")
@@ -79,7 +82,7 @@ async def test_approve_turn_covers_this_turn_and_not_the_next(shared_bridge):
     await chat.text("<<ask a>><<ask b>><<ask c>>")
     await said(chat)
     await chat.text("/approve-turn")
-    assert re.findall(r"\w: once", await said(chat, 2)) == ["a: once", "b: once", "c: once"]
+    assert re.findall(r"\w: once", await said(chat)) == ["a: once", "b: once", "c: once"]
     await chat.text("<<ask d>>")
     assert "wants to run" in await said(chat)
     await chat.text("/stop")
@@ -95,7 +98,7 @@ async def test_several_open_requests_are_told_apart(shared_bridge):
     assert "Several requests are open" in await said(chat)
     await chat.text(f"/deny {numbers['left']}")
     await chat.text(f"同意 {numbers['right']}")
-    outcomes = await said(chat, 3)
+    outcomes = await said(chat, 2)
     assert "left: reject" in outcomes
     assert "right: once" in outcomes
 
@@ -118,7 +121,7 @@ async def test_a_question_takes_numbers_or_words(shared_bridge, typed, answer):
     await chat.text("<<question *Which colour?|red|blue>>")
     assert "1. red\n2. blue" in await said(chat)
     await chat.text(typed)
-    assert f"answers: {answer}" in await said(chat, 2)
+    assert f"answers: {answer}" in await said(chat)
 
 
 @shares_bridge
@@ -130,6 +133,15 @@ async def test_a_quoted_picture_is_not_swallowed_as_the_answer_to_a_question(sha
     await shared_bridge.dingtalk.acked(await chat.text("this one", quote=quote))
     await chat.text("/deny")
     assert "Got 1 images" in await said(chat, 3)
+
+
+async def test_an_approval_is_confirmed_in_words_when_its_reaction_fails(bridge, dingtalk):
+    chat = dingtalk.dm()
+    await chat.text("<<ask ls>>")
+    await said(chat)
+    dingtalk.fail("react", None, status=400)
+    await chat.text("ok")
+    assert "Request 1 approved" in await said(chat, 2)
 
 
 async def test_silence_denies(start_bridge, dingtalk):

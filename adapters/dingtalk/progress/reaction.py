@@ -1,4 +1,4 @@
-"""The badge on a message that is being worked on."""
+"""The badge on a message that is being worked on, or that has been taken."""
 
 import asyncio
 
@@ -8,7 +8,7 @@ from adapters.dingtalk.progress.context import ProgressContext
 from adapters.dingtalk.progress.wire import new_id
 from bridge.kit.calls import Call
 from bridge.kit.faults import ApiError
-from bridge.model import Envelope
+from bridge.model import Envelope, Json
 
 log = structlog.get_logger()
 
@@ -28,26 +28,43 @@ class Reaction:
 
     async def _show(self) -> None:
         context, route = self._context, self._envelope.route
-        api, key, label = context.api_for(route), new_id(), context.say("reaction")
-        body = {
-            "robotCode": api.robot_code(route),
-            "openMsgId": route["message_id"],
-            "openConversationId": self._envelope.chat.id,
-            "emotionType": 2,
-            "emotionName": label,
-            "textEmotion": {"emotionId": "2659900", "emotionName": label, "text": label, "backgroundId": "im_bg_1"},
-        }
+        api, key = context.api_for(route), new_id()
+        body = _badge(context, self._envelope, context.say("reaction"))
         recall = [Call("POST", "robot/emotion/recall", body)]
         if not await context.cleanups.record(key, api, recall):
             return
-        try:
-            await api.call(Call("POST", "robot/emotion/reply", body), attempts=2)
-            context.reactions.succeeded()
-        except ApiError as error:
-            log.warning("reaction.failed", channel=context.channel, error=str(error))
-            context.reactions.failed(error, api.settings.card_pause)
-            if not error.transient:
-                await context.cleanups.forget(key)
-                return
+        if (error := await _add(context, self._envelope, body)) and not error.transient:
+            await context.cleanups.forget(key)
+            return
         await self._over.wait()
         await context.cleanups.run(key, context.api_for(route), recall)
+
+
+async def acknowledge(context: ProgressContext, envelope: Envelope) -> bool:
+    """Puts a badge on the message for good. False if it may not be there."""
+    if not envelope.route.get("message_id") or not context.allows(context.reactions):
+        return False
+    return not await _add(context, envelope, _badge(context, envelope, "OK"))
+
+
+def _badge(context: ProgressContext, envelope: Envelope, label: str) -> Json:
+    return {
+        "robotCode": context.api_for(envelope.route).robot_code(envelope.route),
+        "openMsgId": envelope.route["message_id"],
+        "openConversationId": envelope.chat.id,
+        "emotionType": 2,
+        "emotionName": label,
+        "textEmotion": {"emotionId": "2659900", "emotionName": label, "text": label, "backgroundId": "im_bg_1"},
+    }
+
+
+async def _add(context: ProgressContext, envelope: Envelope, badge: Json) -> ApiError | None:
+    api = context.api_for(envelope.route)
+    try:
+        await api.call(Call("POST", "robot/emotion/reply", badge), attempts=2)
+    except ApiError as error:
+        log.warning("reaction.failed", channel=context.channel, error=str(error))
+        context.reactions.failed(error, api.settings.card_pause)
+        return error
+    context.reactions.succeeded()
+    return None
