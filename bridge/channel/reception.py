@@ -87,7 +87,9 @@ class Reception:
                 return self._not_recorded(channel, envelope, error)
             if isinstance(recorded, Recorded):
                 intake = self._act_on(recorded)
-                if typed and (typed.is_also_prompt or not recorded.declined):
+                if typed and typed.name == "hint" and (lane := self._lanes.get(recorded.conversation.id)):
+                    lane.told_of_queue.add(envelope.sender.id)  # The hint says so.
+                if typed and (not recorded.declined or (typed.is_also_prompt and typed.name != "hint")):
                     running = self._tasks.spawn(self._commands.run(typed, recorded.conversation, recorded.message))
                     if self._commands.command_of(typed).in_order:
                         await asyncio.wait([running], timeout=_LONGEST_WAIT_FOR_A_COMMAND)
@@ -113,6 +115,7 @@ class Reception:
             agents=(envelope.trigger.agent,) if envelope.trigger and envelope.trigger.agent in agents else agents,
             is_command=typed is not None and not typed.is_also_prompt,
             ends_conversation=typed is not None and self._commands.command_of(typed).ends_conversation,
+            starts_planning=typed is not None and typed.starts_planning,
             declined=_reason_to_decline(envelope),
         )
 

@@ -7,6 +7,7 @@ from typing import Any
 from bridge.agents.protocol import AgentBridge, Model
 from bridge.channel.base import ChannelBase
 from bridge.kit.fairness import FairSlots
+from bridge.model import TurnState
 from bridge.settings import AcpSettings, AgentSettings, ChannelSettings
 from bridge.store.records import Conversation, Turn
 from bridge.workspaces.workspaces import Workspaces
@@ -99,4 +100,8 @@ def agent_for(conversation: Conversation, channels: Channels, agents: Agents) ->
 
 def agent_of(turn: Turn, channels: Channels, agents: Agents) -> RunningAgent | None:
     """The one that it was sent to. None if a reload has removed that since."""
+    conversation = turn.conversation
+    offered = channels.settings(conversation.channel).agents_in(conversation.chat_id)
+    if turn.state is TurnState.QUEUED and turn.agent == conversation.chosen_agent not in ("", *offered):
+        return None
     return agents.get(turn.agent) if turn.agent else agent_for(turn.conversation, channels, agents)

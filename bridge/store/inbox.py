@@ -2,7 +2,7 @@
 
 import time
 from collections.abc import Collection, Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 
 from bridge.model import Envelope
@@ -27,6 +27,7 @@ class Arrival:
     agents: Sequence[str]
     is_command: bool = False
     ends_conversation: bool = False
+    starts_planning: bool = False
     declined: str = ""
 
 
@@ -74,7 +75,7 @@ class Inbox:
             close_conversation(db, conversation.id)
         elif kind == "prompt":
             _add_attachments(db, recorded.message)
-            recorded.turn = add_turn(db, conversation, [recorded.message], recorded.message, arrival.agents)
+            recorded.turn = _add_turn(db, conversation, recorded.message, arrival)
             db.execute(
                 "UPDATE conversations SET title = ? WHERE id = ? AND title = ''", (arrival.title, conversation.id)
             )
@@ -132,6 +133,20 @@ class Inbox:
 
 def _run_many(query: str, rows: Sequence[tuple[object, ...]], db: Connection) -> None:
     db.executemany(query, rows)
+
+
+def _add_turn(db: Connection, conversation: Conversation, message: Message, arrival: Arrival) -> Turn:
+    agents = arrival.agents
+    if arrival.starts_planning:
+        conversation = replace(conversation, is_planning=True)
+        db.execute("UPDATE conversations SET is_planning = TRUE WHERE id = ?", (conversation.id,))
+    if conversation.chosen_agent not in ("", *agents) and not arrival.envelope.trigger:
+        # A reload removed it. This turn is still for it, and so ends in a notice, not in another project.
+        was_told = "SELECT 1 FROM turns WHERE conversation_id = ? AND agent = ? AND outcome = 'agent_removed'"
+        if not db.execute(was_told, (conversation.id, conversation.chosen_agent)).fetchone():
+            agents = (conversation.chosen_agent,)
+        db.execute("UPDATE conversations SET chosen_agent = '' WHERE id = ?", (conversation.id,))
+    return add_turn(db, conversation, [message], message, agents)
 
 
 def _add_attachments(db: Connection, message: Message) -> None:

@@ -9,7 +9,7 @@ from bridge.store.sqlite import json_text
 
 
 class LastRequests(NamedTuple):
-    """`were_settled`: each got a decision from that person, and the turn then went on to its answer."""
+    """`were_settled`: each got a decision from a person, and the turn then went on to its answer."""
 
     were_put: bool = False
     were_settled: bool = True
@@ -31,22 +31,25 @@ class Requests:
         await self._database.write(lambda db: db.execute(query, (agent, person, command, conversation_id)).rowcount)
 
     async def of_last_turn(self, channel: str, chat_id: str, owner: str, person: str) -> LastRequests:
-        """Of the latest turn of the current conversation there."""
+        """Of the latest turn of the current conversation there, if that was this person's."""
 
         def find(db: Connection) -> LastRequests:
             turn = db.execute(
-                """SELECT t.* FROM conversations c JOIN turns t ON t.conversation_id = c.id
+                f"""SELECT t.*, {json_text("m.envelope", "sender.id")} AS asker FROM conversations c
+                JOIN turns t ON t.conversation_id = c.id JOIN messages m ON m.id = t.asked_by
                 WHERE c.channel = ? AND c.chat_id = ? AND c.sender_id = ? AND c.is_current AND t.sent_at IS NOT NULL
                 ORDER BY t.id DESC LIMIT 1""",
                 (channel, chat_id, owner),
             ).fetchone()
+            if not turn or turn["asker"] != person:
+                return LastRequests()
             kind = json_text("reply", "ask.kind")
             asked = f"SELECT 1 FROM outbox WHERE conversation_id = ? AND turn_id = ? AND {kind} = ?"
-            if not turn or not db.execute(asked, (turn["conversation_id"], turn["id"], "permission")).fetchone():
+            if not db.execute(asked, (turn["conversation_id"], turn["id"], "permission")).fetchone():
                 return LastRequests()
             steps = db.execute("SELECT data FROM steps WHERE turn_id = ? AND kind = 'ask'", (turn["id"],))
-            deciders = [json.loads(data)["by"] for (data,) in steps]
+            was_decided = all(json.loads(data)["by"] for (data,) in steps)
             is_over = turn["ended_at"] is not None and turn["outcome"] == ""
-            return LastRequests(True, is_over and deciders[-1:] == [person])
+            return LastRequests(True, is_over and was_decided)
 
         return await self._database.read(find)

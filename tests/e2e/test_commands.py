@@ -31,9 +31,7 @@ async def test_a_command_works_after_a_mention_in_rich_text(shared_bridge):
     assert f"Your id: {person.chat.user}\nThis group's id: cidGroup1==" in await person.told()
 
 
-@pytest.mark.parametrize(
-    "typed", ["/config tools.approvalMode=yolo", "\n/clear", "/help me write this", "/usr/bin/env"]
-)
+@pytest.mark.parametrize("typed", ["/config tools.approvalMode=yolo", "\n/quit", "/help me write this", "/usr/bin/env"])
 async def test_other_slash_text_goes_to_the_model_as_words(shared_bridge, typed):
     person = Person(shared_bridge)
     await person.chat.text(typed)

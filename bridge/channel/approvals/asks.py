@@ -78,7 +78,8 @@ def wording(
         title = ask.title + (say(language, "ask.multiple") if ask.multiple else "")
         return say(language, "ask.question", title=title, options=options, number=number) + mention
     # Agents often title a command with the command itself.
-    repeats = ask.detail.startswith(ask.title) or (request.command and request.command[:40].split("\n")[0] in ask.title)
+    start = ask.detail[:40].partition("\n")[0]
+    repeats = ask.detail.startswith(ask.title) or (request.kind == "execute" and start and start in ask.title)
     what = ask.detail if repeats else f"{ask.title}\n\n{ask.detail}".strip()
     how = say(language, "ask.how", number=number, minutes=math.ceil(settings.approval_timeout / 60))
     if scope := lasting_scope(request):

@@ -19,7 +19,7 @@ from bridge.channel.registries import Channels
 from bridge.channel.settings import CurrentSettings
 from bridge.channel.watchers import Watchers
 from bridge.kit.notes import Notes
-from bridge.model import Ask, Envelope, Sender, StoreError
+from bridge.model import Ask, Chat, Envelope, Sender, StoreError
 from bridge.records import Step
 from bridge.store.records import Turn
 from bridge.store.turns import Turns
@@ -27,6 +27,8 @@ from bridge.store.turns import Turns
 log = structlog.get_logger()
 
 _LARGEST_NUMBER = 9999
+# A turn's requests that were made within this many seconds expire together, with one notice.
+_MADE_TOGETHER = 10
 
 
 @dataclass(frozen=True, slots=True)
@@ -50,6 +52,7 @@ class OpenAsk:
     agent_name: str
     request: PermissionRequest
     was_hinted: bool = False
+    opened_at: float = field(default_factory=time.monotonic)
     copies: list[PendingReply] = field(default_factory=list)
     decision: asyncio.Future[Decision] = field(default_factory=asyncio.Future)
 
@@ -99,6 +102,7 @@ class Approvals:
         self._watchers = watchers
         self._settings = settings
         self._open: dict[str, OpenAsk] = {}
+        self._just_asked: set[tuple[str, str, str]] = set()
         self._last_number = 0
 
     async def load(self) -> None:
@@ -108,8 +112,23 @@ class Approvals:
     def open_in(self, channel: str) -> list[OpenAsk]:
         return [entry for entry in self._open.values() if entry.channel == channel and not entry.decision.done()]
 
-    def is_asker_admitted(self, entry: OpenAsk) -> bool:
-        return self._access.admits(entry.channel, entry.envelope)
+    def is_asker_admitted(self, turn: Turn) -> bool:
+        return self._access.admits(turn.conversation.channel, turn.asked_by.envelope)
+
+    def was_just_asked(self, channel: str, envelope: Envelope) -> bool:
+        """Whether its sender has been asked for permission in that chat, and has said nothing else there since."""
+        return _reader(channel, envelope.chat, envelope.sender.id) in self._just_asked
+
+    def note_moved_on(self, channel: str, envelope: Envelope) -> None:
+        self._just_asked.discard(_reader(channel, envelope.chat, envelope.sender.id))
+
+    async def pass_on_reason(self, entry: OpenAsk, denial: Envelope) -> None:
+        """Tells the asker what an admin wrote in another chat."""
+        say, channel = self._settings().say, self._channels[entry.channel]
+        reason = say("status.item", name=literal(denial.sender.name or denial.sender.id), doing=denial.text)
+        text = f"{say('decided.deny', number=entry.number)}\n{reason}"
+        asker = Addressee.of(channel, entry.envelope, entry.turn.id)
+        await self._delivery.post(channel.name, entry.turn.conversation.id, asker.notice(text))
 
     def decide(
         self, channel: str, ask_id: str, by: Sender, values: Sequence[str], *, has_reason: bool = False
@@ -118,7 +137,7 @@ class Approvals:
         if not entry or entry.decision.done() or entry.channel != channel or not values:
             return "gone"
         settings, is_question = self._channels.settings(channel), entry.ask.kind == "question"
-        is_asker = entry.is_asked_by(by) and self.is_asker_admitted(entry)
+        is_asker = entry.is_asked_by(by) and self.is_asker_admitted(entry.turn)
         asker_may = is_question or (settings.approvers == "asker" and values[0] != "approve-always")
         if not (by.id in self._access.admins(channel) or (is_asker and asker_may)):
             return "forbidden"
@@ -143,6 +162,9 @@ class Approvals:
         ask = self._open.pop(entry.ask.id).ask
         for copy in entry.copies:
             copy.withdraw()
+            reply = copy.outgoing.reply
+            if ask.kind == "permission" and reply.recipient and copy.attempts:
+                self._just_asked.add(_reader(entry.channel, reply.chat, reply.recipient.id))
         choice = decision.values[0] if decision.values and ask.kind == "permission" else ""
         log.info("approval.settled", number=entry.number, outcome=decision.outcome, by=decision.by, choice=choice)
         data = {"title": ask.title, "detail": ask.detail, "outcome": decision.outcome, "by": decision.by}
@@ -170,7 +192,9 @@ class Approvals:
         await self._forward_to_admins(entry, text)
         was_shown = await _wait_for_decision(entry, own, channel.settings.approval_timeout)
         if not entry.decision.done():
-            entry.decide(Decision("expired"))
+            for other in self.open_in(entry.channel) if was_shown else [entry]:
+                if other.turn is turn and other.opened_at - entry.opened_at < _MADE_TOGETHER:
+                    other.decide(Decision("expired"))
             text = settings.say("ask.expired" if was_shown else "ask.unshown", number=entry.number)
             await self._delivery.post(channel.name, turn.conversation.id, asker.notice(settings.cite(text, turn.id)))
 
@@ -187,6 +211,11 @@ class Approvals:
             for admin in admins:
                 copy = Addressee.privately(channel, admin).notice(text)
                 entry.copies += (await self._delivery.post(channel.name, None, copy))[-1:]
+
+
+def _reader(channel: str, chat: Chat, person: str) -> tuple[str, str, str]:
+    """A DM that we open ourselves has no id, so DMs go by the person alone."""
+    return channel, chat.id if chat.is_group else "", person
 
 
 async def _wait_for_decision(entry: OpenAsk, shown: PendingReply, timeout: float) -> bool:

@@ -1,36 +1,25 @@
 """Which requests need no person's approval."""
 
+import asyncio
 import hashlib
 import json
-import os
-import re
-from collections.abc import Sequence
 from contextlib import suppress
-from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import Literal
 
 from bridge.agents.events import PermissionRequest
+from bridge.channel.approvals.listed_commands import is_listed
+from bridge.channel.approvals.own_files import are_ordinary, place_in
 from bridge.channel.registries import RunningAgent
 from bridge.channel.workspaces import workspace_of
 from bridge.model import StoreError
 from bridge.settings import ChannelSettings
 from bridge.store.records import Turn
 from bridge.store.requests import Requests
+from bridge.workspaces.ignoring import checkpoints_cover
 
 _READING = ("read", "search", "fetch")
-_FILE_TOOLS = ("read", "search", "edit", "delete", "move")
-# Editing one of these makes git, the agent or the next person's tools run something. /undo cannot take that back.
-_RUNS_THINGS = re.compile(
-    r"""(?:\A|/)(?:
-        \.git | \.gitattributes | \.gitmodules | \.gitconfig | \.lfsconfig | \.githooks | \.husky
-      | \.pre-commit-config\.ya?ml | \.?lefthook\.\w+ | \.envrc | \.env[^/]* | \.vscode | \.mcp\.json | opencode\.jsonc?
-      | \.(?:qwen|claude|gemini|codex|opencode|cursor|kimi|qoder|augment|goose|copilot|agents) | \.github/hooks
-    )(?:/|\Z)""",
-    re.VERBOSE | re.IGNORECASE,
-)
-_PLAIN_WORD = r"""(?:[\w@%+=:,./*?~^\[\]-]|'[^'\n]*'|"[^"$`\\!\n]*")++"""
-_SIMPLE_COMMAND = re.compile(rf"{_PLAIN_WORD}(?: +{_PLAIN_WORD})*+")
+_FILE_TOOLS = ("read", "edit", "delete", "move")
 
 
 class Rules:
@@ -43,55 +32,55 @@ class Rules:
         self._agent = agent
         self._plans = plans
         self._key = (turn.conversation.id, agent.name, turn.sender_id)
-        self._workspace = workspace_of(turn.conversation, agent) if agent.isolates_people else None
-        self._remembers = bool(self._workspace) and channel.approvers == "asker"
+        self._workspace = workspace_of(turn.conversation, agent, turn.asked_by.envelope)
+        self._is_isolated = agent.isolates_people
+        self._remembers = self._is_isolated and channel.approvers == "asker"
 
     async def verdict(self, request: PermissionRequest) -> Literal["approve", "deny"] | None:
         """None if a person has to decide."""
         if request.questions:
             return None
-        is_own_file = self._workspace and touches_only_own_files(request, self._workspace.folder)
         if self._plans and request.kind not in _READING:
             return "deny"
-        if is_own_file or is_listed(request.command, self._agent.settings.allow_commands):
-            return "approve"
-        with suppress(StoreError):
-            if self._remembers and request.command and await self._remembered.was_approved(*self._key, _exact(request)):
-                return "approve"
-        return None
+        check = self._is_known_command if request.command else self._touches_only_own_files
+        return "approve" if await check(request) else None
 
     async def note_approved(self, request: PermissionRequest) -> None:
         if self._remembers and request.command:
             with suppress(StoreError):
-                await self._remembered.note_approved(*self._key, _exact(request))
+                await self._remembered.note_approved(*self._key, _digest(request, await self._folder_of(request)))
 
+    async def _touches_only_own_files(self, request: PermissionRequest) -> bool:
+        """An edit must be one that `/undo` can take back."""
+        if not (self._is_isolated and self._workspace and request.kind in _FILE_TOOLS and request.paths):
+            return False
+        folder = self._workspace.folder
+        files = await asyncio.to_thread(lambda: [file for path in request.paths if (file := place_in(folder, path))])
+        if len(files) < len(request.paths):
+            return False
+        return request.kind in _READING or (
+            await asyncio.to_thread(are_ordinary, folder, files) and await checkpoints_cover(self._workspace, files)
+        )
 
-def _exact(request: PermissionRequest) -> str:
-    """A digest of the command and its folder, since the command may hold a secret."""
-    return hashlib.sha256(json.dumps([request.command.strip(), request.folder]).encode()).hexdigest()
-
-
-def touches_only_own_files(request: PermissionRequest, folder: Path) -> bool:
-    """Whether it reads or edits ordinary files of this folder and nothing else. Links are judged by where they lead."""
-    if request.kind not in _FILE_TOOLS or request.command or not request.paths or any("\0" in p for p in request.paths):
+    async def _is_known_command(self, request: PermissionRequest) -> bool:
+        """The operator's list is for the project: `make test` in another folder is another program."""
+        folder = await self._folder_of(request)
+        if folder and is_listed(request.command, self._agent.settings.allow_commands):
+            return True
+        with suppress(StoreError):
+            return self._remembers and await self._remembered.was_approved(*self._key, _digest(request, folder))
         return False
-    for path in request.paths:
-        for whole in (Path(os.path.normpath(folder / path)), Path(os.path.realpath(folder / path))):
-            if not whole.is_relative_to(folder):
-                return False
-            if request.kind not in _READING and _RUNS_THINGS.search(whole.relative_to(folder).as_posix()):
-                return False
-    return True
+
+    async def _folder_of(self, request: PermissionRequest) -> Path | None:
+        """Where a command runs, relative to the agent's own folder, which it may name or not. None if elsewhere."""
+        if not request.folder:
+            return Path()
+        own = self._workspace.folder if self._workspace else self._agent.settings.cwd
+        place = await asyncio.to_thread(place_in, own, request.folder) if own else None
+        return place.relative_to(own) if own and place else None
 
 
-def is_listed(command: str, patterns: Sequence[str]) -> bool:
-    """A `*` stands for plain arguments only, so a chain, a substitution or a redirection must be listed as it is."""
-    if not (command := command.strip()):
-        return False
-    is_simple = _SIMPLE_COMMAND.fullmatch(command)
-    return any(command == pattern or (is_simple and _matches(command, pattern)) for pattern in patterns)
-
-
-def _matches(command: str, pattern: str) -> bool:
-    only_stars = re.sub(r"[?\[]", r"[\g<0>]", pattern)
-    return fnmatchcase(command, only_stars) or command == pattern.removesuffix(" *")
+def _digest(request: PermissionRequest, folder: Path | None) -> str:
+    """Only this is stored, since the command may hold a secret."""
+    where = ["inside", str(folder)] if folder else ["outside", request.folder]
+    return hashlib.sha256(json.dumps([request.command.strip(" \n"), *where]).encode()).hexdigest()

@@ -83,7 +83,9 @@ class TurnRequests:
 
     async def _decide(self, request: PermissionRequest, asking: AsyncExitStack) -> tuple[str, list[str]]:
         """The choice, which is empty if the agent has taken the request back, and the answers to its questions."""
-        if (verdict := await self._rules.verdict(request)) and (verdict == "deny" or option_for(request, verdict)):
+        verdict = await self._rules.verdict(request)
+        may_act = self._approvals.is_asker_admitted(self._turn)
+        if verdict == "deny" or (verdict and may_act and option_for(request, verdict)):
             log.info("approval.by_rule", verdict=verdict, kind=request.kind[:20])
             self.denial = Denial.BY_RULE if verdict == "deny" else None
             return verdict, []
@@ -131,5 +133,5 @@ class TurnRequests:
         is_approvable = (
             entry.ask.kind == "permission" and entry.request.id != _OUR_OWN and option_for(entry.request, "approve")
         )
-        if self._rest_approved_by and is_approvable and self._approvals.is_asker_admitted(entry):
+        if self._rest_approved_by and is_approvable and self._approvals.is_asker_admitted(self._turn):
             entry.decide(Decision("approved", ["approve-turn"], self._rest_approved_by, is_first_hand=False))

@@ -11,7 +11,10 @@ _FORMAL = {
     "deny": "拒绝|不同意|不允许|deny|denied|reject",
 }
 _CASUAL = {
-    "approve": "好的?|好啊|好吧|可以的?|行|是的?|对|确认|确定|没问题|执行|ok|okay|y|yes|yep|yeah|sure|go ahead|👍|👌",
+    "approve": (
+        "好[的啊吧呀]?|可以[的啊]?|行[啊吧]?|是的?|对|嗯嗯?|确认|确定|没问题|执行"
+        "|ok|okay|y|yes|yep|yeah|sure|go ahead|👍|👌"
+    ),
     "deny": "不|不要|不行|不可以|不用了?|别|否|算了|n|no|nope",
 }
 _ENDING = r" ?#?(?P<number>[0-9]{0,9})[.。!~ ]*"

@@ -1,18 +1,21 @@
 """Commands that choose a conversation, and its agent, model and mode."""
 
+from dataclasses import replace
+
 from bridge.agents.events import AgentError
 from bridge.channel.approvals.asks import literal
-from bridge.channel.commands.table import Call, command
+from bridge.channel.commands.table import Call, Typed, command
 from bridge.channel.registries import Agents, Channels, agent_for
 from bridge.channel.sessions import SessionOpener
 from bridge.channel.workspaces import explain_error, workspace_of
-from bridge.model import conversation_key
+from bridge.model import conversation_key, only_words
 from bridge.store.conversations import Conversations
 from bridge.texts import local_time
 from bridge.workspaces.errors import WorkspaceError
 
 _CONVERSATIONS_LISTED = 10
 _MODELS_LISTED = 40
+_SWITCH = {"on": True, "开": True, "打开": True, "off": False, "关": False, "关闭": False}
 
 
 class ConversationCommands:
@@ -30,8 +33,7 @@ class ConversationCommands:
     @command("agent", argument=r"\S*", in_order=True, works=lambda self, call: len(self._offered_agents(call)) > 1)
     async def agent(self, call: Call) -> str:
         offered, wanted = self._offered_agents(call), call.typed.argument
-        chosen = next((name for name in offered if wanted in (name, name.lower()) or wanted.lower() == name), None)
-        if chosen:
+        if chosen := wanted if wanted in offered else {name.lower(): name for name in offered}.get(wanted.lower()):
             await self._conversations.choose_agent(call.conversation.id, chosen)
             return call.say("choose.agent_set", name=chosen)
         current = call.conversation.agent_among(offered)
@@ -41,7 +43,7 @@ class ConversationCommands:
     def _may_offer_models(self, call: Call) -> bool:
         return agent_for(call.conversation, self._channels, self._agents).models != ()
 
-    @command("model", argument=r"\S*", in_order=True, works=_may_offer_models)
+    @command("model", argument=r"[^\n]{0,200}", in_order=True, works=_may_offer_models)
     async def model(self, call: Call) -> str:
         agent, wanted = agent_for(call.conversation, self._channels, self._agents), call.typed.argument
         try:
@@ -65,16 +67,26 @@ class ConversationCommands:
         ]
         return call.say("choose.no_such_model" if wanted else "choose.models", items="\n".join(items))
 
-    def _may_change_files(self, call: Call) -> bool:
-        envelope = call.message.envelope
-        return not self._channels.settings(call.typed.channel).is_read_only(envelope.chat, envelope.sender)
+    def _is_read_only(self, typed: Typed) -> bool:
+        return self._channels.settings(typed.channel).is_read_only(typed.envelope.chat, typed.envelope.sender)
 
-    @command("plan", in_order=True, works=_may_change_files)
+    def _may_change_files(self, call: Call) -> bool:
+        return not self._is_read_only(call.typed)
+
+    async def _with_task(self, typed: Typed) -> Typed:
+        """Someone who writes "/plan rework the cache" expects no changes, so that must not run as an ordinary turn."""
+        has_task = typed.argument.lower() not in ("", *_SWITCH) or not only_words(typed.envelope.parts)
+        return replace(typed, is_also_prompt=has_task, starts_planning=has_task and not self._is_read_only(typed))
+
+    @command("plan", argument=".*", takes_attachments=True, confirm=_with_task, in_order=True, works=_may_change_files)
     async def plan(self, call: Call) -> str:
         if not self._may_change_files(call):
             return call.say("read_only")
-        await self._conversations.set_planning(call.conversation.id, not call.conversation.is_planning)
-        return call.say("choose.plan_off" if call.conversation.is_planning else "choose.plan_on")
+        plans = call.typed.starts_planning or _SWITCH.get(
+            call.typed.argument.lower(), not call.conversation.is_planning
+        )
+        await self._conversations.set_planning(call.conversation.id, plans)
+        return call.say("choose.plan_on" if plans else "choose.plan_off")
 
     @command("sessions")
     async def sessions(self, call: Call) -> str:

@@ -27,33 +27,44 @@ class DecisionCommands:
 
     async def in_plain_words(self, channel: str, envelope: Envelope) -> Typed | None:
         """A yes, a no or an answer to a question. Anything else from someone who is being asked gets a hint."""
-        theirs = self._open_to_sender(channel, envelope)
+        own = [entry for entry in self._open_in_chat(channel, envelope) if entry.is_asked_by(envelope.sender)]
+        seen = [entry for entry in own if await _is_seen(entry, envelope)]
+        questions = [entry for entry in seen if entry.ask.kind == "question"]
         is_text = bool(envelope.text) and not envelope.attachments and only_words(envelope.parts)
         plain = plain_decision(envelope.text) if is_text else None
-        own = [entry for entry in theirs if entry.is_asked_by(envelope.sender)]
-        questions = [entry for entry in own if entry.ask.kind == "question" and await _is_seen(entry, envelope)]
-        if plain and (plain.is_formal or not questions):
-            # An admin's "ok" in a group is for the agent that they talk to, not for a colleague's request.
-            meant = (
-                theirs
-                if plain.is_formal or plain.number
-                else [e for e in theirs if e in own or not envelope.chat.is_group]
-            )
-            if any(offers(entry.ask, plain.command) for entry in meant):
-                typed = Typed(channel, envelope, plain.command, plain.number, is_also_prompt=plain.has_reason)
-                return await self._with_requests(typed, among=meant)
-            if not own and not plain.has_reason and await self._is_late(channel, envelope, plain):
-                return Typed(channel, envelope, plain.command)
+        if (
+            plain
+            and (plain.is_formal or not questions)
+            and (typed := await self._as_decision(channel, envelope, plain))
+        ):
+            return typed
         if questions and is_text:
             return Typed(channel, envelope, "answer", requests=(questions[0].ask.id,))
-        unhinted = [entry.ask.id for entry in own if not entry.was_hinted and await _is_seen(entry, envelope)]
+        self._approvals.note_moved_on(channel, envelope)
+        unhinted = [entry.ask.id for entry in seen if entry.ask.kind == "permission" and not entry.was_hinted]
         if unhinted and self._channels.settings(channel).busy != "steer":
             return Typed(channel, envelope, "hint", requests=tuple(unhinted), is_also_prompt=True)
         return None
 
+    async def _as_decision(self, channel: str, envelope: Envelope, plain: PlainDecision) -> Typed | None:
+        """None if the words are for the agent."""
+        typed = Typed(channel, envelope, plain.command, plain.number, is_also_prompt=plain.has_reason)
+        here, meant = self._open_in_chat(channel, envelope), self._open_to_sender(channel, envelope)
+        if envelope.chat.is_group and not (plain.is_formal or plain.number):
+            # An admin's "ok" in a group is for the agent that they talk to, not for a colleague's request.
+            meant = [entry for entry in meant if entry.is_asked_by(envelope.sender)]
+        elif not meant:
+            # Someone who tries to settle another's request is told that they may not.
+            meant = [entry for entry in here if str(entry.number) == plain.number or self._shares(entry, envelope)]
+        if any(offers(entry.ask, plain.command) for entry in meant):
+            return await self._with_requests(typed, among=meant)
+        is_being_asked = any(entry.is_asked_by(envelope.sender) for entry in here)
+        is_late = not is_being_asked and not plain.has_reason and await self._is_late(channel, envelope, plain)
+        return typed if is_late else None
+
     async def _is_late(self, channel: str, envelope: Envelope, plain: PlainDecision) -> bool:
         """Whether it is meant for a request that has gone, rather than for something that the agent wrote."""
-        if plain.is_formal and plain.number:
+        if plain.is_formal and (plain.number or self._approvals.was_just_asked(channel, envelope)):
             return True
         owner = self._channels.settings(channel).owner_of(envelope.chat, envelope.sender)
         last = await self._past.of_last_turn(channel, envelope.chat.id, owner, envelope.sender.id)
@@ -68,11 +79,16 @@ class DecisionCommands:
         else:
             meant = [entry for entry in seen if entry in theirs]
             meant = [entry for entry in meant if offers(entry.ask, typed.name)] or meant
-        has_reason = typed.is_also_prompt or (
-            typed.name == "deny" and bool(re.sub(r"#?[0-9]+", "", typed.argument, count=1).strip())
-        )
-        return replace(
-            typed, requests=tuple(entry.ask.id for entry in meant), is_also_prompt=has_reason and len(meant) == 1
+        # The reason goes on as the next prompt, which only helps where that reaches the agent that asked.
+        goes_to_agent = _gives_reason(typed) and len(meant) == 1 and self._shares(meant[0], envelope)
+        return replace(typed, requests=tuple(entry.ask.id for entry in meant), is_also_prompt=goes_to_agent)
+
+    def _shares(self, entry: OpenAsk, envelope: Envelope) -> bool:
+        """Whether the message and the request have the same chat and the same owner."""
+        conversation, chat = entry.turn.conversation, envelope.chat
+        is_same_chat = conversation.chat_id == chat.id or not (conversation.is_group or chat.is_group)
+        return is_same_chat and conversation.owner == self._channels.settings(entry.channel).owner_of(
+            chat, envelope.sender
         )
 
     @command("hint", is_listed=False)
@@ -87,9 +103,12 @@ class DecisionCommands:
     def _is_admin(self, call: Call) -> bool:
         return call.message.envelope.sender.id in self._access.admins(call.typed.channel)
 
-    @command("approve", argument=".*", confirm=_with_requests, is_reserved=True)
-    @command("deny", argument=".*", confirm=_with_requests, is_reserved=True)
-    @command("approve-turn", argument=".*", confirm=_with_requests, is_reserved=True)
+    def _may_decide(self, call: Call) -> bool:
+        return self._channels.settings(call.typed.channel).approvers == "asker" or self._is_admin(call)
+
+    @command("approve", argument=".*", confirm=_with_requests, is_reserved=True, works=_may_decide)
+    @command("deny", argument=".*", confirm=_with_requests, is_reserved=True, works=_may_decide)
+    @command("approve-turn", argument=".*", confirm=_with_requests, is_reserved=True, works=_may_decide)
     @command("approve-always", argument=".*", confirm=_with_requests, is_reserved=True, works=_is_admin)
     @command("answer", is_listed=False)
     async def decide(self, call: Call) -> str:
@@ -112,6 +131,8 @@ class DecisionCommands:
         )
         if verdict != "done":
             return call.say("decide.forbidden" if verdict == "forbidden" else "decide.none")
+        if _gives_reason(typed) and not typed.is_also_prompt and entry.envelope.chat.id != envelope.chat.id:
+            await self._approvals.pass_on_reason(entry, envelope)
         needs_words = typed.name == "approve-always" or self._open_to_sender(typed.channel, envelope)
         if not needs_words and typed.name != "deny" and await self._channels[typed.channel].react(envelope):
             return ""
@@ -126,6 +147,12 @@ class DecisionCommands:
         here = self._open_in_chat(channel, envelope)
         is_admin = here and envelope.sender.id in self._access.admins(channel)
         return [entry for entry in here if is_admin or entry.is_asked_by(envelope.sender)]
+
+
+def _gives_reason(typed: Typed) -> bool:
+    plain = plain_decision(typed.envelope.text)
+    more_than_a_number = re.sub(r"#?[0-9]+", "", typed.argument, count=1).strip()
+    return typed.name == "deny" and bool(plain.has_reason if plain else more_than_a_number)
 
 
 def _number_in(typed: Typed) -> int | None:

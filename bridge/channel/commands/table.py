@@ -33,7 +33,8 @@ _TYPED = re.compile(r"[/／]\s*(\S{1,40})\s*(.*)", re.DOTALL)
 class Typed:
     """A message that may be a command. `requests` are the ids of the open requests that a decision could mean.
 
-    One that `is_also_prompt` is queued for the agent too, as a "no" with its reason is.
+    One that `is_also_prompt` is queued for the agent too, as a "no" with its reason is. With `starts_planning`,
+    the conversation only plans from that prompt on.
     """
 
     channel: str
@@ -42,6 +43,7 @@ class Typed:
     argument: str = ""
     requests: tuple[str, ...] = ()
     is_also_prompt: bool = False
+    starts_planning: bool = False
 
     @property
     def turn_id(self) -> int | None:
@@ -73,7 +75,7 @@ class Command:
     `confirm` runs before the message is recorded. It may add to what was typed, or find that it is no command.
     `words` mean the command with no slash. One that is `in_order` takes effect before its sender's next message is
     recorded. Unless it `is_reserved`, the agent's command of the same name wins, if `agent_commands` lists that.
-    `works` says whether `/help` should list it for this caller.
+    `works` says whether `/help` should list it for this caller. One that `takes_attachments` makes a prompt of them.
     """
 
     name: str
@@ -85,6 +87,7 @@ class Command:
     is_reserved: bool = False
     ends_conversation: bool = False
     is_listed: bool = True
+    takes_attachments: bool = False
     confirm: Callable[[Any, Typed], Awaitable[Typed | None]] | None = None
     works: Callable[[Any, Call], bool] = lambda _group, _call: True
 
@@ -135,11 +138,12 @@ class CommandTable:
 
     def parse(self, channel: str, envelope: Envelope) -> Typed | None:
         """With an attachment, or as in "/help me write this", it is a message, so that nothing in it is lost."""
-        text = envelope.text if only_words(envelope.parts) else ""
+        text, is_only_words = envelope.text, only_words(envelope.parts)
         if not (found := _TYPED.fullmatch(text)):
-            worded = self._words.get(text[:20].lower().rstrip(".。!！"))
+            worded = self._words.get(text[:20].lower().rstrip(".。!！")) if is_only_words else None
             return Typed(channel, envelope, worded.name) if worded else None
-        if not (known := self._typeable.get(word := unicodedata.normalize("NFKC", found[1]).lower())):
+        known = self._typeable.get(word := unicodedata.normalize("NFKC", found[1]).lower())
+        if not known or not (is_only_words or known.takes_attachments):
             return None
         is_ours = known.is_reserved and word == known.name
         if not is_ours and envelope.starts_with_command(self._channels.settings(channel).agent_commands):
@@ -190,9 +194,10 @@ class CommandTable:
             if each.command.is_listed and each.command.works(each.group, call)
         ]
         usable = [each for each in commands if not each.admins_only or self._is_admin(call.typed)]
-        lines = [f"/{each.name} {call.say(f'help.{each.name}')}" for each in usable]
-        if agents_own := self._channels.settings(call.typed.channel).agent_commands:
-            lines.append(
-                call.say("help_agents_own", names=" ".join(f"/{name.removeprefix('/')}" for name in agents_own))
-            )
+        reserved = [each.name for each in self._typeable.values() if each.is_reserved]
+        listed = (name.removeprefix("/") for name in self._channels.settings(call.typed.channel).agent_commands)
+        agents_own = [name for name in listed if name not in reserved]
+        lines = [f"/{each.name} {call.say(f'help.{each.name}')}" for each in usable if each.name not in agents_own]
+        if agents_own:
+            lines.append(call.say("help_agents_own", names=" ".join(f"/{name}" for name in agents_own)))
         return "\n".join([call.say("help_intro"), call.say("help_in_group"), *lines])

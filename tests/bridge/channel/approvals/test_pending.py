@@ -96,7 +96,7 @@ async def test_an_approval_does_not_land_on_a_request_that_came_while_it_was_rec
 async def test_silence_denies(rig):
     await asking(rig)
     await rig.core.flush()
-    await pass_time(301)
+    await pass_time(1801)
     assert "got no reply" in await rig.next_text()
     assert await until(lambda: rig.agent.decisions) == [("r1", "no")]
 

@@ -47,7 +47,7 @@ async def test_a_name_has_any_letter_case_and_an_argument_keeps_its_own(run, nam
 
 
 async def test_help_lists_from_the_table_what_its_reader_may_use(run):
-    assert (await run("/help")).splitlines() == ["help_intro", "/echo help.echo", "/help help.help"]
+    assert (await run("/help")).splitlines() == ["help_intro", "help_in_group", "/echo help.echo", "/help help.help"]
     assert "/purge help.purge" in (await run("/help", by="boss")).splitlines()
     assert [await run("/purge", by) for by in ("ann", "boss")] == ["admins_only", "purged"]
 
