@@ -1,6 +1,7 @@
 """The known ACP agents: how to start each so that it asks before it acts, and what it keeps in its home folder."""
 
 import re
+import secrets
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -30,6 +31,10 @@ class Preset:
     # In these folders, a session's files have its id in their names. `forget` are arguments that delete a session.
     transcripts: tuple[str, ...] = ()
     forget: tuple[str, ...] = ()
+
+    def new_password(self) -> dict[str, str]:
+        """What to add to the environment of each of its processes."""
+        return {self.password_variable: secrets.token_hex(16)} if self.password_variable else {}
 
 
 _OPENCODE_ASKS = '{"permission":{"edit":"ask","bash":"ask","webfetch":"ask"}}'

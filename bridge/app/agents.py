@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING
 from weakref import WeakKeyDictionary
 
 from bridge.agents.events import AgentError
+from bridge.agents.presets import recognise
 from bridge.agents.protocol import AgentBridge, Launch, Launcher
 from bridge.agents.tools.qwen_defaults import write_qwen_defaults
 from bridge.app.config import Config
@@ -77,7 +78,8 @@ def plain_launcher(settings: AcpSettings, secret_variables: Collection[str], own
     inherited = {variable: value for variable, value in os.environ.items() if variable not in secret_variables}
 
     async def launch(_process_key: str) -> Launch:
-        return Launch(settings.command, settings.cwd, _showing_our_tools(inherited | settings.env, own_folder))
+        environment = recognise(settings.command)[0].new_password() | inherited | settings.env
+        return Launch(settings.command, settings.cwd, _showing_our_tools(environment, own_folder))
 
     return launch
 

@@ -1,7 +1,6 @@
 """Decides how an agent, or a command in its place, is started in a workspace. All of it blocks."""
 
 import os
-import secrets
 import shutil
 import sys
 import tempfile
@@ -42,11 +41,10 @@ def launch_in(
 ) -> Launch:
     """`alone` says that no other process uses the workspace, so its /tmp and settings may go. `project` is hidden."""
     agent, _ = recognise(options.command)
-    password = {agent.password_variable: secrets.token_hex(16)} if agent.password_variable else {}
     if not options.sandbox:
-        return Launch(tuple(command), folder, options.whole_environment | password)
+        return Launch(tuple(command), folder, options.whole_environment | agent.new_password())
     settings = copy_settings(layout.home, agent, options, alone=alone)
-    environment = sandbox_environment(options, agent, layout.home, settings.text) | password
+    environment = sandbox_environment(options, agent, layout.home, settings.text) | agent.new_password()
     write = options.allow_write if options.private else (options.cwd, *options.allow_write)
     asked_for = {path.resolve() for path in (*options.allow_read, *write)}
     projects = (project or options.cwd, *options.other_projects) if options.private else ()

@@ -150,6 +150,12 @@ async def test_a_process_must_be_replaced_once_a_covered_file_is(site):
     assert await workspace.prepare() is True
 
 
+async def test_another_agents_project_stays_hidden_beneath_a_folder_that_is_shown(site):
+    write(site.folder, {"src/api/plan": "private", "src/guide": "shown"})
+    workspace = await site.workspace(allow_read=(site.folder / "src",), other_projects=(site.folder / "src/api",))
+    assert await printed(workspace, f"find {site.folder}/src -type f -exec cat {{}} +") == "shown"
+
+
 async def test_allow_read_allow_write_and_setup(site):
     docs, cache = site.folder / "docs", site.folder / "cache"
     write(site.folder, {"docs/guide": "read me", "cache/old": "", "other": "private"})

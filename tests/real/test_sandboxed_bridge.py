@@ -77,7 +77,8 @@ async def test_two_people_work_at_once_and_reach_nothing_private(name, tmp_path,
     command = [programs.qwen(), "--acp"] if name == "qwen" else [programs.opencode(), "acp"]
     env = (programs.qwen_env if name == "qwen" else programs.opencode_env)(site.home, model.url)
     agent = {"command": command, "cwd": site.project, "workspace": None, "sandbox": None, "push_remote": "origin"}
-    bridge = make_bridge({"agents": {"main": agent}, "http": {"token": TOKEN}}, env=env)
+    unpaced = {"team": {"sends_per_minute": 1000}}
+    bridge = make_bridge({"agents": {"main": agent}, "channels": unpaced, "http": {"token": TOKEN}}, env=env)
     write(bridge.folder, {".env": "ROBOT=private-robot"})
     write(site.home, {".ssh/id_ed25519": "private-key"})
     team, ann, bob = Team(await bridge.start(), model), dingtalk.dm("ann"), dingtalk.dm("bob")

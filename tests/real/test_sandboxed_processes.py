@@ -1,5 +1,6 @@
 """Each workspace's process and files, through the real bridge with its default settings."""
 
+import re
 import shutil
 from pathlib import Path
 
@@ -8,7 +9,8 @@ import pytest
 
 from tests.support.agent_turns import until
 from tests.support.machine import program
-from tests.support.projects import POEM, Site
+from tests.support.pictures import picture
+from tests.support.projects import POEM, Site, files_in
 
 
 @pytest.fixture
@@ -92,6 +94,19 @@ async def test_a_reload_ends_an_idle_process_first_and_leaves_a_busy_one_its_fil
         assert await say(chat, "<<say New.>>") == "New."
     assert have_ended(idle)
     assert Path(f"/proc/{busy.pid}/root/tmp/scratch").read_text() == "x"
+
+
+async def test_in_a_shared_folder_a_picture_is_there_for_its_senders_agent_alone(start, dingtalk):
+    bridge = await start(workspace="shared")
+    ann, bob = dingtalk.dm("ann"), dingtalk.dm("bob")
+    await ann.rich_text("<<write note.txt x>>", picture())
+    copy = re.search(r"/\S+/\.dingbridge/\S+", (await ann.next_message()).text)[0]
+    [anns] = agents_of(bridge)
+    assert "not available" in await say(bob, "/diff")
+    await say(bob, "hello")
+    [bobs] = set(agents_of(bridge)) - {anns}
+    assert Path(f"/proc/{anns.pid}/root{copy}").read_bytes() == picture()
+    assert files_in(Path(f"/proc/{bobs.pid}/root{bridge.config['agents']['main']['cwd']}")) == ["note.txt", "poem.txt"]
 
 
 async def test_workspaces_are_listed_backed_up_and_removed_only_when_forced(start):

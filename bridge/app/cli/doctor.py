@@ -17,7 +17,7 @@ from bridge.app.status import DISK_LOW
 from bridge.app.workspace_options import refuse_writable_projects
 from bridge.channel.reports import Check
 from bridge.model import StoreError
-from bridge.settings import MB, ChannelSettings, DaemonSettings
+from bridge.settings import MB, AcpSettings, ChannelSettings, DaemonSettings
 from bridge.store.pairings import Pairing
 from bridge.store.sqlite import MIGRATIONS, format_of, reading
 from bridge.store.sqlite_inspection import grants, has_database, verify
@@ -42,14 +42,20 @@ async def diagnose(config: Config, report: Report) -> None:
         for check in await plugins("channels")[channel.type].load().diagnose(channel):
             report(f"channels.{name}", check)
     for name, agent in config.agents.items():
-        if isinstance(agent, DaemonSettings) and _admits_several_people(config, name, granted):
-            detail = (
-                "several people are admitted, and a daemon is one trust group: each can read and change all its files"
-            )
-            fix = 'To keep people apart, use an agent of type "acp"; see docs/workspaces.md.'
-            report(f"agents.{name}", Check("keeps people apart", "warn", detail, fix))
+        for check in _check_daemon(config, name, agent, granted) if isinstance(agent, DaemonSettings) else ():
+            report(f"agents.{name}", check)
         async for check in check_agent(config, name):
             report(f"agents.{name}", check)
+
+
+def _check_daemon(config: Config, name: str, daemon: DaemonSettings, granted: list[Pairing]) -> Iterator[Check]:
+    if _admits_several_people(config, name, granted):
+        detail = "several people are admitted, and a daemon is one trust group: each can read and change all its files"
+        fix = 'To keep people apart, use an agent of type "acp"; see docs/workspaces.md.'
+        yield Check("keeps people apart", "warn", detail, fix)
+    if not daemon.token and any(isinstance(each, AcpSettings) and each.sandbox for each in config.agents.values()):
+        detail = "it has no token, so a sandboxed agent can use it to run commands outside the sandbox"
+        yield Check("token", "fail", detail, "Start the daemon with QWEN_SERVER_TOKEN, and set `token` to that.")
 
 
 def _admits_several_people(config: Config, agent: str, granted: list[Pairing]) -> bool:

@@ -2,6 +2,7 @@
 
 import shutil
 import sys
+from dataclasses import replace
 
 from bridge.workspaces.errors import Reason
 from bridge.workspaces.inventory import list_workspaces, remove_workspace, restore_work, save_work
@@ -76,3 +77,27 @@ async def test_a_state_folder_can_be_moved(site):
     workspace = await site.workspace()
     assert await printed(workspace, "git status --short") == "?? mine"
     assert await workspace.undo() == ("mine",)
+
+
+async def test_a_workspace_that_cannot_be_read_does_not_keep_the_others_from_being_saved(site):
+    alice, bob = [await site.workspace(owner) for owner in (ALICE, BOB)]
+    write(bob.folder, {"mine": "x"})
+    shutil.rmtree(site.root / alice.key / "checkpoints.git")
+    assert await save_work(site.root, site.folder / "backup") == [alice.key]
+    assert files_in(site.folder / "backup") == [f"{bob.key}.bundle", f"{bob.key}.json"]
+
+
+async def test_attachments_are_removed_though_setup_fails_and_the_owners_name_is_kept(site):
+    workspace = site.workspaces(setup="exit 1").get(ALICE)
+    await refusal(workspace.prepare())
+    write(workspace.folder, {".dingbridge/c1/picture.png": ""})
+    nameless = site.workspaces(setup="exit 1").get(replace(ALICE, chat_name="", person_name=""))
+    await nameless.remove_attachments("c1")
+    assert not (workspace.folder / ".dingbridge/c1").exists()
+    await refusal(nameless.prepare())
+    assert [each.owner.person_name for each in await list_workspaces(site.root)] == ["Alice"]
+
+
+async def test_a_repository_that_another_agent_writes_in_is_refused(site):
+    workspaces = site.workspaces(cwd=site.project / "src", written_by_others=(site.project / "web",))
+    assert (await refusal(workspaces.read_project())).reason is Reason.PROJECT_WRITABLE
