@@ -8,6 +8,7 @@ from statistics import median
 
 from bridge.agents.acp.bridge import AcpBridge
 from bridge.agents.protocol import SessionSpec
+from bridge.app.logs import LevelFilter, configure_logging
 from bridge.settings import AcpSettings
 from bridge.workspaces.options import Owner
 from tests.benchmarks.bench import PATIENCE, interleaved
@@ -87,6 +88,7 @@ async def _start_alone(bench, model):
 
 async def sandboxed(bench):
     """Timed to the answer in the chat, with default settings and a model that answers at once."""
+    configure_logging(LevelFilter("critical"))  # One back end runs in this process, and would log into the table.
     async with FakeModel() as model:
         model.answer = _ANSWER
         both = [_Sandboxed(bench, model)]
@@ -95,8 +97,8 @@ async def sandboxed(bench):
             for each in both:
                 await each.start()
             bench.network.set_link(OFFICE_LINK)
-            chats = [each.new_chat() for each in both]
-            times = await interleaved(chats, bench.rounds(15), _answer_time, warm_ups=2)
+            chats = {each: each.new_chat() for each in both}
+            times = await interleaved(both, bench.rounds(15), lambda each: _answer_time(chats[each]), warm_ups=2)
             yield Row("A text to a running agent, office link", times, ratio=0.8)
             bench.network.set_link(NO_DELAY)
             ours, alone = [], []
