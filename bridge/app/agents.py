@@ -18,7 +18,7 @@ from bridge.channel.agent_tools import TOOL_NAMES
 from bridge.channel.registries import RunningAgent
 from bridge.settings import AcpSettings, DaemonSettings
 from bridge.workspaces.errors import Reason, WorkspaceError
-from bridge.workspaces.layout import WORKSPACES
+from bridge.workspaces.layout import QWEN_DEFAULTS, WORKSPACES
 from bridge.workspaces.workspaces import Workspaces
 
 if TYPE_CHECKING:
@@ -87,7 +87,7 @@ def plain_launcher(settings: AcpSettings, secret_variables: Collection[str], own
 def _showing_our_tools(environment: Mapping[str, str], folder: Path) -> dict[str, str]:
     """`folder` is one that only the bridge writes."""
     with suppress(OSError):  # The agent then works all the same, but has to search for our tools.
-        return {**environment, **write_qwen_defaults(folder / "qwen-defaults.json", TOOL_NAMES, environment)}
+        return {**environment, **write_qwen_defaults(folder / QWEN_DEFAULTS, TOOL_NAMES, environment)}
     return dict(environment)
 
 

@@ -6,6 +6,8 @@ from pathlib import Path
 from bridge.workspaces.options import digest
 
 WORKSPACES = "workspaces"  # The folder in `state_dir` that holds them all.
+# Written anew for each process: in its workspace's `tools`, or in `state_dir` if it has no workspace.
+QWEN_DEFAULTS = "qwen-defaults.json"
 
 
 def project_copy(root: Path, agent: str) -> Path:

@@ -24,8 +24,9 @@ async def say(chat, text, *pictures):
 
 
 async def pair(bridge, user):
-    code = re.search(r"code (\w{8})", await say(bridge.dingtalk.dm(user), "hello"))[1]
+    code = re.search(r"code (\w{8})", await say(chat := bridge.dingtalk.dm(user), "hello"))[1]
     await succeed(bridge, "pairing", "approve", code)
+    assert "You can use this bot now" in (await chat.next_message()).text
 
 
 async def test_a_backup_of_a_running_bridge_is_private_and_works_on_another_machine(bridge, make_bridge, dingtalk):

@@ -7,7 +7,7 @@ from bridge.app.admin_client import SOCKET_NAME
 from bridge.model import StoreError
 from bridge.store.sqlite import FILE_NAME, reading
 from bridge.store.sqlite_inspection import has_database, last_ids
-from bridge.workspaces.layout import WORKSPACES
+from bridge.workspaces.layout import QWEN_DEFAULTS, WORKSPACES
 
 # A restore works inside state_dir, which may be a mount point or the only folder that this account can write.
 UNPACKED = "restore-unpacked"
@@ -19,7 +19,7 @@ SAVED_WORK = "workspace-work"
 
 def is_replaced_by_restore(name: str) -> bool:
     """For an entry directly in `state_dir`. The others are neither saved nor moved."""
-    return name not in (UNPACKED, UNFINISHED, WORKSPACES, "lost+found") and not name.startswith(REPLACED)
+    return name not in (UNPACKED, UNFINISHED, WORKSPACES, QWEN_DEFAULTS, "lost+found") and not name.startswith(REPLACED)
 
 
 def is_saved(name: str) -> bool:

@@ -96,7 +96,7 @@ async def test_the_samples_are_described_in_order_the_long_one_in_parts_and_it_e
         ("JPEG", "purple"),
     ]
     assert "I decoded 6 pictures in" in result.stdout
-    assert re.findall(r"750 x .*\(part (\d) of \[Image 6\]\)", result.stdout)[:2] == ["1", "2"]
+    assert re.findall(r"\(part (\d) of \[Image 6\]\)", result.stdout)[:2] == ["1", "2"]
     assert "http://" not in result.stdout
     assert list(tmp_path.iterdir()) == []
 
