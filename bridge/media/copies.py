@@ -19,6 +19,7 @@ from bridge.media.jobs import Draw, DrawSheet, Examine, Failure
 from bridge.media.legibility import Survey
 from bridge.media.pictures import check_picture
 from bridge.media.targets import View
+from bridge.media.variants import is_read_alike_everywhere
 from bridge.model import AttachmentError, Problem, StoredFile
 
 log = structlog.get_logger()
@@ -37,8 +38,12 @@ class Copies:
     def __init__(self, decoders: Decoders) -> None:
         self._decoders = decoders
         self._in_progress: dict[Hashable, asyncio.Task[Any]] = {}
-        # The latest surveys, and the jobs that would only fail again.
-        self._remembered: dict[Hashable, Survey | Failure] = {}
+        # The latest findings about pictures, and the jobs that would only fail again.
+        self._remembered: dict[Hashable, Survey | bool | Failure] = {}
+
+    async def is_plain(self, picture: StoredFile) -> bool:
+        """Whether every server reads the file alike."""
+        return await self._once(picture, lambda: asyncio.to_thread(is_read_alike_everywhere, picture))
 
     async def survey(self, job: Examine) -> Survey:
         return await self._once(job, lambda: self._examine(job))
@@ -68,7 +73,9 @@ class Copies:
             outcome = Failure(error.problem, error.detail)
         finally:
             del self._in_progress[job]
-        if isinstance(outcome, Survey) or (isinstance(outcome, Failure) and outcome.problem in _LASTING_PROBLEMS):
+        if isinstance(outcome, Survey | bool) or (
+            isinstance(outcome, Failure) and outcome.problem in _LASTING_PROBLEMS
+        ):
             self._remembered[job] = outcome
             if len(self._remembered) > _REMEMBERED:
                 del self._remembered[next(iter(self._remembered))]

@@ -12,7 +12,6 @@ from bridge.media.planning import Alone, as_wanted
 from bridge.media.sheets import Layout
 from bridge.media.slicing import views_of
 from bridge.media.targets import Target, View, model_scale, size_of
-from bridge.media.variants import is_read_alike_everywhere
 from bridge.model import StoredFile
 from bridge.settings import Limits
 
@@ -39,7 +38,7 @@ class Picture:
 
     @classmethod
     async def of(cls, number: int, file: StoredFile, limits: Limits) -> "Picture":
-        may_pass = _target_of(limits).admits(file) and await asyncio.to_thread(is_read_alike_everywhere, file)
+        may_pass = _target_of(limits).admits(file) and await copies().is_plain(file)
         return cls(number, file, limits, may_pass)
 
     async def survey(self) -> Survey:
