@@ -49,10 +49,13 @@ class Position(NamedTuple):
 
 
 TOP = Position(math.inf, 0)
+Trouble = Literal["failed", "undelivered"]
 
 
 @dataclass(frozen=True, slots=True)
 class Heading:
+    """With no title, `first_file` is the name of its first attachment. `following` took an ended one's place."""
+
     id: int
     channel: str
     chat: Chat
@@ -60,17 +63,32 @@ class Heading:
     title: str
     is_current: bool
     updated_at: float
+    first_file: str | None = None
+    following: int | None = None
+
+
+class Match(NamedTuple):
+    """The words that a search found, with those around them."""
+
+    before: str
+    found: str
+    after: str
 
 
 @dataclass(frozen=True, slots=True)
 class Listed:
-    """`pictures` are the ids of a few recent ones. `found_turn` is the latest turn that matched a search."""
+    """`pictures` are the ids of a few recent ones. `found_turn` is the latest turn that a search or a filter found.
+
+    `state` and `is_undelivered` tell of that turn, or else of the running or the latest one.
+    """
 
     heading: Heading
     position: Position
     state: TurnState | None
     pictures: tuple[int, ...]
     found_turn: int | None
+    is_undelivered: bool = False
+    match: Match | None = None
 
 
 @dataclass(frozen=True, slots=True)
@@ -82,6 +100,7 @@ class Said:
     at: float
     state: str
     error: str
+    settled_at: float | None = None
 
 
 @dataclass(frozen=True, slots=True)
@@ -107,8 +126,12 @@ Entry = PastTurn | Message | Said
 
 @dataclass(frozen=True, slots=True)
 class Transcript:
-    """Turns, with the commands and notices between them. `earlier` is the `before` of the previous page, if any."""
+    """Turns, with the commands and notices between them.
+
+    `earlier` is the `before` of the previous page, and `later` the `since` of the next, where there is one.
+    """
 
     heading: Heading
     entries: list[Entry]
     earlier: float | None
+    later: float | None = None

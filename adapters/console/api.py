@@ -4,9 +4,10 @@ import structlog
 from aiohttp import web
 
 from adapters.console.context import RequestContext
+from adapters.console.listing import list_view
 from adapters.console.refusal import Refusal
 from adapters.console.responses import json_response, long_json_response
-from adapters.console.views import list_view, transcript_view, turn_view
+from adapters.console.views import transcript_view, turn_view
 from bridge.model import conversation_key
 
 log = structlog.get_logger()
@@ -48,7 +49,8 @@ async def turn(context: RequestContext) -> web.Response:
 async def share(context: RequestContext) -> web.Response:
     heading = await context.heading()
     log.info("console.shared", conversation=conversation_key(heading.id))
-    return json_response({"url": context.access.share_path(heading.id)}, 201)
+    path, public = context.access.share_path(heading.id), context.host.public_url
+    return json_response({"url": path, "public_url": public and public + path}, 201)
 
 
 async def delete(context: RequestContext) -> web.Response:

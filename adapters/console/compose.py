@@ -4,7 +4,7 @@ import hashlib
 import os
 import secrets
 import time
-from typing import Annotated, TypeVar
+from typing import Annotated, NamedTuple, TypeVar
 
 from aiohttp import web
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
@@ -12,10 +12,10 @@ from pydantic import BaseModel, ConfigDict, Field, ValidationError
 from adapters.console import uploads
 from adapters.console.context import RequestContext
 from adapters.console.files import find_file
-from adapters.console.references import file_in
+from adapters.console.references import parse_reference
 from adapters.console.refusal import Refusal
 from adapters.console.responses import json_response
-from adapters.console.texts import say
+from adapters.console.texts import say, size
 from adapters.console.uploads import NamedFile
 from adapters.console.views import heading_view
 from bridge import texts as core_texts
@@ -29,6 +29,8 @@ from bridge.settings import MB
 OPERATOR_ID = "operator"
 # A picture in `image_base64` passes through memory. Larger ones are uploaded, which streams them to disk.
 LARGEST_BODY = 32 * MB
+LONGEST_TEXT = 200_000
+MOST_ATTACHMENTS = 200
 
 
 class _Body(BaseModel):
@@ -40,13 +42,14 @@ class _Opening(_Body):
 
 
 class _Draft(_Body):
-    """Sending the same `id` again does not repeat the message."""
+    """Sending the same `id` again does not repeat the message. With `may_answer`, it answers an open question."""
 
     id: Annotated[str, Field(pattern=r"^[\w-]{1,64}$", default_factory=lambda: secrets.token_hex(12))]
-    text: Annotated[str, Field(max_length=200_000)] = ""
-    attachments: Annotated[tuple[str, ...], Field(max_length=200)] = ()
+    text: Annotated[str, Field(max_length=LONGEST_TEXT)] = ""
+    attachments: Annotated[tuple[str, ...], Field(max_length=MOST_ATTACHMENTS)] = ()
     image_base64: str | None = None
     image_mime_type: str | None = None
+    may_answer: bool = True
 
     @property
     def is_empty(self) -> bool:
@@ -55,6 +58,11 @@ class _Draft(_Body):
 
 class _Decision(_Body):
     values: Annotated[tuple[str, ...], Field(min_length=1)]
+
+
+class _Referenced(NamedTuple):
+    conversation_id: int
+    file: NamedFile
 
 
 B = TypeVar("B", bound=_Body)
@@ -77,21 +85,20 @@ async def send(context: RequestContext) -> web.Response:
     heading, draft = await context.web_heading(), await _read(context, _Draft)
     if draft.is_empty:
         raise Refusal(422, "empty")
-    if draft.attachments and not heading.is_current:
-        raise Refusal(409, "ended")
-    return await _deliver(context, heading, draft, await _referenced(context, draft))
+    target = heading if heading.is_current else await _open(context, heading.channel, heading.chat)
+    return await _deliver(context, target, draft, await _referenced(context, heading, draft))
 
 
 async def send_aside(context: RequestContext) -> web.Response:
     """Opens a conversation beside this one, with copies of the draft's files, and sends the draft there."""
     heading, draft = await context.web_heading(), await _read(context, _Draft)
-    files = await _referenced(context, draft)
+    files = await _referenced(context, heading, draft)
     # The chat's id comes from the draft, so a repeated request reaches the same chat and is seen to be a duplicate.
     fingerprint = hashlib.sha256(repr((heading.id, draft.id, draft.text, draft.attachments)).encode()).hexdigest()
     side = await _open(context, heading.channel, Chat(fingerprint[:24]))
     if draft.is_empty:
         return json_response(_sent(context, "opened", side.id, None), 201)
-    return await _deliver(context, side, draft, [await uploads.copy(context.host, side.id, file) for file in files])
+    return await _deliver(context, side, draft, files)
 
 
 async def stop(context: RequestContext) -> web.Response:
@@ -117,12 +124,15 @@ async def _read(context: RequestContext, model: type[B]) -> B:
     async for piece in context.request.content.iter_any():
         body += piece
         if len(body) > LARGEST_BODY:
-            raise Refusal(413, "too_large")
+            raise Refusal(413, "too_large", value=size(LARGEST_BODY))
     try:
         return model.model_validate_json(body or b"{}")
     except ValidationError as error:
         first = error.errors()[0]
-        raise Refusal(400, "bad_request", f"{'.'.join(map(str, first['loc'])) or 'body'}: {first['msg']}") from None
+        field = ".".join(map(str, first["loc"])) or "body"
+        limit = first.get("ctx", {}).get("max_length")
+        cause = {"cause": f"long_{field}", "value": f"{limit:,}"} if limit else {}
+        raise Refusal(400, "bad_request", f"{field}: {first['msg']}", **cause) from None
 
 
 def _operator(context: RequestContext) -> Sender:
@@ -138,34 +148,47 @@ async def _open(context: RequestContext, channel: str, chat: Chat) -> Heading:
     return heading
 
 
-async def _referenced(context: RequestContext, draft: _Draft) -> list[NamedFile]:
+async def _referenced(context: RequestContext, heading: Heading, draft: _Draft) -> list[_Referenced]:
+    """A draft outlives `/new`, so its files may be in another conversation of the same chat, but nowhere else."""
     files = []
-    for reference in draft.attachments:
-        if not (
-            file := await find_file(context.host, context.conversation_id, file_in(reference, context.conversation_id))
-        ):
+    for conversation_id, file_id in map(parse_reference, draft.attachments):
+        holder = await context.host.history.heading(conversation_id)
+        is_same_chat = holder and (holder.channel, holder.chat.id) == (heading.channel, heading.chat.id)
+        if not is_same_chat or not (file := await find_file(context.host, conversation_id, file_id)):
             raise Refusal(422, "bad_reference")
-        files.append(file)
+        files.append(_Referenced(conversation_id, file))
     return files
 
 
-def _attachment(context: RequestContext, named: NamedFile) -> Attachment:
+async def _attachment(context: RequestContext, target: Heading, referenced: _Referenced) -> Attachment:
     """The web channel reads the file at this path. It is relative, so that the state folder can be moved."""
+    named = referenced.file
+    if referenced.conversation_id != target.id:
+        named = await uploads.copy(context.host, target.id, named)
     source = {"path": os.path.relpath(named.file.path, context.host.state_dir)}
     return Attachment("image" if named.file.is_picture else "file", source, named.name)
 
 
-async def _deliver(context: RequestContext, heading: Heading, draft: _Draft, files: list[NamedFile]) -> web.Response:
+def _would_answer(context: RequestContext, heading: Heading, envelope: Envelope) -> bool:
+    """Whether the core would take it for the answer to a question, as it does with plain words in a chat."""
+    live = context.host.live_turn(heading.id)
+    is_asked = bool(live and any(ask.kind == "question" for ask in live.asks))
+    return is_asked and not envelope.attachments and not context.host.is_command(heading.channel, envelope)
+
+
+async def _deliver(context: RequestContext, heading: Heading, draft: _Draft, files: list[_Referenced]) -> web.Response:
     text = without_address_lines(draft.text)
     envelope = Envelope(
         message_id=f"{heading.chat.id}-{draft.id}",
         chat=heading.chat,
         sender=_operator(context),
-        parts=(*(_attachment(context, file) for file in files), *([text] if text.strip() else [])),
+        parts=(*[await _attachment(context, heading, file) for file in files], *([text] if text.strip() else [])),
         created_at=time.time(),
         image_base64=draft.image_base64,
         image_mime_type=draft.image_mime_type,
     )
+    if not draft.may_answer and _would_answer(context, heading, envelope):
+        raise Refusal(409, "question_open")
     intake = await context.host.receive(heading.channel, envelope)
     if intake.outcome == "refused":
         raise Refusal(403, "refused")

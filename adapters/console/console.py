@@ -1,6 +1,7 @@
 """The console's addresses, and the checks that every request to one passes."""
 
 from collections.abc import AsyncIterator, Awaitable, Callable
+from functools import partial
 from typing import Literal
 
 from aiohttp import web
@@ -9,8 +10,9 @@ from aiohttp.typedefs import Handler
 from adapters.console import api, compose, files, pages, uploading, uploads
 from adapters.console.access import ConsoleAccess, refuse_cross_site
 from adapters.console.context import RequestContext
-from adapters.console.live import LivePages
-from adapters.console.references import CONVERSATION, FILE, TURN, UPLOAD
+from adapters.console.live import WITHOUT_UPDATES, LivePages
+from adapters.console.panels import pairing, schedules, status, usage, workspaces
+from adapters.console.references import CONVERSATION, FILE, NUMBER, TURN, UPLOAD, WORKSPACE
 from adapters.console.refusal import Refusal
 from adapters.console.responses import HEADERS, refused
 from adapters.console.threads import RenderThread
@@ -28,6 +30,8 @@ _SHARED = "/shared/{share}"
 _API = f"/api{_CONVERSATION}"
 _TURN = f"turns/{{turn:{TURN}}}"
 _FILE = f"files/{{file:{FILE}}}"
+_BLOCK = f"{_TURN}/pictures/{{picture:{NUMBER}}}/{{block:{NUMBER}}}"
+_WORKSPACE = f"/workspaces/{{workspace:{WORKSPACE}}}"
 _STATIC = r"static/{name:[a-z]+\.(?:css|js|svg)}"
 
 
@@ -60,10 +64,14 @@ class WebConsole:
         routes: list[tuple[str, str, Kind, Action]] = [
             ("GET", "/login/{code}", "login", pages.login),
             ("POST", "/login/{code}", "login", pages.login),
-            ("POST", "/logout", "page", pages.logout),
+            ("POST", "/logout", "page", self._log_out),
             ("GET", "/", "page", pages.conversations),
-            ("GET", "/events", "data", self._live.conversations),
-            ("GET", "/status", "page", pages.status),
+            ("GET", "/events", "data", partial(self._live.overview, pages.list_with_blocks)),
+            ("GET", WITHOUT_UPDATES, "data", self._live.unchanging),
+            ("GET", _WORKSPACE, "page", workspaces.DIFF.page),
+            ("GET", f"{_WORKSPACE}/patch", "data", workspaces.patch),
+            ("POST", "/api/pairings/{code}/approve", "data", pairing.approve),
+            ("POST", f"/api/schedules/{{schedule:{NUMBER}}}/cancel", "data", schedules.cancel),
             ("GET", f"/{_STATIC}", "data", pages.static),
             ("GET", f"{_SHARED}/{_STATIC}", "data", pages.static),
             ("GET", f"{_CONVERSATION}/{_TURN}", "page", pages.turn),
@@ -83,14 +91,25 @@ class WebConsole:
             ("POST", f"{_API}/{_TURN}/front", "data", compose.move_to_front),
             ("POST", f"{_API}/asks/{{ask}}", "data", compose.decide),
         ]
+        for panel in (status.STATUS, usage.USAGE, pairing.PAIRING, schedules.SCHEDULES, workspaces.WORKSPACES):
+            routes.append(("GET", f"/{panel.section}", "page", panel.page))
+            if panel.is_live:
+                routes.append(("GET", f"/{panel.section}/events", "data", partial(self._live.polled, panel.blocks)))
         for base in (_CONVERSATION, _SHARED):
             routes += [
                 ("GET", base, "page", pages.conversation),
-                ("GET", f"{base}/events", "data", self._live.conversation),
+                ("GET", f"{base}/events", "data", partial(self._live.conversation, pages.transcript_with_blocks)),
                 ("GET", f"{base}/{_FILE}", "data", files.original),
                 ("GET", f"{base}/{_FILE}/preview", "data", files.preview),
+                ("GET", f"{base}/{_BLOCK}", "data", files.block),
+                ("GET", f"{base}/{_BLOCK}/preview", "data", files.block_preview),
             ]
         return routes
+
+    async def _log_out(self, context: RequestContext) -> web.Response:
+        response = await pages.logout(context)
+        self._live.wake_all()
+        return response
 
     def _guarded(self, kind: Kind, action: Action) -> Handler:
         async def handle(request: web.Request) -> web.StreamResponse:
@@ -120,6 +139,6 @@ async def _run(context: RequestContext, kind: Kind, action: Action) -> web.Strea
     try:
         return await action(context)
     except AttachmentError as error:
-        raise Refusal.of_file(error) from None
+        raise Refusal.of_file(error, context.host.limits) from None
     except (NotRecorded, StoreError):
         raise Refusal(503, "not_recorded") from None

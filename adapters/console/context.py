@@ -77,6 +77,10 @@ class RequestContext:
         return self.request.query.get("q", "").replace("\0", " ").strip()[:LONGEST_QUERY]
 
     @property
+    def filter(self) -> str:
+        return self.request.query.get("only", "")
+
+    @property
     def position(self) -> Position:
         if not (after := self.request.query.get("after")):
             return TOP

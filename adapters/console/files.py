@@ -41,17 +41,40 @@ async def original(context: RequestContext) -> web.StreamResponse:
 
 
 async def preview(context: RequestContext) -> web.StreamResponse:
-    named = await requested_file(context)
-    if not named.file.is_picture:
-        raise Refusal.not_found()
-    small = await thumbnail(named.file, PREVIEW_SIDE)
-    return _serve(small, f"preview{small.path.suffix}")
+    return await _serve_preview((await requested_file(context)).file)
+
+
+async def block(context: RequestContext) -> web.StreamResponse:
+    file = await _requested_block(context)
+    return _serve(file, "{turn}-{picture}-{block}".format(**context.request.match_info) + file.path.suffix)
+
+
+async def block_preview(context: RequestContext) -> web.StreamResponse:
+    return await _serve_preview(await _requested_block(context))
 
 
 async def requested_file(context: RequestContext) -> NamedFile:
     if not (named := await find_file(context.host, context.conversation_id, context.request.match_info["file"])):
         raise Refusal.not_found()
     return named
+
+
+async def _requested_block(context: RequestContext) -> StoredFile:
+    """One of the files in which the model got a picture: the picture itself, a part of it, or a sheet."""
+    host, place, turn = context.host, context.request.match_info, await context.turn()
+    pictures = {step.data["number"]: step.data for step in turn.steps if step.kind == "picture"}
+    try:
+        path = host.state_dir / pictures[int(place["picture"])]["blocks"][int(place["block"]) - 1]
+        return await in_thread(uploads.describe, path, path.name, host.limits.picture_pixels)
+    except (LookupError, FileNotFoundError):
+        raise Refusal.not_found() from None
+
+
+async def _serve_preview(file: StoredFile) -> web.FileResponse:
+    if not file.is_picture:
+        raise Refusal.not_found()
+    small = await thumbnail(file, PREVIEW_SIDE)
+    return _serve(small, f"preview{small.path.suffix}")
 
 
 def _serve(file: StoredFile, name: str) -> web.FileResponse:

@@ -8,13 +8,17 @@ from contextlib import suppress
 from aiohttp import web
 
 from adapters.console.context import RequestContext
-from adapters.console.pages import list_with_blocks, transcript_with_blocks
 from adapters.console.refusal import Refusal
 from adapters.console.responses import HEADERS, to_json
-from adapters.console.texts import texts
 from bridge.model import Json
 
+Load = Callable[[RequestContext], Awaitable[Json]]
+
+# The stream of a page that does not change. It tells that page when its login has ended.
+WITHOUT_UPDATES = "/events/login"
 HEARTBEAT = 15
+# How often to look at what changes without anyone being told, such as a connection.
+POLL = 2
 TRANSCRIPT_PAUSE = 0.1
 LIST_PAUSE = 1
 # A stream pauses this many times as long as its last update took, so a long answer cannot hog the render thread.
@@ -26,24 +30,39 @@ class LivePages:
         self._watchers: set[asyncio.Event] = set()
         self._closing = False
 
-    async def conversations(self, context: RequestContext) -> web.StreamResponse:
-        return await self._stream(context, None, list_with_blocks, LIST_PAUSE)
+    async def overview(self, load: Load, context: RequestContext) -> web.StreamResponse:
+        return await self._stream(context, None, load, LIST_PAUSE, lambda _: HEARTBEAT)
 
-    async def conversation(self, context: RequestContext) -> web.StreamResponse:
-        return await self._stream(context, context.conversation_id, transcript_with_blocks, TRANSCRIPT_PAUSE)
+    async def polled(self, load: Load, context: RequestContext) -> web.StreamResponse:
+        return await self._stream(context, None, load, LIST_PAUSE, lambda _: POLL)
+
+    async def unchanging(self, context: RequestContext) -> web.StreamResponse:
+        return await self.overview(_nothing, context)
+
+    async def conversation(self, load: Load, context: RequestContext) -> web.StreamResponse:
+        def longest_wait(transcript: Json) -> float:
+            """Nothing tells an ended conversation that the next has begun."""
+            return HEARTBEAT if transcript["is_current"] or transcript["following_url"] else POLL
+
+        return await self._stream(context, context.conversation_id, load, TRANSCRIPT_PAUSE, longest_wait)
+
+    def wake_all(self) -> None:
+        """Makes every stream check its visitor's access at once."""
+        for changed in self._watchers:
+            changed.set()
 
     async def close(self, _app: web.Application) -> None:
         """Ends every stream, as the server would otherwise wait for them."""
         self._closing = True
-        for changed in self._watchers:
-            changed.set()
+        self.wake_all()
 
     async def _stream(
         self,
         context: RequestContext,
         conversation_id: int | None,
-        load: Callable[[RequestContext], Awaitable[Json]],
+        load: Load,
         pause: float,
+        longest_wait: Callable[[Json], float],
     ) -> web.StreamResponse:
         response = web.StreamResponse(
             headers=HEADERS | {"Content-Type": "text/event-stream", "X-Accel-Buffering": "no"}
@@ -61,28 +80,33 @@ class LivePages:
                     started = time.monotonic()
                     await context.check_access()
                     shown = await load(context)
-                    rest = max(pause, PAUSE_FACTOR * (time.monotonic() - started))
-                    await response.write(await context.renderer.run(_update, sent, shown))
+                    rest, wait = max(pause, PAUSE_FACTOR * (time.monotonic() - started)), longest_wait(shown)
+                    await response.write(await context.renderer.run(_update, sent, shown, rest + wait))
                     sent = shown
                     await asyncio.sleep(rest)
                     with suppress(TimeoutError):
-                        await asyncio.wait_for(changed.wait(), HEARTBEAT)
+                        await asyncio.wait_for(changed.wait(), wait)
             except Refusal as refusal:
-                await response.write(_event("end", {"message": texts(context.host.language)["error"][refusal.code]}))
+                await response.write(_event("end", {"message": refusal.message(context.host.language)}))
             finally:
                 self._watchers.discard(changed)
         return response
 
 
-def _update(sent: Json, shown: Json) -> bytes:
-    """The page's blocks, with HTML only for those that changed. If nothing did, a heartbeat."""
+async def _nothing(_context: RequestContext) -> Json:
+    return {"blocks": []}
+
+
+def _update(sent: Json, shown: Json, next_within: float) -> bytes:
+    """A heartbeat and, if anything changed, the page's blocks, with HTML only for those that did."""
+    heartbeat = _event("heartbeat", {"now": time.time(), "next_within": next_within})
     if shown == sent:
-        return b":\n\n"
+        return heartbeat
     known = {(block["id"], block["version"]) for block in sent["blocks"]}
     blocks = [
         block | {"html": None} if (block["id"], block["version"]) in known else block for block in shown["blocks"]
     ]
-    return _event("page", {"title": shown.get("title"), "blocks": blocks})
+    return heartbeat + _event("page", {"title": shown.get("title"), "earlier": shown.get("earlier"), "blocks": blocks})
 
 
 def _event(name: str, data: Json) -> bytes:

@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING
 
 from markupsafe import Markup
 
-from adapters.console.texts import texts, word
+from adapters.console.texts import duration, size, texts, word
 from bridge.model import Json, Language
 
 if TYPE_CHECKING:
@@ -38,10 +38,6 @@ def _moment(at: float) -> Markup:
     return Markup('<time datetime="{}">{}</time>').format(exact, time.strftime("%Y-%m-%d %H:%M", time.localtime(at)))
 
 
-def _duration(seconds: float) -> str:
-    return f"{max(seconds, 0):.1f} s" if seconds < 60 else "{} min {} s".format(*divmod(round(seconds), 60))
-
-
 @cache
 def _environment(language: Language) -> Environment:
     from jinja2 import Environment, FileSystemLoader, StrictUndefined
@@ -56,7 +52,9 @@ def _environment(language: Language) -> Environment:
         lstrip_blocks=True,
         auto_reload=False,
     )
-    environment.filters.update(markdown=to_html, moment=_moment, duration=_duration)
+    environment.filters.update(
+        markdown=to_html, moment=_moment, duration=partial(duration, language), size=size, number="{:,}".format
+    )
     environment.globals.update(
         language=language, t=texts(language), word=partial(word, language), style=_embedded_style
     )
@@ -73,17 +71,24 @@ def list_blocks(language: Language, listing: Json) -> list[Json]:
     return [*rows, _block("end", macros["end"](listing))]
 
 
+def panel_blocks(language: Language, template: str, values: Json) -> list[Json]:
+    """The whole of a page that is one block."""
+    return [_block("panel", Markup(_environment(language).get_template(template).render(values)))]
+
+
 def transcript_blocks(language: Language, transcript: Json) -> list[Json]:
     """A turn is several blocks, so that streaming text does not replace a picture or a button under the pointer."""
     macros = vars(_environment(language).get_template("entries.html").module)
     blocks = [_block("start", macros["start"](transcript))]
     for entry in transcript["entries"]:
         pieces = ("asked", "work", "answer", "asks", "ending") if entry["type"] == "turn" else (entry["type"],)
+        # The time by which pages are cut. An open page keeps a block that has one when it falls off the latest page.
+        at = (entry["queued_at"] if entry["ended_at"] else None) if entry["type"] == "turn" else entry["at"]
         for piece in pieces:
             if html := macros[piece](entry, transcript).strip():
-                blocks.append(_block(entry["id"] if piece == pieces[0] else f"{entry['id']}-{piece}", html))
-    return blocks
+                blocks.append(_block(entry["id"] if piece == pieces[0] else f"{entry['id']}-{piece}", html, at))
+    return [*blocks, _block("end", macros["end"](transcript))]
 
 
-def _block(name: str, html: Markup) -> Json:
-    return {"id": name, "html": html, "version": f"{zlib.crc32(html.encode()):x}"}
+def _block(name: str, html: Markup, at: float | None = None) -> Json:
+    return {"id": name, "html": html, "at": at, "version": f"{zlib.crc32(html.encode()):x}"}

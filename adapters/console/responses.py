@@ -8,7 +8,6 @@ from aiohttp import web
 from adapters.console import rendering
 from adapters.console.context import RequestContext
 from adapters.console.refusal import Refusal
-from adapters.console.texts import texts
 from bridge.model import Json
 
 POLICY = "Content-Security-Policy"
@@ -50,7 +49,7 @@ async def message_page(context: RequestContext, message: str, *, offers_login: b
 
 
 async def refused(context: RequestContext, refusal: Refusal, *, as_page: bool) -> web.Response:
-    message = texts(context.host.language)["error"][refusal.code]
+    message = refusal.message(context.host.language)
     if not as_page:
         detail = {"detail": refusal.detail} if refusal.detail else {}
         return json_response({"error": refusal.code, "message": message} | detail, refusal.status)

@@ -30,8 +30,6 @@ _Read = Callable[[], Awaitable[bytes]]
 async def upload(context: RequestContext) -> web.Response:
     """The body is the file itself, or a form whose first field is. A file named or typed as a picture must be one."""
     heading, query = await context.web_heading(), context.request.query
-    if not heading.is_current:
-        raise Refusal(409, "ended")
     if (context.request.content_length or 0) > context.host.limits.download_bytes + _PIECE:
         raise AttachmentError(Problem.TOO_LARGE)
     own_name, label, read = await _body(context.request)
@@ -47,7 +45,7 @@ async def upload(context: RequestContext) -> web.Response:
     )
     file = named.file
     log.info("console.uploaded", conversation=conversation_key(heading.id), mime_type=file.mime_type, bytes=file.size)
-    return json_response(ConversationView.of(context, heading.id).file(named.id, named.name, file), 201)
+    return json_response(ConversationView.of(context, heading).file(named.id, named.name, file), 201)
 
 
 async def discard(context: RequestContext) -> web.Response:

@@ -1,4 +1,4 @@
-"""Stored conversations as JSON, which the API returns and the pages show. It holds no path of the server."""
+"""A stored conversation as JSON, which the API returns and the pages show. It holds no path of the server."""
 
 import math
 from collections.abc import Iterable, Iterator
@@ -6,43 +6,35 @@ from dataclasses import asdict, dataclass
 from itertools import count
 
 from adapters.console.context import RequestContext
+from adapters.console.guests import PathHider
 from adapters.console.references import reference_to
 from adapters.console.refusal import Refusal
-from bridge.addresses import without_address_lines
+from adapters.console.texts import say
 from bridge.channel.host import LiveTurn
-from bridge.model import Attachment, Json, Part, StoredFile, conversation_key, turn_reference
-from bridge.records import AttachmentRecord, Entry, Heading, Listed, Message, PastTurn, Said, Step
+from bridge.kit.readable import without_addresses
+from bridge.model import Ask, Attachment, Json, Part, StoredFile, conversation_key, turn_reference
+from bridge.records import AttachmentRecord, Entry, Heading, Message, PastTurn, Said, Step
 
-LIST_PAGE = 30
 TRANSCRIPT_PAGE = 20
 _OPERATOR_STEPS = {"cause"}
 
 
-async def list_view(context: RequestContext) -> Json:
-    found = await context.host.history.conversations(LIST_PAGE + 1, context.search, context.position)
-    following = "{}_{}".format(*found[LIST_PAGE - 1].position) if len(found) > LIST_PAGE else None
-    return {"conversations": [_listed(context, listed) for listed in found[:LIST_PAGE]], "next": following}
-
-
-def _listed(context: RequestContext, listed: Listed) -> Json:
-    view = ConversationView.of(context, listed.heading.id)
-    return heading_view(context, listed.heading) | {
-        "state": listed.state,
-        "previews": [view.preview_url(f"a{picture}") for picture in listed.pictures],
-        "found_turn": listed.found_turn and turn_reference(listed.found_turn),
-    }
-
-
 def heading_view(context: RequestContext, heading: Heading) -> Json:
+    # A title may be cut off within the name of a server's folder, so a guest gets no path in it at all.
+    title = ConversationView.of(context, heading).action(without_addresses(heading.title))
+    # A picture from a chat has no name.
+    first_file = "" if heading.first_file is None else heading.first_file or say(context.host.language, "list.picture")
+    following = None if context.is_guest else heading.following
     return {
         "id": conversation_key(heading.id),
         "url": context.path_of(heading.id),
-        "title": without_address_lines(heading.title),
+        "title": title or first_file,
         "channel": heading.channel,
         "is_group": heading.chat.is_group,
         "chat_title": heading.chat.title,
         "sender_name": heading.sender_name,
         "is_current": heading.is_current,
+        "following_url": following and context.path_of(following),
         "writable": heading.channel in context.web_channels,
         "updated_at": heading.updated_at,
     }
@@ -50,17 +42,18 @@ def heading_view(context: RequestContext, heading: Heading) -> Json:
 
 async def transcript_view(context: RequestContext) -> Json:
     before = context.seconds("before", math.inf)
-    if not (transcript := await context.host.history.transcript(context.conversation_id, TRANSCRIPT_PAGE, before)):
+    since = context.seconds("since", 0) if "since" in context.request.query else None
+    transcript = await context.host.history.transcript(context.conversation_id, TRANSCRIPT_PAGE, before, since)
+    if not transcript:
         raise Refusal.not_found()
-    entries = await context.renderer.run(
-        ConversationView.of(context, context.conversation_id).entries, transcript.entries
-    )
-    return heading_view(context, transcript.heading) | {"entries": entries, "earlier": transcript.earlier}
+    entries = await context.renderer.run(ConversationView.of(context, transcript.heading).entries, transcript.entries)
+    paging = {"earlier": transcript.earlier, "later": transcript.later}
+    return heading_view(context, transcript.heading) | {"entries": entries} | paging
 
 
 async def turn_view(context: RequestContext) -> Json:
     turn = await context.turn()
-    return await context.renderer.run(ConversationView.of(context, context.conversation_id).turn, turn)
+    return await context.renderer.run(ConversationView.of(context, await context.heading()).turn, turn)
 
 
 @dataclass(frozen=True, slots=True)
@@ -69,13 +62,27 @@ class ConversationView:
 
     conversation_id: int
     path: str
-    is_guest: bool
+    hider: PathHider | None
     live: LiveTurn | None
+    approval_timeout: float
 
     @classmethod
-    def of(cls, context: RequestContext, conversation_id: int) -> "ConversationView":
-        live = context.host.live_turn(conversation_id)
-        return cls(conversation_id, context.path_of(conversation_id), context.is_guest, live)
+    def of(cls, context: RequestContext, heading: Heading) -> "ConversationView":
+        host = context.host
+        hider = PathHider(host.server_folders) if context.is_guest else None
+        timeout = channel.approval_timeout if (channel := host.channels.get(heading.channel)) else 0
+        return cls(heading.id, context.path_of(heading.id), hider, host.live_turn(heading.id), timeout)
+
+    @property
+    def is_guest(self) -> bool:
+        return self.hider is not None
+
+    def words(self, text: str) -> str:
+        shown = without_addresses(text)
+        return self.hider.in_words(shown) if self.hider else shown
+
+    def action(self, text: str) -> str:
+        return self.hider.in_action(text) if self.hider else text
 
     def entries(self, entries: Iterable[Entry]) -> list[Json]:
         # A guest gets turns only: the replies to commands include newer links, which would outlast their own.
@@ -103,10 +110,33 @@ class ConversationView:
             "sent_at": turn.sent_at,
             "ended_at": turn.ended_at,
             "messages": [self._message(message, numbers) for message in turn.messages],
-            "steps": [_step(step) for step in steps],
-            "answer": without_address_lines(turn.answer),
+            "steps": [self._step(turn, step) for step in steps],
+            "answer": self.words(turn.answer),
             "replies": [self._reply(said) for said in turn.replies],
-            "live": _live(live) if live and live.id == turn.id else None,
+            "live": self._live(turn, live) if live and live.id == turn.id else None,
+        }
+
+    def _step(self, turn: PastTurn, step: Step) -> Json:
+        show, data = self.words if step.kind == "narration" else self.action, step.data
+        data = data | {key: show(data[key]) for key in ("title", "detail") if key in data}
+        if "blocks" in data:
+            base = f"{self.path}/turns/{turn_reference(turn.id)}/pictures/{data['number']}"
+            urls = (f"{base}/{block + 1}" for block in range(len(data["blocks"])))
+            data["blocks"] = [{"url": url, "preview_url": f"{url}/preview"} for url in urls]
+        return data | {"kind": step.kind, "at": step.at}
+
+    def _live(self, turn: PastTurn, live: LiveTurn) -> Json:
+        asks = [self._ask(turn, ask) for ask in tuple(live.asks)]
+        return {"text": self.words(live.text()), "activity": self.action(live.activity), "asks": asks}
+
+    def _ask(self, turn: PastTurn, ask: Ask) -> Json:
+        """Its time runs from when it reached the chat."""
+        shown = (said.settled_at or said.at for said in turn.replies if said.reply.ask and said.reply.ask.id == ask.id)
+        return asdict(ask) | {
+            "title": self.action(ask.title),
+            "detail": self.action(ask.detail),
+            "choices": [{"value": choice.value, "label": self.action(choice.label)} for choice in ask.choices],
+            "expires_at": next((at + self.approval_timeout for at in shown), None),
         }
 
     def file(self, file_id: str, name: str, file: StoredFile) -> Json:
@@ -135,11 +165,25 @@ class ConversationView:
             "id": f"m{message.id}",
             "sender_name": envelope.sender.name,
             "at": message.received_at,
-            "text": without_address_lines(envelope.text),
+            "text": self.words(envelope.text),
             "trigger": envelope.trigger and {"origin": envelope.trigger.origin, "label": envelope.trigger.label},
             "unsupported": envelope.unsupported,
-            "parts": _parts(envelope.content, iter(stored or map(_not_kept, envelope.attachments))),
+            "parts": self._parts(envelope.content, iter(stored or map(_not_kept, envelope.attachments))),
         }
+
+    def _parts(self, parts: Iterable[Part], attachments: Iterator[Json]) -> list[Json]:
+        """`attachments` come in the order in which they stand among the parts."""
+        shown: list[Json] = []
+        for part in parts:
+            if isinstance(part, Attachment):
+                shown.append(next(attachments))
+            elif not isinstance(part, str):
+                shown.append({"type": part.kind, "label": part.label, "parts": self._parts(part.parts, attachments)})
+            elif shown and shown[-1]["type"] == "text":
+                shown[-1]["text"] += part
+            else:
+                shown.append({"type": "text", "text": part})
+        return [part | {"text": self.words(part["text"])} if "text" in part else part for part in shown]
 
     def _attachment(self, record: AttachmentRecord, numbers: Iterator[int]) -> Json:
         file_id = f"a{record.id}"
@@ -156,41 +200,14 @@ class ConversationView:
             "id": f"r{said.id}",
             "kind": "ask" if reply.ask else reply.kind,
             "at": said.at,
-            "text": without_address_lines(reply.text),
+            "text": self.action(reply.text) if reply.ask else self.words(reply.text),
             "file": file and self._links(f"r{said.id}", file.name, is_picture=file.is_picture),
             "delivery": said.state,
             "error": "" if self.is_guest else said.error,
         }
 
 
-def _step(step: Step) -> Json:
-    data = {key: value for key, value in step.data.items() if key != "blocks"}
-    if step.kind == "narration":
-        data["detail"] = without_address_lines(data["detail"])
-    return data | {"kind": step.kind, "at": step.at}
-
-
-def _live(live: LiveTurn) -> Json:
-    text = without_address_lines(live.text())
-    return {"text": text, "activity": live.activity, "asks": [asdict(ask) for ask in tuple(live.asks)]}
-
-
 def _not_kept(attachment: Attachment) -> Json:
     """The attachments of a command or of a declined message are never fetched."""
     kind = "picture" if attachment.kind == "image" else "file"
     return {"type": kind, "name": attachment.name, "url": None, "number": None, "problem": "not_kept"}
-
-
-def _parts(parts: Iterable[Part], attachments: Iterator[Json]) -> list[Json]:
-    """`attachments` come in the order in which they stand among the parts."""
-    shown: list[Json] = []
-    for part in parts:
-        if isinstance(part, Attachment):
-            shown.append(next(attachments))
-        elif not isinstance(part, str):
-            shown.append({"type": part.kind, "label": part.label, "parts": _parts(part.parts, attachments)})
-        elif shown and shown[-1]["type"] == "text":
-            shown[-1]["text"] += part
-        else:
-            shown.append({"type": "text", "text": part})
-    return [part | {"text": without_address_lines(part["text"])} if "text" in part else part for part in shown]

@@ -1,16 +1,26 @@
 """What the core and the console, which is the operator's pages, ask of each other."""
 
 import asyncio
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from contextlib import AbstractContextManager
+from datetime import date
+from pathlib import Path
 from typing import Protocol
 
 from aiohttp import web
 
 from bridge.channel.host import Host, LiveTurn
 from bridge.channel.signing import Signer
-from bridge.model import Chat, Json, Sender
+from bridge.model import Chat, Json, ScheduleSummary, Sender
 from bridge.settings import ChannelSettings
+from bridge.store.pairings import Pairing
+from bridge.store.usage import UsageRow
+from bridge.workspaces.changes import Diff
+from bridge.workspaces.inventory import Summary
+
+
+class NoDiff(Exception):
+    """A workspace's changes cannot be read. The message says why, for people."""
 
 
 class ConsoleHost(Host, Protocol):
@@ -21,6 +31,13 @@ class ConsoleHost(Host, Protocol):
     @property
     def signer(self) -> Signer: ...
 
+    @property
+    def public_url(self) -> str | None: ...
+
+    @property
+    def server_folders(self) -> Sequence[Path]:
+        """Where the bridge and its agents keep their files, which is no business of a guest."""
+
     async def open_conversation(self, channel: str, chat: Chat, sender: Sender) -> int:
         """The id of the conversation that this sender's next message in this chat will join."""
 
@@ -30,6 +47,9 @@ class ConsoleHost(Host, Protocol):
     def live_turn(self, conversation_id: int) -> LiveTurn | None:
         """None while its turn still waits for the agent."""
 
+    def asking_turns(self) -> set[int]:
+        """The turns that wait for a person's approval or answer."""
+
     def watch(self, conversation_id: int | None) -> AbstractContextManager[asyncio.Event]:
         """An event set whenever that conversation changes, streamed text included. The watcher clears it.
 
@@ -37,7 +57,27 @@ class ConsoleHost(Host, Protocol):
         """
 
     async def status(self) -> Json:
-        """What `channel status --json` prints."""
+        """What `channel status --json` prints, with each channel's last message also from before this run."""
+
+    async def usage(self, first_day: date, by: Sequence[str]) -> list[UsageRow]:
+        """Sums by any of "day", "person" and "agent"."""
+
+    def access_requests(self) -> list[Pairing]:
+        """The open ones, the latest first."""
+
+    async def admit(self, channel: str, code: str, *, with_members: bool) -> bool:
+        """Approves a request for access, and tells whoever made it. False if it is not open."""
+
+    def schedules(self) -> list[ScheduleSummary]: ...
+
+    async def cancel_schedule(self, schedule_id: int) -> bool:
+        """Ends it, and tells its chat. False if there is none."""
+
+    async def workspaces(self) -> list[Summary]:
+        """Looks into each, which takes a while."""
+
+    async def diff(self, key: str) -> Diff | None:
+        """A workspace's changes, with secrets masked. None if there is no such workspace. Raises `NoDiff`."""
 
 
 class Console(Protocol):

@@ -3,17 +3,28 @@
 import asyncio
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from contextlib import AbstractContextManager, suppress
+from dataclasses import replace
+from datetime import date
 from pathlib import Path
 
+from bridge.channel.console import NoDiff
 from bridge.channel.core import Core
 from bridge.channel.host import History, Intake, LiveTurn, Verdict
 from bridge.channel.registries import Channels
 from bridge.channel.settings import CurrentSettings
 from bridge.channel.signing import Signer
+from bridge.channel.workspaces import explain_error
 from bridge.kit.notes import Notes
-from bridge.model import Chat, Envelope, Json, Language, Sender, StoreError
+from bridge.model import Chat, Envelope, Json, Language, ScheduleSummary, Sender, StoreError
 from bridge.settings import ChannelSettings, Limits
+from bridge.store.pairings import Pairing
 from bridge.store.store import Store
+from bridge.store.usage import UsageRow, summed
+from bridge.workspaces.changes import Diff
+from bridge.workspaces.errors import Reason, WorkspaceError
+from bridge.workspaces.inventory import Summary, list_workspaces
+from bridge.workspaces.layout import WORKSPACES, Layout
+from bridge.workspaces.record import load
 
 
 class CoreHost:
@@ -33,6 +44,7 @@ class CoreHost:
         self._channels = channels
         self._settings = settings
         self._status = status
+        self._last_message_before_start: dict[str, float | None] = {}
 
     @property
     def language(self) -> Language:
@@ -49,6 +61,15 @@ class CoreHost:
     @property
     def channels(self) -> Mapping[str, ChannelSettings]:
         return {name: channel.settings for name, channel in self._channels.enabled.items()}
+
+    @property
+    def public_url(self) -> str | None:
+        return self._settings().public_url
+
+    @property
+    def server_folders(self) -> Sequence[Path]:
+        projects = (agent.settings.cwd for agent in self._core.agents.values())
+        return [self.state_dir, Path.home(), *filter(None, projects)]
 
     def notes(self, scope: str) -> Notes:
         return self._store.notes(scope)
@@ -92,8 +113,55 @@ class CoreHost:
         lane = self._core.lanes.get(conversation_id)
         return lane.running if lane and lane.is_working else None
 
+    def asking_turns(self) -> set[int]:
+        return {entry.turn.id for channel in self._channels for entry in self._core.approvals.open_in(channel)}
+
     def watch(self, conversation_id: int | None) -> AbstractContextManager[asyncio.Event]:
         return self._core.watchers.watch(conversation_id)
 
     async def status(self) -> Json:
-        return await self._status()
+        report, stored = await self._status(), self._last_message_before_start
+        for name, channel in report["channels"].items():
+            if not channel["last_message_at"] and name not in stored:
+                with suppress(StoreError):  # The report names the damage.
+                    stored[name] = await self._store.history.last_message_at(name)
+            channel["last_message_at"] = channel["last_message_at"] or stored.get(name)
+        return report
+
+    async def usage(self, first_day: date, by: Sequence[str]) -> list[UsageRow]:
+        return summed(await self._store.usage.since(first_day), by)
+
+    def access_requests(self) -> list[Pairing]:
+        requests = (each for each in self._core.access.pairings() if not each.approved_at)
+        return sorted(requests, key=lambda each: each.requested_at, reverse=True)
+
+    async def admit(self, channel: str, code: str, *, with_members: bool) -> bool:
+        return bool(await self._core.admission.admit(code, extra="members" if with_members else "", channel=channel))
+
+    def schedules(self) -> list[ScheduleSummary]:
+        return self._core.schedules.all()
+
+    async def cancel_schedule(self, schedule_id: int) -> bool:
+        return await self._core.schedules.cancel(schedule_id)
+
+    async def workspaces(self) -> list[Summary]:
+        return await list_workspaces(self.state_dir / WORKSPACES)
+
+    async def diff(self, key: str) -> Diff | None:
+        try:
+            diff = await self._unmasked_diff(key)
+        except WorkspaceError as error:
+            raise NoDiff(explain_error(error, self._settings())) from None
+        if not diff or not diff.patch:
+            return diff
+        masked = await asyncio.to_thread(self.mask, diff.patch.decode(errors="surrogateescape"))
+        return replace(diff, patch=masked.encode(errors="surrogateescape"))
+
+    async def _unmasked_diff(self, key: str) -> Diff | None:
+        record = await asyncio.to_thread(load, Layout(self.state_dir / WORKSPACES, key))
+        if not record or not (agent := self._core.agents.get(record.agent)):
+            return None
+        if not agent.workspaces or not agent.has_private_workspaces:
+            raise WorkspaceError(Reason.SHARED)
+        # Asking one that is not set up yet would run its setup.
+        return await agent.workspaces.get(record.owner).diff() if record.set_up else Diff((), b"")

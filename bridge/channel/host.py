@@ -1,14 +1,14 @@
 """What an adapter may ask of the core."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal, Protocol
 
 from bridge.kit.notes import Notes
 from bridge.model import Ask, Envelope, Language, OutboundFile, Sender, TurnState
-from bridge.records import TOP, AttachmentRecord, Heading, Listed, PastTurn, Position, Transcript
+from bridge.records import TOP, AttachmentRecord, Heading, Listed, PastTurn, Position, Said, Transcript, Trouble
 from bridge.settings import Limits
 
 Verdict = Literal["done", "forbidden", "gone"]
@@ -73,9 +73,21 @@ class History(Protocol):
 
     async def conversations(self, limit: int, query: str = "", after: Position = TOP) -> list[Listed]: ...
 
+    async def in_trouble(self, trouble: Trouble, limit: int, after: Position = TOP) -> list[Listed]:
+        """Those with a turn that failed or was interrupted, or with a reply that could not be delivered."""
+
+    async def holding(self, turn_ids: Collection[int], limit: int, after: Position = TOP) -> list[Listed]:
+        """The conversations of those turns. A turn that was merged into another counts as that one."""
+
+    async def undelivered_elsewhere(self, limit: int) -> list[Said]:
+        """The latest undeliverable messages that belong to no conversation, such as alerts."""
+
     async def heading(self, conversation_id: int) -> Heading | None: ...
 
-    async def transcript(self, conversation_id: int, limit: int, before: float = math.inf) -> Transcript | None: ...
+    async def transcript(
+        self, conversation_id: int, limit: int, before: float = math.inf, since: float | None = None
+    ) -> Transcript | None:
+        """The page that ends at `before`, or else the one that begins at `since`."""
 
     async def turn(self, conversation_id: int, turn_id: int) -> PastTurn | None: ...
 

@@ -1,23 +1,30 @@
 """Read-only queries for showing conversations to people. Each reads one page, however much is stored."""
 
-import bisect
-import heapq
 import json
 import math
-from collections.abc import Iterator
-from itertools import islice
-from operator import itemgetter
+from collections.abc import Collection, Iterator
 from pathlib import Path
 
-from bridge.model import Chat, OutboundFile, TurnState
-from bridge.records import TOP, AttachmentRecord, Entry, Heading, Listed, PastTurn, Position, Said, Step, Transcript
+from bridge.model import OutboundFile, TurnState
+from bridge.records import (
+    TOP,
+    AttachmentRecord,
+    Entry,
+    Heading,
+    Listed,
+    PastTurn,
+    Position,
+    Said,
+    Step,
+    Transcript,
+    Trouble,
+)
+from bridge.store import listing
 from bridge.store.connection import Connection, Row
 from bridge.store.database import Database
 from bridge.store.records import attachment_from, load_message, load_turn_messages, outgoing_from
-from bridge.store.sqlite import LIKE_IN_ANY_CASE, TURN_MATCHES, match_expression
+from bridge.store.search import search
 
-PREVIEW_PICTURES = 3
-PREVIEW_MESSAGES = 10
 PAGE_CHARACTERS = 300_000
 
 
@@ -28,26 +35,53 @@ class History:
 
     async def conversations(self, limit: int, query: str = "", after: Position = TOP) -> list[Listed]:
         """The latest first. A search covers what was said, titles and names, and puts the latest match first."""
+        if query:
+            return await self._database.read(lambda db: search(db, query, limit, after, self._state_dir))
+        return await self._database.read(lambda db: listing.recent(db, limit, after))
 
-        def work(db: Connection) -> list[Listed]:
-            places = _found(db, query, after) if query else _recent(db, after)
-            return [listed for place in list(islice(places, limit)) if (listed := _listed(db, *place))]
+    async def in_trouble(self, trouble: Trouble, limit: int, after: Position = TOP) -> list[Listed]:
+        return await self._database.read(lambda db: listing.in_trouble(db, trouble, limit, after))
 
-        return await self._database.read(work)
+    async def holding(self, turn_ids: Collection[int], limit: int, after: Position = TOP) -> list[Listed]:
+        return await self._database.read(lambda db: listing.holding(db, turn_ids, limit, after))
+
+    async def undelivered_elsewhere(self, limit: int) -> list[Said]:
+        query = (
+            f"SELECT * FROM outbox WHERE {listing.IS_UNDELIVERED} AND conversation_id IS NULL ORDER BY id DESC LIMIT ?"
+        )
+        return await self._database.read(
+            lambda db: [_said(row, self._state_dir) for row in db.execute(query, (limit,))]
+        )
+
+    async def last_message_at(self, channel: str) -> float | None:
+        """Costs a look at each of the channel's conversations."""
+        row = await self._row(
+            """SELECT received_at FROM messages WHERE id = (
+                SELECT max((SELECT max(id) FROM messages WHERE conversation_id = c.id))
+                FROM conversations c WHERE channel = ?
+            )""",
+            channel,
+        )
+        return row[0] if row else None
 
     async def heading(self, conversation_id: int) -> Heading | None:
-        return await self._database.read(lambda db: _heading(db, conversation_id))
+        return await self._database.read(lambda db: listing.heading(db, conversation_id))
 
-    async def transcript(self, conversation_id: int, limit: int, before: float = math.inf) -> Transcript | None:
+    async def transcript(
+        self, conversation_id: int, limit: int, before: float = math.inf, since: float | None = None
+    ) -> Transcript | None:
         """About `limit` entries, or fewer long ones. The latest page also holds every turn that has not ended."""
 
         def work(db: Connection) -> Transcript | None:
-            if not (heading := _heading(db, conversation_id)):
+            if not (heading := listing.heading(db, conversation_id)):
                 return None
-            window = {"id": conversation_id, "before": before}
+            end = before if since is None else _page_end(db, conversation_id, since, limit)
+            window = {"id": conversation_id, "before": end}
             earlier = _page_start(db, window, limit)
+            if earlier and since is not None:
+                earlier = min(earlier, since)
             entries = _entries(db, window | {"since": earlier or 0}, self._state_dir)
-            return Transcript(heading, sorted(entries, key=_reading_order), earlier)
+            return Transcript(heading, sorted(entries, key=_reading_order), earlier, end if end < math.inf else None)
 
         return await self._database.read(work)
 
@@ -78,89 +112,19 @@ class History:
             WHERE id IN (SELECT message FROM attachments WHERE settled_at IS NULL)"""
         return await self._database.read(lambda db: {row[0] for row in db.execute(sql)})
 
-    async def _row(self, sql: str, *values: int) -> Row | None:
+    async def _row(self, sql: str, *values: int | str) -> Row | None:
         row: Row | None = await self._database.read(lambda db: db.execute(sql, values).fetchone())
         return row
 
-
-# The list
-
-_Place = tuple[Position, int | None]
-
-
-def _recent(db: Connection, after: Position) -> Iterator[_Place]:
-    sql = "SELECT updated_at, id FROM conversations WHERE (updated_at, id) < (?, ?) ORDER BY updated_at DESC, id DESC"
-    return ((Position(*row), None) for row in db.execute(sql, after))
-
-
-def _found(db: Connection, query: str, after: Position) -> Iterator[_Place]:
-    """Walks the matches from the latest, so that a word found everywhere costs no more than a rare one."""
-    expression = match_expression(query)
-    turns = db.execute(TURN_MATCHES, (expression,)) if expression else ()
-    seen = set()
-    for at, conversation_id, turn_id in heapq.merge(turns, _named(db, query), key=itemgetter(0, 1), reverse=True):
-        if conversation_id not in seen:
-            seen.add(conversation_id)
-            if (position := Position(at, conversation_id)) < after:
-                yield position, turn_id
-
-
-def _named(db: Connection, query: str) -> Iterator[tuple[float, int, None]]:
-    """Matches of names and titles, the latest first.
-
-    A title comes from the first message, so its match is dated at the conversation's start, before any matching turn.
-    """
-    pattern = "%" + "".join("\\" + letter if letter in "\\%_" else letter for letter in query) + "%"
-    held: list[Position] = []
-    for updated_at, created_at, conversation_id, is_name in db.execute(_NAME_MATCHES, {"pattern": pattern}):
-        bisect.insort(held, Position(updated_at if is_name else created_at, conversation_id))
-        while held and held[-1] >= (updated_at, conversation_id):
-            yield *held.pop(), None
-    for position in reversed(held):
-        yield *position, None
-
-
-_MATCHES = rf"{LIKE_IN_ANY_CASE} :pattern ESCAPE '\'"
-_IS_NAME = f"(chat_title {_MATCHES} OR sender_name {_MATCHES})"
-_NAME_MATCHES = f"""SELECT updated_at, created_at, id, {_IS_NAME} FROM conversations
-    WHERE title {_MATCHES} OR {_IS_NAME} ORDER BY updated_at DESC, id DESC"""
-_RUNNING = "SELECT state FROM turns WHERE conversation_id = ? AND ended_at IS NULL AND state = 'running'"
-_LATEST = "SELECT state FROM turns WHERE conversation_id = ? ORDER BY id DESC LIMIT 1"
-_PREVIEWS = f"""
-    SELECT id FROM attachments WHERE width > 0 AND message IN (
-        SELECT id FROM messages WHERE conversation_id = ? ORDER BY id DESC LIMIT {PREVIEW_MESSAGES}
-    ) ORDER BY message DESC, position LIMIT {PREVIEW_PICTURES}
-"""
-
-
-def _heading(db: Connection, conversation_id: int) -> Heading | None:
-    if not (row := db.execute("SELECT * FROM conversations WHERE id = ?", (conversation_id,)).fetchone()):
-        return None
-    chat = Chat(row["chat_id"], bool(row["is_group"]), row["chat_title"])
-    return Heading(
-        row["id"], row["channel"], chat, row["sender_name"], row["title"], bool(row["is_current"]), row["updated_at"]
-    )
-
-
-def _listed(db: Connection, position: Position, found_turn: int | None) -> Listed | None:
-    key = (position.conversation_id,)
-    if not (heading := _heading(db, *key)):
-        return None
-    latest = db.execute(_RUNNING, key).fetchone() or db.execute(_LATEST, key).fetchone()
-    pictures = tuple(picture for (picture,) in db.execute(_PREVIEWS, key))
-    return Listed(heading, position, TurnState(latest[0]) if latest else None, pictures, found_turn)
-
-
-# A transcript
 
 _ENDED_TURNS = "turns WHERE conversation_id = :id AND ended_at IS NOT NULL AND queued_at < :before"
 _COMMANDS = "messages WHERE conversation_id = :id AND kind != 'prompt' AND received_at < :before"
 _NOTICES = "outbox WHERE conversation_id = :id AND turn_id IS NULL AND created_at < :before"
 _ENTRY_SIZES = f"""
-    SELECT queued_at, length(answer) + (SELECT length(envelope) FROM messages WHERE id = asked_by) FROM {_ENDED_TURNS}
-    UNION ALL SELECT received_at, length(envelope) FROM {_COMMANDS}
-    UNION ALL SELECT created_at, length(reply) FROM {_NOTICES}
-    ORDER BY 1 DESC
+    SELECT queued_at, length(answer) + (SELECT length(envelope) FROM messages WHERE id = asked_by)
+    FROM {_ENDED_TURNS} AND queued_at >= :since
+    UNION ALL SELECT received_at, length(envelope) FROM {_COMMANDS} AND received_at >= :since
+    UNION ALL SELECT created_at, length(reply) FROM {_NOTICES} AND created_at >= :since
 """
 _LAST_TO_END = f"""
     SELECT queued_at, ended_at FROM (SELECT queued_at, ended_at FROM {_ENDED_TURNS} ORDER BY queued_at DESC LIMIT 100) t
@@ -175,12 +139,22 @@ def _page_start(db: Connection, window: dict[str, float], limit: int) -> float |
     """
     queued_at, ended_at = db.execute(_LAST_TO_END, window).fetchone() or (0, 0)
     start, characters = math.inf, 0
-    for count, (at, size) in enumerate(db.execute(_ENTRY_SIZES, window)):
+    for count, (at, size) in enumerate(db.execute(f"{_ENTRY_SIZES} ORDER BY 1 DESC", window | {"since": 0})):
         is_full = count >= limit or characters >= PAGE_CHARACTERS
         if is_full and at < start and not queued_at < start <= ended_at:
             return start
         start, characters = at, characters + size
     return None
+
+
+def _page_end(db: Connection, conversation_id: int, since: float, limit: int) -> float:
+    """The time of the first entry that a page beginning at `since` has no room for."""
+    window, characters = {"id": conversation_id, "since": since, "before": math.inf}, 0
+    for count, (at, size) in enumerate(db.execute(f"{_ENTRY_SIZES} ORDER BY 1", window)):
+        if (count >= limit or characters >= PAGE_CHARACTERS) and at > since:
+            return float(at)
+        characters += size
+    return math.inf
 
 
 def _entries(db: Connection, window: dict[str, float], state_dir: Path) -> Iterator[Entry]:
@@ -203,7 +177,8 @@ def _reading_order(entry: Entry) -> tuple[float, int]:
 
 
 def _said(row: Row, state_dir: Path) -> Said:
-    return Said(row["id"], outgoing_from(row, state_dir).reply, row["created_at"], row["state"], row["error"])
+    reply = outgoing_from(row, state_dir).reply
+    return Said(row["id"], reply, row["created_at"], row["state"], row["error"], row["settled_at"])
 
 
 def _turn(db: Connection, row: Row, state_dir: Path) -> PastTurn:

@@ -8,6 +8,7 @@ from contextlib import closing, contextmanager
 from pathlib import Path
 from typing import TypeVar
 
+from bridge.kit.readable import excerpt_texts, without_addresses
 from bridge.model import StoreError
 from bridge.records import Message
 from bridge.store.connection import Connection
@@ -28,6 +29,7 @@ USING_OPEN_TURNS_INDEX = "INDEXED BY turns_open"
 LAST_CONVERSATION_ID = "SELECT coalesce(max(seq), 0) FROM sqlite_sequence WHERE name = 'conversations'"
 TURN_MATCHES = """SELECT t.queued_at, t.conversation_id, t.id FROM turn_search(?) s JOIN turns t ON t.id = s.rowid
     ORDER BY s.rowid DESC"""
+TURN_IDS_MATCHING = "SELECT rowid FROM turn_search(?) WHERE rowid BETWEEN ? AND ? ORDER BY rowid DESC"
 
 INDEXED_CHARACTERS = 20_000
 # Chinese has no spaces, so each character is indexed as a word and a query is a phrase of them.
@@ -112,11 +114,17 @@ def _spaced(text: str) -> str:
     return _IDEOGRAPH.sub(r" \g<0> ", text)
 
 
-def _document(messages: Iterable[Message], answer: str) -> str:
+def searched_texts(messages: Iterable[Message], answer: str) -> list[str]:
     # The index keeps no copy, and removing a row needs the very text that was added: changing this needs a migration.
-    names = (attachment.name for message in messages for attachment in message.attachments)
-    texts = [*(message.envelope.text for message in messages), *names, answer]
-    return _spaced("\n".join(text[:INDEXED_CHARACTERS] for text in texts))
+    texts = []
+    for message in messages:
+        texts += [message.envelope.text, "\n".join(excerpt_texts(message.envelope.content))]
+        texts += [attachment.name for attachment in message.attachments]
+    return [without_addresses(text)[:INDEXED_CHARACTERS] for text in (*texts, answer) if text]
+
+
+def _document(messages: Iterable[Message], answer: str) -> str:
+    return _spaced("\n".join(searched_texts(messages, answer)))
 
 
 def index_turn(db: Connection, turn_id: int, messages: Iterable[Message], answer: str) -> None:
@@ -133,7 +141,10 @@ def unindex_turn(db: Connection, turn_id: int, messages: Iterable[Message], answ
     db.execute(query, (turn_id, _document(messages, answer)))
 
 
+def words_in(query: str) -> list[str]:
+    return re.findall(r"[^\W_]+", query)
+
+
 def match_expression(query: str) -> str:
     """An FTS5 query for turns that hold every word typed, each as a prefix. Empty if there is none."""
-    words = re.findall(r"[^\W_]+", query)
-    return " ".join(f'"{_spaced(word)}"' + ("" if _IDEOGRAPH.match(word[-1]) else "*") for word in words)
+    return " ".join(f'"{_spaced(word)}"' + ("" if _IDEOGRAPH.match(word[-1]) else "*") for word in words_in(query))

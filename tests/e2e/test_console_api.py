@@ -232,7 +232,9 @@ async def test_after_new_the_chat_goes_on_in_the_next_conversation(console):
     assert new != old
     assert (await console.send(old, "still here")).json["conversation"] == new
     assert (await console.post(f"/api/conversations/{old}/current")).json["id"] == new
-    assert (await console.send(old, "look", references)).json["error"] == "ended"
+    for conversation in (old, new):
+        turn = await console.ask(conversation, "look", references)
+        assert turn["messages"][0]["parts"][0]["url"].startswith(f"/conversations/{new}/")
 
 
 @pytest.mark.parametrize(
@@ -243,7 +245,9 @@ async def test_a_malformed_message_is_refused(console, body, error):
     assert (await console.post(f"/api/conversations/{await console.open()}/messages", data=body)).json["error"] == error
 
 
-@pytest.mark.parametrize("query", ["after=x", "after=1_nan", "after=1_1e99", "q=%22%00*(%25", "q=%ff"])
+@pytest.mark.parametrize(
+    "query", ["after=x", "after=1_nan", "after=1_1e99", "q=%22%00*(%25", "q=%ff", "only=x", "only=failed&q=a"]
+)
 async def test_odd_queries_break_nothing(console, query):
     assert (await console.get(f"/?{query}")).status in (200, 400)
 
@@ -355,6 +359,7 @@ async def test_the_cause_of_a_failure_is_shown_to_operators_and_not_to_guests(co
     assert "401 &lt;b&gt;invalid key" in (await console.get(f"/conversations/{conversation}")).text
     assert (await console.transcript(conversation))["entries"][0]["steps"][0]["cause"] == "401 <b>invalid key"
     async with aiohttp.request("GET", f"{console.bridge.http_url}{link}/events") as stream:
+        await stream.content.readuntil(b"event: page")
         update = (await stream.content.readuntil(b"}\n\n")).decode()
     for shown in ((await Console(console.bridge, {}).get(link)).text, update):
         assert "Failed" in shown

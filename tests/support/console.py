@@ -9,6 +9,8 @@ from urllib.parse import urlencode
 import aiohttp
 from yarl import URL
 
+from bridge.app import admin_client
+
 TOKEN = "console-test-token"
 CONSOLE_CONFIG = {"http": {"token": TOKEN}, "channels": {"desk": {"type": "web", "agent": "main"}}}
 BEARER = {"Authorization": f"Bearer {TOKEN}"}
@@ -81,6 +83,11 @@ def turn_path(sent):
 
 async def login_path(bridge):
     return re.search(r"/login/\S+", (await bridge.cli("console")).stdout)[0]
+
+
+def login_link(bridge):
+    """The link of `dingbridge console`, on the bridge's own port and without the cost of a process."""
+    return bridge.http_url + URL(admin_client.call(bridge.state_dir, "console", {})["url"]).path
 
 
 def assert_prompt_holds(prompt, pictures):

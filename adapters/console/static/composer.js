@@ -1,6 +1,7 @@
 // Writing a message: the text box, and picking, pasting and dropping files.
 
-import { call, on } from "./page.js";
+import { Drafts } from "./drafts.js";
+import { call, on, texts } from "./page.js";
 import { isLocked, lock, unlock } from "./presses.js";
 import { Tray } from "./tray.js";
 
@@ -17,15 +18,24 @@ export function startComposer(api, onSent) {
   const declined = document.getElementById("declined");
   const sendButton = document.getElementById("send");
   const hasKeyboard = matchMedia("(pointer: coarse)").matches === false;
-  const tray = new Tray(api, Number(form.dataset.largest), edited);
+  const sideButton = document.getElementById("side");
+  const blocked = document.getElementById("blocked");
+  const tray = new Tray(api, form.dataset, edited);
+  const drafts = new Drafts(form.dataset.chat);
+  const saved = drafts.load();
+  let isSaved = true;
   let isSending = false;
   // It stays the same until the draft changes, so that trying again after a lost response sends nothing twice.
   let draftId;
-  // The draft that was being written when an earlier message was taken up for editing.
-  let setAside = null;
+  // What was being written each time that an earlier message was taken up for editing, the latest last.
+  const setAside = [];
+  // Whether the box holds an earlier message just as it was, which is not worth keeping.
+  let isUntouchedEdit = false;
 
   function edited() {
     draftId = newId();
+    isUntouchedEdit = false;
+    editing.hidden = !setAside.length;
     box.style.height = "auto";
     box.style.height = `${box.scrollHeight}px`;
     refresh();
@@ -33,14 +43,36 @@ export function startComposer(api, onSent) {
 
   function refresh() {
     const isBlocked = isSending || Boolean(tray.whyNotReady);
-    document.getElementById("blocked").textContent = tray.whyNotReady;
-    document.getElementById("side").disabled = isBlocked;
+    blocked.textContent = tray.whyNotReady;
+    sideButton.disabled = isBlocked;
     sendButton.disabled = isBlocked || !(box.value.trim() || tray.chips.length);
+    const layers = [...setAside, { text: box.value, chips: tray.chips }].map(({ text, chips }) => ({
+      text,
+      files: chips.map(({ name, stored }) => ({ name, stored })),
+    }));
+    isSaved = drafts.save({ id: draftId, layers });
+  }
+
+  function restore({ id, layers }) {
+    layers.forEach(({ text, files }, index) => {
+      if (index) putAside();
+      box.value = text;
+      for (const file of files) tray.restore(file);
+    });
+    edited();
+    draftId = id;
+    refresh();
+  }
+
+  function putAside() {
+    setAside.push({ text: box.value, chips: tray.chips });
+    box.value = "";
+    tray.drop(tray.chips);
   }
 
   async function send(endpoint) {
     const [text, chips] = [box.value, [...tray.chips]];
-    const draft = { id: draftId, text, attachments: chips.map((chip) => chip.reference) };
+    const draft = { id: draftId, text, attachments: chips.map((chip) => chip.stored.reference), may_answer: false };
     isSending = true;
     declined.textContent = "";
     refresh();
@@ -56,10 +88,12 @@ export function startComposer(api, onSent) {
       if (box.value.startsWith(text)) box.value = box.value.slice(text.length);
       tray.drop(chips);
       // A second press must not send the draft that comes back.
-      if (setAside) lock(sendButton);
+      if (setAside.length) lock(sendButton);
       resumeDraft();
       if (sent.url === location.pathname) onSent();
       else location.assign(sent.url);
+    } catch (error) {
+      declined.textContent = error.message;
     } finally {
       isSending = false;
       refresh();
@@ -72,11 +106,10 @@ export function startComposer(api, onSent) {
   }
 
   function resumeDraft() {
-    if (!setAside) return;
-    box.value = setAside.text + box.value;
-    tray.add(setAside.chips);
-    setAside = null;
-    editing.hidden = true;
+    if (!setAside.length) return;
+    const { text, chips } = setAside.pop();
+    box.value = text + box.value;
+    tray.add(chips);
     edited();
   }
 
@@ -96,15 +129,12 @@ export function startComposer(api, onSent) {
   on("click", "[data-edit]", (button, event) => {
     if (isSending) return;
     const { text, files } = JSON.parse(button.dataset.edit);
-    if (!setAside) {
-      setAside = { text: box.value, chips: tray.chips };
-      tray.drop(tray.chips);
-    }
-    clear();
-    editing.hidden = false;
+    if (isUntouchedEdit) clear();
+    else putAside();
     box.value = text;
     for (const file of files) tray.reuse(file);
     edited();
+    isUntouchedEdit = true;
     box.focus();
     // If a key pressed this button, a second press would land in the box and send the message unchanged.
     if (!event.detail) lock(sendButton);
@@ -137,15 +167,29 @@ export function startComposer(api, onSent) {
     for (const file of files) tray.upload(file, file.name === "image.png" ? "screenshot.png" : file.name);
   });
 
+  function attachDropped(items) {
+    for (const item of items) {
+      const entry = item.webkitGetAsEntry();
+      if (entry?.isDirectory) tray.refuse(entry.name, texts.folder);
+      else if (item.kind === "file") tray.upload(item.getAsFile());
+    }
+  }
+
   for (const type of ["dragover", "dragleave", "drop"]) {
     document.addEventListener(type, (event) => {
       if (!event.dataTransfer.types.includes("Files")) return;
       event.preventDefault();
       document.body.classList.toggle("dropping", type === "dragover");
-      if (type === "drop") for (const file of event.dataTransfer.files) tray.upload(file);
+      if (type === "drop") attachDropped(event.dataTransfer.items);
     });
   }
 
-  edited();
+  // Only a file that is still on its way cannot be saved, or a text that the browser has no room for.
+  addEventListener("beforeunload", (event) => {
+    const chips = [...tray.chips, ...setAside.flatMap((draft) => draft.chips)];
+    if (!isSaved || chips.some((chip) => chip.state === "uploading")) event.preventDefault();
+  });
+
+  restore(saved ?? { id: newId(), layers: [] });
   if (hasKeyboard) box.focus({ preventScroll: true });
 }

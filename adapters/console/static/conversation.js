@@ -4,10 +4,13 @@ import { startComposer } from "./composer.js";
 import { follow } from "./live.js";
 import { call, on, say, texts } from "./page.js";
 import { lockDisplaced } from "./presses.js";
+import { showRequests, startRequests } from "./requests.js";
 
 const api = `/api/conversations/${document.querySelector("main").dataset.conversation}`;
 const page = document.documentElement;
 const NEAR_END_PX = 80;
+const isLatest = !document.querySelector("a[rel=next]");
+const LOOPBACK = /^(localhost|127\.[\d.]+|\[::1\])$/;
 
 const distanceFromEnd = () => page.scrollHeight - scrollY - innerHeight;
 
@@ -29,30 +32,26 @@ async function copy(text, done) {
 follow(({ title }, update) => {
   const wasAtEnd = distanceFromEnd() < NEAR_END_PX;
   update();
-  if (wasAtEnd) toEnd();
+  if (wasAtEnd && isLatest) toEnd();
+  showRequests();
   if (!title) return;
   document.querySelector("h1").textContent = title;
   document.title = `${title} · dingbridge`;
 });
 
 on("click", "[data-copy]", (button) => copy(button.dataset.copy, texts.copied));
-on("click", "[data-post]", (button) => call("POST", `${api}/${button.dataset.post}`));
 on("click", "#continue", async () => location.assign((await call("POST", `${api}/current`)).url));
 
 on("click", "#share", async () => {
-  await copy(location.origin + (await call("POST", `${api}/share`)).url, texts.shared);
+  const { url, public_url } = await call("POST", `${api}/share`);
+  const isLocal = !public_url && LOOPBACK.test(location.hostname);
+  await copy(public_url ?? location.origin + url, isLocal ? texts.shared_locally : texts.shared);
 });
 
 on("click", "#delete", async () => {
   if (!confirm(texts.confirm_delete)) return;
   await call("DELETE", api);
   location.assign("/");
-});
-
-on("submit", "[data-ask]", async (form, event) => {
-  event.preventDefault();
-  const values = new FormData(form, event.submitter).getAll("values");
-  if (values.length) await call("POST", `${api}/asks/${encodeURIComponent(form.dataset.ask)}`, { values });
 });
 
 const composer = document.getElementById("composer");
@@ -65,4 +64,5 @@ if (composer) {
     height = composer.offsetHeight;
   }).observe(composer);
 }
-if (!location.hash) toEnd();
+if (!location.hash && !new URLSearchParams(location.search).has("since")) toEnd();
+startRequests(api);

@@ -1,70 +1,78 @@
-// Keeps #blocks as the server says it should be, touching only the blocks that changed.
+// Follows the server's stream of a page, and says so when it is lost.
 
-import { localiseTimes, say, texts } from "./page.js";
+import { apply, container } from "./blocks.js";
+import { say, texts, withdrawPage } from "./page.js";
 
-const container = document.getElementById("blocks");
 const RECONNECT_MS = 3000;
+// How late a heartbeat may be before the server counts as lost.
+const GRACE_MS = 5000;
+const TURNED_AWAY = [401, 403, 404];
 
-function fill(element, block) {
-  const wasOpen = element.querySelector("details")?.open;
-  const focused = [...element.querySelectorAll("a, button, summary")].indexOf(document.activeElement);
-  element.innerHTML = block.html;
-  element.dataset.version = block.version;
-  if (wasOpen) element.querySelector("details")?.setAttribute("open", "");
-  // Focus goes back to the block, never to a button that may now mean something else.
-  if (focused >= 0) {
-    element.tabIndex = -1;
-    element.focus({ preventScroll: true });
-  }
-  localiseTimes(element);
-}
+let clockOffset = 0;
 
-function apply(blocks) {
-  const wanted = new Set(blocks.map((block) => block.id));
-  for (const element of [...container.children]) if (!wanted.has(element.id)) element.remove();
-  let next = container.firstElementChild;
-  for (const block of blocks) {
-    const element = document.getElementById(block.id) ?? Object.assign(document.createElement("div"), { id: block.id });
-    if (element.dataset.version !== block.version) fill(element, block);
-    if (element === next) next = next.nextElementSibling;
-    else container.insertBefore(element, next);
-  }
-}
+// In seconds. The reader's own clock may be wrong.
+export const serverTime = () => Date.now() / 1000 + clockOffset;
 
 // An EventSource does not tell why it was turned away, as when a login or a link has expired.
 async function refusalAt(address) {
   const response = await fetch(address).catch(() => null);
-  if (response?.ok) return void response.body.cancel();
-  return (await response?.json().catch(() => null))?.message;
+  if (!TURNED_AWAY.includes(response?.status)) return void response?.body.cancel();
+  return (await response.json().catch(() => null))?.message;
+}
+
+function showOffline(isOffline) {
+  if (document.body.classList.contains("offline") === isOffline) return;
+  document.body.classList.toggle("offline", isOffline);
+  say(isOffline ? texts.offline : "", { lasting: true });
 }
 
 // `around` gets each update and the function that applies it.
 export function follow(around = (_page, update) => update()) {
-  if (!container?.dataset.events) return;
   let source;
-  let isOffline = false;
+  let timer;
+
+  function disconnect() {
+    source?.close();
+    clearTimeout(timer);
+  }
+
+  function end(message) {
+    disconnect();
+    document.removeEventListener("visibilitychange", connect);
+    withdrawPage(message);
+  }
+
+  function reconnectAfter(ms) {
+    clearTimeout(timer);
+    timer = setTimeout(() => {
+      showOffline(true);
+      connect();
+    }, ms);
+  }
 
   // Browsers allow six connections to a server, so a hidden tab gives up its own.
   function connect() {
-    source?.close();
+    disconnect();
     if (document.hidden) return;
     source = new EventSource(container.dataset.events);
+    reconnectAfter(3 * GRACE_MS);
+    source.addEventListener("heartbeat", (event) => {
+      const { now, next_within } = JSON.parse(event.data);
+      clockOffset = now - Date.now() / 1000;
+      showOffline(false);
+      reconnectAfter(next_within * 1000 + GRACE_MS);
+    });
     source.addEventListener("page", (event) => {
-      if (isOffline) say("");
-      isOffline = false;
       const page = JSON.parse(event.data);
-      around(page, () => apply(page.blocks));
+      around(page, () => apply(page));
     });
-    source.addEventListener("end", (event) => {
-      source.close();
-      say(JSON.parse(event.data).message, { lasting: true });
-    });
+    source.addEventListener("end", (event) => end(JSON.parse(event.data).message));
     source.addEventListener("error", async ({ target }) => {
       const hasGivenUp = target.readyState === EventSource.CLOSED;
       const refusal = hasGivenUp && (await refusalAt(target.url));
-      isOffline = true;
-      say(refusal || texts.offline, { lasting: true });
-      if (hasGivenUp && !refusal) setTimeout(connect, RECONNECT_MS);
+      if (refusal) return end(refusal);
+      showOffline(true);
+      if (hasGivenUp) reconnectAfter(RECONNECT_MS);
     });
   }
 

@@ -1,4 +1,4 @@
-// The list of conversations, and the status page.
+// The list of conversations, and the panels.
 
 import { follow } from "./live.js";
 import { call, on } from "./page.js";

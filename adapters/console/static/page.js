@@ -34,6 +34,15 @@ export function on(type, selector, act) {
   });
 }
 
+// Takes everything off a page that its reader may no longer see.
+export function withdrawPage(message) {
+  const card = Object.assign(document.createElement("main"), { className: "message-page card" });
+  const home = Object.assign(document.createElement("a"), { className: "brand", href: "/", textContent: "dingbridge" });
+  card.append(home, Object.assign(document.createElement("p"), { textContent: message }));
+  document.body.replaceChildren(card);
+  document.title = "dingbridge";
+}
+
 export function localiseTimes(within) {
   const now = new Date();
   const language = document.documentElement.lang;
@@ -48,3 +57,8 @@ export function localiseTimes(within) {
 }
 
 localiseTimes(document);
+on("click", "[data-post]", async ({ dataset }) => {
+  if (!dataset.confirm || confirm(dataset.confirm)) await call("POST", dataset.post);
+});
+// A page that the browser has kept in its history shows an old draft, and what may since have been deleted.
+addEventListener("pageshow", (event) => event.persisted && location.reload());

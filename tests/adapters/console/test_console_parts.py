@@ -2,6 +2,7 @@ import asyncio
 import re
 import sys
 import time
+from pathlib import Path
 from types import SimpleNamespace
 from typing import get_args, get_type_hints
 
@@ -10,10 +11,16 @@ from markupsafe import escape
 
 from adapters.console import access
 from adapters.console.console import WebConsole
+from adapters.console.guests import PathHider
+from adapters.console.panels.status import problem_in
+from adapters.console.references import turn_named_by
 from adapters.console.refusal import Refusal
-from adapters.console.rendering import page, transcript_blocks
-from adapters.console.texts import texts, word
+from adapters.console.rendering import panel_blocks, transcript_blocks
+from adapters.console.texts import duration, size, texts, word
 from adapters.console.threads import RenderThread, in_thread
+from bridge.agents.protocol import AgentStatus
+from bridge.app.status import Status
+from bridge.channel.registries import Channels
 from bridge.channel.signing import Signer
 from bridge.model import Excerpt, Outcome, Problem
 from bridge.store.records import Origin
@@ -23,7 +30,7 @@ from tests.support.bridge import run_command
 def html_of(**fields):
     turn = {"type": "turn", "id": "T1", "state": "queued", "outcome": "", "messages": [], "steps": [], "replies": []}
     turn |= {"answer": "", "live": None, "origin": "person", "queued_at": 0, "sent_at": None, "ended_at": None} | fields
-    transcript = {"entries": [turn], "earlier": None, "writable": True, "is_current": True}
+    transcript = {"entries": [turn], "url": "", "earlier": None, "later": None, "writable": True, "is_current": True}
     return "".join(block["html"] for block in transcript_blocks("en", transcript))
 
 
@@ -62,7 +69,57 @@ def test_an_agents_own_word_for_a_state_is_shown_and_styles_nothing():
 def test_the_status_page_names_work_that_waits_for_a_missing_channel():
     status = {"healthy": True, "problems": [], "version": "1", "pid": 1, "started_at": 0, "channels": {}, "agents": {}}
     status |= {"disk": {"used_bytes": 0, "free_bytes": 0}, "stranded": {"old": 3}}
-    assert b"The channel old is not enabled" in page("en", "status.html", {"status": status, "root": ""})
+    assert "The channel old is not enabled" in panel_blocks("en", "panels/status.html", {"status": status})[0]["html"]
+
+
+def test_every_problem_that_the_bridge_reports_has_chinese_words(tmp_path, monkeypatch):
+    def having(**facts):
+        return SimpleNamespace(status=lambda: SimpleNamespace(**facts), name="频道")
+
+    channels = Channels()
+    channels.add(having(healthy=False))
+    states = get_args(get_type_hints(AgentStatus)["state"])
+    agents = {str(n): SimpleNamespace(bridge=having(state=state)) for n, state in enumerate(states)}
+    database = SimpleNamespace(failure="甲", damage="乙", state_dir=tmp_path)
+    core = SimpleNamespace(delivery=SimpleNamespace(pending=lambda _: [SimpleNamespace(created_at=0)]))
+    status = Status(SimpleNamespace(database=database), channels, agents, core)
+    status.is_stopping, status.dead_task = True, "丙"
+    problems = status.problems()
+    database.failure = ""
+    monkeypatch.setattr(status, "free_bytes", lambda: 0)
+
+    said = {problem_in("zh", problem).replace("task.failed", "") for problem in (*problems, *status.problems())}
+
+    assert len(said) == 7 + len(states) - 2
+    assert not re.search("[a-z]", "".join(said))
+
+
+@pytest.mark.parametrize(
+    ("text", "in_words", "in_action"),
+    [
+        ("see /srv/my app/src/a.py.", "see …/a.py.", "see …/a.py."),
+        ("路径是/srv/my app/a.py，好", "路径是…/a.py，好", "路径是…/a.py，好"),
+        ("[a](file:///srv/my app/b/a.py)", "[a](file://…/a.py)", "[a](file://…/a.py)"),
+        ("`/far/.dingbridge/c1/a.png`", "`…/a.png`", "`…/a.png`"),
+        ("cat /etc/ssl/x >/tmp/y", "cat /etc/ssl/x >/tmp/y", "cat …/x >…/y"),
+        ("https://example.com/a/b src/a/b /new", "https://example.com/a/b src/a/b /new", None),
+    ],
+)
+def test_a_guest_gets_the_last_part_of_a_path(text, in_words, in_action):
+    hider = PathHider([Path("/srv/my app"), Path("/")])
+    assert (hider.in_words(text), hider.in_action(text)) == (in_words, in_action or text)
+
+
+@pytest.mark.parametrize(
+    ("search", "turn"), [("T9", 9), ("(ref. t9)", 9), ("（编号 T9）", 9), ('"T9"', None), ("T9 GPU", None)]
+)
+def test_a_reference_is_recognised_as_people_copy_it(search, turn):
+    assert turn_named_by(search) == turn
+
+
+def test_sizes_and_lengths_of_time_read_well():
+    assert [size(n) for n in (0, 999, 1500, 100_000_000)] == ["0 B", "999 B", "1.5 kB", "100 MB"]
+    assert [duration("en", n) for n in (2, 61, 3700, 90_000)] == ["2.0 s", "1 min 1 s", "1 h 1 min", "1 d 1 h"]
 
 
 @pytest.mark.parametrize("run", [RenderThread().run, in_thread], ids=["rendering", "files"])

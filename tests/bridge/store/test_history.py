@@ -1,8 +1,10 @@
 import pytest
 
-from bridge.records import TOP
+from bridge.model import Chat, Envelope, Excerpt, Sender
+from bridge.records import TOP, AttachmentRecord, Message
 from bridge.store.database import Database
 from bridge.store.history import PAGE_CHARACTERS, History
+from bridge.store.sqlite import searched_texts
 from tests.support.large_state import COMMON, COMMON_CHINESE, LONG_CONVERSATION, RARE, seed
 
 CONVERSATIONS, TURNS = 25, 250
@@ -93,3 +95,62 @@ async def test_long_answers_make_short_pages(database, history):
     latest = await history.transcript(LONG_CONVERSATION, 7)
     previous = await history.transcript(LONG_CONVERSATION, 7, latest.earlier)
     assert [[turn.id for turn in page.entries] for page in (previous, latest)] == [[230], [240, 250]]
+
+
+async def change(database, *statements):
+    await database.write(lambda db: [db.execute(each).rowcount for each in statements])
+
+
+def places(found):
+    return [(each.heading.id, each.found_turn) for each in found]
+
+
+async def test_paging_on_through_a_transcript_gives_each_turn(history):
+    page = await history.transcript(LONG_CONVERSATION, 7, since=0)
+    turns = page.entries
+    while page.later:
+        page = await history.transcript(LONG_CONVERSATION, 7, since=page.later)
+        assert len(page.entries) == 7
+        turns += page.entries
+    assert list(dict.fromkeys(turn.id for turn in turns)) == [*range(1, 10), *range(10, TURNS + 1, 10)]
+
+
+async def test_filters_give_each_conversation_once_at_its_latest_trouble(database, history):
+    await change(
+        database,
+        "UPDATE turns SET state = 'failed' WHERE id IN (21, 23, 55)",
+        "UPDATE turns SET state = 'interrupted' WHERE id = 40",
+        "UPDATE outbox SET state = 'undeliverable' WHERE id IN (31, 32, 77)",
+        "UPDATE outbox SET conversation_id = NULL WHERE id = 77",
+    )
+    first = await history.in_trouble("failed", 2)
+    assert places(first + await history.in_trouble("failed", 2, first[-1].position)) == [(6, 55), (1, 40), (3, 23)]
+    (undelivered,) = await history.in_trouble("undelivered", 9)
+    assert (undelivered.found_turn, undelivered.is_undelivered) == (32, True)
+    assert [said.id for said in await history.undelivered_elsewhere(9)] == [77]
+
+
+async def test_the_reference_of_a_merged_turn_leads_to_the_turn_that_took_it_in(database, history):
+    await change(database, "INSERT INTO merged_turns VALUES (900, 23)")
+    assert places(await history.holding([900, 901], 9)) == [(3, 23)]
+
+
+async def test_a_word_that_is_also_in_a_name_leads_to_its_turn_with_the_words_around_it(database, history):
+    await change(database, "UPDATE conversations SET chat_title = 'item137 fans' WHERE id IN (14, 20)")
+    found = await every_page(history, "Item137")
+    assert places(found) == [(20, None), (14, 137)]
+    assert (found[1].match.before[0], found[1].match.found) == ("…", "item137")
+
+
+async def test_the_last_message_is_found_for_each_channel(database, history):
+    (latest,) = (await history.transcript(LONG_CONVERSATION, 1)).entries
+    assert [await history.last_message_at(name) for name in ("team", "other")] == [latest.queued_at, None]
+
+
+def test_what_is_indexed_stays_the_same_until_a_migration_fills_the_index_again():
+    address = "[Image 1] /work/.dingbridge/c1/a.png"
+    record = Excerpt("record", "title", (Excerpt("entry", "Ann", ("forwarded",)),))
+    envelope = Envelope("m", Chat("c"), Sender("s"), (f"own\n{address}", record), Excerpt("quote", "", ("quoted",)))
+    message = Message(1, envelope, 0, [AttachmentRecord(1, "file", "a.txt")])
+    answer = f"{address}\n- {address}\n[File 1] .dingbridge/c1/a.txt\n- [Image 2] /tmp/mine.png"
+    assert searched_texts([message], answer) == ["own", "forwarded\nquoted", "a.txt", "- [Image 2] /tmp/mine.png"]
