@@ -79,7 +79,7 @@ async def test_opencode_takes_pictures_and_an_approval_and_resumes(start_with, o
     assert "touch made" in await said(chat)
     assert not (opencode_acp.cwd / "made").exists()
     await chat.text("/approve")
-    assert "tool finished" in [await said(chat), await said(chat)]
+    assert await said(chat) == "tool finished"
     assert (opencode_acp.cwd / "made").exists()
     assert "saw 5 images" in model.requests[-1].all_text
 
