@@ -193,6 +193,21 @@ async def test_what_real_agents_may_do_unasked(project, dingtalk, model):
     assert not (folder / "planned.txt").exists() and len(bridge.events("approval.requested")) == asks
 
 
+@pytest.mark.parametrize("project", ["opencode"], indirect=True)
+async def test_an_approved_command_is_asked_about_again_in_another_folder(project, dingtalk, model):
+    (bridge, _), chat = project, dingtalk.dm()
+    here = {"command": "echo x >> made", "description": "append"}
+    model.script(Call("bash", here), Call("bash", here), *[Call("bash", here | {"workdir": "sub"})] * 3, "finished")
+    await chat.text("go")
+    await said(chat)
+    await chat.text("yes")
+    assert "# workdir: sub" in await said(chat)
+    await chat.text("yes")
+    assert (await said(chat)).startswith("finished")
+    (folder,) = bridge.state_dir.glob("workspaces/*/work")
+    assert [(folder / name).read_text() for name in ("made", "sub/made")] == ["x\n" * 2, "x\n" * 3]
+
+
 async def test_a_chosen_model_outlives_a_restart_and_reaches_no_other_conversation(project, dingtalk, model):
     (bridge, _), chat = project, dingtalk.dm()
 

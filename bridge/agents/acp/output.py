@@ -2,6 +2,7 @@
 
 import asyncio
 from collections.abc import Callable, Sequence
+from functools import partial
 
 from bridge.agents import unprompted
 from bridge.agents.acp.requests import Requests
@@ -106,7 +107,7 @@ class SessionOutput:
             self._add(each)
         return event
 
-    def ask(self, rpc_id: RequestId, params: Json) -> bool:
+    def ask(self, rpc_id: RequestId, params: Json, *, may_wait: bool = True) -> bool:
         """False if nobody would see the request."""
         if turn := self._current_turn():
             is_heard = turn.is_wanted
@@ -114,8 +115,12 @@ class SessionOutput:
             is_heard = self.unprompted.announce is not None and (self.has_tasks or not self._is_muted)
         if not is_heard or self.requests.is_full:
             return False
+        lacks_folder = self.requests.lacks_folder(params, self._program)
+        if lacks_folder and may_wait:
+            self.requests.hold(rpc_id, params, partial(self.ask, rpc_id, params, may_wait=False))
+            return True
         call = self.requests.whole_call(params)
-        request = self.requests.open(rpc_id, params | {"toolCall": call})
+        request = self.requests.open(rpc_id, params | {"toolCall": call}, lacks_folder=lacks_folder)
         allow = option_of_kind(request, "allow_once")
         if allow and self.requests.is_approved_tool(call, self._servers, self._program):
             self.requests.decide(request.id, allow)
@@ -131,6 +136,7 @@ class SessionOutput:
         self.unprompted.decided(request_id)
 
     def withdraw(self, rpc_id: object) -> None:
+        self.requests.cancel_held(rpc_id)
         for request_id in self.requests.ids_of(rpc_id):
             self.decide(request_id, None)
             self._add(PermissionWithdrawn(request_id))

@@ -1,7 +1,8 @@
 """The permission requests that are open in one session, and the tool calls that they may refer to."""
 
+import asyncio
 import os
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
 from bridge.agents.acp.rpc import Connection, RequestId
@@ -13,6 +14,7 @@ from bridge.model import Json
 
 _REMEMBERED_CALLS = 32
 _OPEN_REQUESTS = 100
+_WAIT_FOR_ANNOUNCEMENT = 1
 
 
 @dataclass(frozen=True, slots=True)
@@ -21,15 +23,23 @@ class _KnownCall:
     fields: Json
 
 
+@dataclass(frozen=True, slots=True)
+class _HeldRequest:
+    call_id: str
+    ask: Callable[[], bool]
+    timer: asyncio.TimerHandle
+
+
 class Requests:
     def __init__(self, connection: Connection) -> None:
         self._connection = connection
         self._open: dict[str, tuple[RequestId, PermissionRequest]] = {}
         self._calls: dict[str, _KnownCall] = {}
+        self._held: dict[RequestId, _HeldRequest] = {}
 
     @property
     def is_full(self) -> bool:
-        return len(self._open) >= _OPEN_REQUESTS
+        return len(self._open) + len(self._held) >= _OPEN_REQUESTS
 
     def remember(self, call: ToolCall, update: Json) -> None:
         """A permission request may name a tool call by its id alone."""
@@ -38,6 +48,9 @@ class Requests:
             self._calls[call.id] = replace(known, fields=_merged(known.fields, update))
         if len(self._calls) > _REMEMBERED_CALLS:
             del self._calls[next(iter(self._calls))]
+        if "command" in object_at(update, "rawInput"):
+            for rpc_id in [rpc_id for rpc_id, held in self._held.items() if held.call_id == call.id]:
+                self._release(rpc_id)
 
     def whole_call(self, params: Json) -> Json:
         """Keeps the words that the call was announced with: Kimi gives a whole command there, then only its start."""
@@ -64,9 +77,33 @@ class Requests:
         name = text_at(meta, "toolName") or text_at(meta.get("claudeCode"), "toolName")
         return name in [f"mcp__{server}__{tool}" for server, tool in tools]
 
-    def open(self, rpc_id: RequestId, params: Json) -> PermissionRequest:
+    def lacks_folder(self, params: Json, program: str) -> bool:
+        """OpenCode names a command's folder only when it announces the call, which often comes after its request."""
+        asked = object_at(params, "toolCall")
+        known = self._calls.get(text_at(asked, "toolCallId"), _KnownCall("", {}))
+        is_announced = "command" in object_at(known.fields, "rawInput")
+        return program == "OpenCode" and asked.get("kind") == "execute" and not is_announced
+
+    def hold(self, rpc_id: RequestId, params: Json, ask: Callable[[], bool]) -> None:
+        """Calls `ask` once the request's call is announced, or after a moment. If that gives False, it is cancelled."""
+        timer = asyncio.get_running_loop().call_later(_WAIT_FOR_ANNOUNCEMENT, self._release, rpc_id)
+        self._held[rpc_id] = _HeldRequest(text_at(params.get("toolCall"), "toolCallId"), ask, timer)
+
+    def _release(self, rpc_id: RequestId, *, is_wanted: bool = True) -> None:
+        if held := self._held.pop(rpc_id, None):
+            held.timer.cancel()
+            if not (is_wanted and held.ask()):
+                self._connection.answer(rpc_id, permission_outcome(None))
+
+    def cancel_held(self, rpc_id: object) -> None:
+        if isinstance(rpc_id, RequestId):
+            self._release(rpc_id, is_wanted=False)
+
+    def open(self, rpc_id: RequestId, params: Json, *, lacks_folder: bool) -> PermissionRequest:
         """The agent's own ids start again with each process, so it gets one of ours."""
         request = interpret_permission(_new_id(), params)
+        if lacks_folder:
+            request = replace(request, command="")  # So no rule approves it, and its approval is not remembered.
         self._open[request.id] = (rpc_id, request)
         return request
 
@@ -86,6 +123,8 @@ class Requests:
         return [request_id for request_id, entry in self._open.items() if entry[0] == rpc_id]
 
     def cancel_all(self) -> None:
+        for rpc_id in list(self._held):
+            self.cancel_held(rpc_id)
         for request_id in list(self._open):
             self.decide(request_id, None)
 
