@@ -87,8 +87,8 @@ class Reception:
                 return self._not_recorded(channel, envelope, error)
             if isinstance(recorded, Recorded):
                 intake = self._act_on(recorded)
-                if typed and typed.name == "hint" and (lane := self._lanes.get(recorded.conversation.id)):
-                    lane.told_of_queue.add(envelope.sender.id)  # The hint says so.
+                if typed and typed.name == "hint":
+                    self._lanes.note_told_of_queue(recorded.conversation.id, envelope.sender.id)
                 if typed and (not recorded.declined or (typed.is_also_prompt and typed.name != "hint")):
                     running = self._tasks.spawn(self._commands.run(typed, recorded.conversation, recorded.message))
                     if self._commands.command_of(typed).in_order:

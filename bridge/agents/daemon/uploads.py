@@ -30,7 +30,7 @@ def upload_name(image: PromptImage) -> str:
 class Uploads:
     def __init__(self, sessions: Sessions, state: SessionState) -> None:
         self._sessions = sessions
-        self._slot = state
+        self._state = state
         self._room = asyncio.Semaphore(_AT_ONCE)
         self._made: dict[int, Attachment] = {}
         self._failure: AgentError | None = None
@@ -51,7 +51,7 @@ class Uploads:
         return [self._made[position] for position in range(len(images))]
 
     async def delete(self) -> None:
-        if not self._made or not (session := self._slot.joined):
+        if not self._made or not (session := self._state.joined):
             return
         with suppress(TimeoutError):
             async with asyncio.timeout(_CLEANUP_TIMEOUT):
@@ -64,7 +64,7 @@ class Uploads:
                 return
             try:
                 self._made[position] = await self._sessions.call(
-                    self._slot,
+                    self._state,
                     lambda session: session.upload(image.path, upload_name(image), image.mime_type),
                     _ATTEMPTS,
                 )

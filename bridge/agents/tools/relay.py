@@ -10,8 +10,6 @@ from bridge.agents.tools.tool import SERVER_NAME
 PORT_VARIABLE = "DINGBRIDGE_TOOLS_PORT"
 TOKEN_VARIABLE = "DINGBRIDGE_TOOLS_TOKEN"
 _INTERPRETER = Path(sys.executable).resolve()
-# The folders that a sandbox must show, read-only, besides the system's libraries. It must also share our loopback.
-RELAY_PATHS = tuple(dict.fromkeys([Path(sys.base_prefix).resolve(), _INTERPRETER.parent]))
 
 # Given on the command line, so that a sandbox need not show our package. The low-level modules load fastest.
 _PROGRAM = f"""

@@ -104,14 +104,14 @@ def typed_answer(ask: Ask, text: str) -> list[str]:
 def literal(text: str, longest: int = _LONGEST_TITLE, gap: str = "…") -> str:
     """Shows both ends of a long text, and spells out the invisible characters that could disguise a command."""
     text = well_formed(text)
-    if len(whole := _spelt(text, longest)) == len(text):
+    if len(whole := _spelt_out(text, longest)) == len(text):
         return "".join(whole)
-    head, tail = _spelt(text, longest * 2 // 3), _spelt(reversed(text), longest // 3)
+    head, tail = _spelt_out(text, longest * 2 // 3), _spelt_out(reversed(text), longest // 3)
     return "".join([*head, gap.format(count=len(text) - len(head) - len(tail)), *reversed(tail)])
 
 
-def _spelt(characters: Iterable[str], room: int) -> list[str]:
-    """As many as fit."""
+def _spelt_out(characters: Iterable[str], room: int) -> list[str]:
+    """As many characters as fit in `room`, with each invisible one written as its escape."""
     shown = []
     for character in characters:
         is_hidden = unicodedata.category(character) in ("Cc", "Cf") and character not in "\n\t"

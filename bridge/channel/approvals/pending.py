@@ -33,7 +33,7 @@ _MADE_TOGETHER = 10
 
 @dataclass(frozen=True, slots=True)
 class Decision:
-    """It is not first-hand if it follows from an earlier "approve-turn", so that nobody has read this request."""
+    """`is_first_hand` is false if nobody read this request, because an earlier "approve-turn" covered it."""
 
     outcome: AskOutcome
     values: Sequence[str] = ()
@@ -121,6 +121,13 @@ class Approvals:
 
     def note_moved_on(self, channel: str, envelope: Envelope) -> None:
         self._just_asked.discard(_reader(channel, envelope.chat, envelope.sender.id))
+
+    def note_hinted(self, channel: str, ask_ids: Sequence[str]) -> list[OpenAsk]:
+        """Each request gets one hint on how to answer it. Returns those of them that are still open."""
+        entries = [entry for entry in self.open_in(channel) if entry.ask.id in ask_ids]
+        for entry in entries:
+            entry.was_hinted = True
+        return entries
 
     async def pass_on_reason(self, entry: OpenAsk, denial: Envelope) -> None:
         """Tells the asker what an admin wrote in another chat."""

@@ -18,6 +18,7 @@ from bridge.store.records import Turn
 
 log = structlog.get_logger()
 
+# The id of every request that one of our own tools makes.
 _OUR_OWN = "dingbridge"
 
 
@@ -61,6 +62,10 @@ class TurnRequests:
         for entry in self._open:
             if entry.request.id == request_id:
                 entry.decide(Decision("cancelled"))
+
+    def withdraw_own(self) -> None:
+        """Call it when the turn ends. A tool's call is not among the turn's tasks, and would go on asking."""
+        self.withdraw(_OUR_OWN)
 
     async def settle(self, request: PermissionRequest, bridge: AgentBridge, session: SessionAddress) -> None:
         # The agent gets the decision before the stack unwinds, since the turn may then have to wait for a slot.

@@ -19,10 +19,10 @@ _CONFIRMATION_LAG = 0.2
 
 
 class DecisionCommands:
-    def __init__(self, approvals: Approvals, access: Access, past: Requests, channels: Channels) -> None:
+    def __init__(self, approvals: Approvals, access: Access, earlier_requests: Requests, channels: Channels) -> None:
         self._approvals = approvals
         self._access = access
-        self._past = past
+        self._earlier_requests = earlier_requests
         self._channels = channels
 
     async def in_plain_words(self, channel: str, envelope: Envelope) -> Typed | None:
@@ -55,7 +55,9 @@ class DecisionCommands:
             meant = [entry for entry in meant if entry.is_asked_by(envelope.sender)]
         elif not meant:
             # Someone who tries to settle another's request is told that they may not.
-            meant = [entry for entry in here if str(entry.number) == plain.number or self._shares(entry, envelope)]
+            meant = [
+                each for each in here if str(each.number) == plain.number or self._is_same_conversation(each, envelope)
+            ]
         if any(offers(entry.ask, plain.command) for entry in meant):
             return await self._with_requests(typed, among=meant)
         is_being_asked = any(entry.is_asked_by(envelope.sender) for entry in here)
@@ -67,7 +69,7 @@ class DecisionCommands:
         if plain.is_formal and (plain.number or self._approvals.was_just_asked(channel, envelope)):
             return True
         owner = self._channels.settings(channel).owner_of(envelope.chat, envelope.sender)
-        last = await self._past.of_last_turn(channel, envelope.chat.id, owner, envelope.sender.id)
+        last = await self._earlier_requests.of_last_turn(channel, envelope.chat.id, owner, envelope.sender.id)
         return last.were_put and (plain.is_formal or not last.were_settled)
 
     async def _with_requests(self, typed: Typed, among: list[OpenAsk] | None = None) -> Typed:
@@ -80,10 +82,10 @@ class DecisionCommands:
             meant = [entry for entry in seen if entry in theirs]
             meant = [entry for entry in meant if offers(entry.ask, typed.name)] or meant
         # The reason goes on as the next prompt, which only helps where that reaches the agent that asked.
-        goes_to_agent = _gives_reason(typed) and len(meant) == 1 and self._shares(meant[0], envelope)
+        goes_to_agent = _gives_reason(typed) and len(meant) == 1 and self._is_same_conversation(meant[0], envelope)
         return replace(typed, requests=tuple(entry.ask.id for entry in meant), is_also_prompt=goes_to_agent)
 
-    def _shares(self, entry: OpenAsk, envelope: Envelope) -> bool:
+    def _is_same_conversation(self, entry: OpenAsk, envelope: Envelope) -> bool:
         """Whether the message and the request have the same chat and the same owner."""
         conversation, chat = entry.turn.conversation, envelope.chat
         is_same_chat = conversation.chat_id == chat.id or not (conversation.is_group or chat.is_group)
@@ -91,13 +93,9 @@ class DecisionCommands:
             chat, envelope.sender
         )
 
-    @command("hint", is_listed=False)
+    @command("hint", is_internal=True)
     async def hint(self, call: Call) -> str:
-        waiting = [
-            entry for entry in self._approvals.open_in(call.typed.channel) if entry.ask.id in call.typed.requests
-        ]
-        for entry in waiting:
-            entry.was_hinted = True
+        waiting = self._approvals.note_hinted(call.typed.channel, call.typed.requests)
         return call.say("decide.hint", number=waiting[0].number) if waiting else ""
 
     def _is_admin(self, call: Call) -> bool:
@@ -110,7 +108,7 @@ class DecisionCommands:
     @command("deny", argument=".*", confirm=_with_requests, is_reserved=True, works=_may_decide)
     @command("approve-turn", argument=".*", confirm=_with_requests, is_reserved=True, works=_may_decide)
     @command("approve-always", argument=".*", confirm=_with_requests, is_reserved=True, works=_is_admin)
-    @command("answer", is_listed=False)
+    @command("answer", is_internal=True)
     async def decide(self, call: Call) -> str:
         typed, envelope = call.typed, call.message.envelope
         meant = [entry for entry in self._approvals.open_in(typed.channel) if entry.ask.id in typed.requests]

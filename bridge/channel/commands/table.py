@@ -70,25 +70,27 @@ H = TypeVar("H", bound=Handler)
 
 @dataclass(frozen=True, slots=True)
 class Command:
-    """`argument` is a pattern for all that follows the name. A message that it does not match goes to the agent.
-
-    `confirm` runs before the message is recorded. It may add to what was typed, or find that it is no command.
-    `words` mean the command with no slash. One that is `in_order` takes effect before its sender's next message is
-    recorded. Unless it `is_reserved`, the agent's command of the same name wins, if `agent_commands` lists that.
-    `works` says whether `/help` should list it for this caller. One that `takes_attachments` makes a prompt of them.
-    """
+    """One entry of the table."""
 
     name: str
     aliases: Sequence[str] = ()
+    # A pattern for all that follows the name. A message that it does not match goes to the agent.
     argument: str = ""
+    # Whole messages that mean the command, with no slash.
     words: Sequence[str] = ()
     admins_only: bool = False
+    # It takes effect before its sender's next message is recorded.
     in_order: bool = False
+    # It is ours even if `agent_commands` lists a command of the same name.
     is_reserved: bool = False
     ends_conversation: bool = False
-    is_listed: bool = True
+    # Nobody can type it, and `/help` leaves it out. Only a reply in plain words leads to it.
+    is_internal: bool = False
+    # Otherwise a message with an attachment is no command, and goes to the agent.
     takes_attachments: bool = False
+    # Runs before the message is recorded. It may add to what was parsed, or give None if this is no command after all.
     confirm: Callable[[Any, Typed], Awaitable[Typed | None]] | None = None
+    # Whether `/help` lists it for this caller.
     works: Callable[[Any, Call], bool] = lambda _group, _call: True
 
 
@@ -132,9 +134,9 @@ class CommandTable:
             for handler in filter(inspect.isfunction, vars(type(group)).values())
             for each in getattr(handler, "commands", ())
         }
-        listed = [entry.command for entry in self._entries.values() if entry.command.is_listed]
-        self._typeable = {word: each for each in listed for word in (each.name, *each.aliases)}
-        self._words = {word: each for each in listed for word in each.words}
+        typeable = [entry.command for entry in self._entries.values() if not entry.command.is_internal]
+        self._typeable = {word: each for each in typeable for word in (each.name, *each.aliases)}
+        self._words = {word: each for each in typeable for word in each.words}
 
     def parse(self, channel: str, envelope: Envelope) -> Typed | None:
         """With an attachment, or as in "/help me write this", it is a message, so that nothing in it is lost."""
@@ -191,7 +193,7 @@ class CommandTable:
         commands = [
             each.command
             for each in self._entries.values()
-            if each.command.is_listed and each.command.works(each.group, call)
+            if not each.command.is_internal and each.command.works(each.group, call)
         ]
         usable = [each for each in commands if not each.admins_only or self._is_admin(call.typed)]
         reserved = [each.name for each in self._typeable.values() if each.is_reserved]

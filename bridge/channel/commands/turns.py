@@ -71,10 +71,15 @@ class TurnCommands:
         return call.say("stop.background" if await self._stop_background_work(call) else "stop.none")
 
     async def _stop_background_work(self, call: Call) -> bool:
-        """Whether the conversation had any."""
-        found = False
+        """Whether the conversation had any that the caller may stop. It is the work of whoever asked last."""
+        found, sender = False, call.message.envelope.sender
         for name, session in (await self._sessions.latest(call.conversation.id)).items():
-            if (agent := self._agents.get(name)) and agent.bridge.has_background_work(address_of(session)):
+            if not (agent := self._agents.get(name)) or not agent.bridge.has_background_work(address_of(session)):
+                continue
+            last = await self._turns.last_sent_to(name, session.process_key, session.agents_id)
+            # Cancelling also ends the turn that is under way in that session.
+            affected = [*filter(None, [last]), *self._lanes.turns_under_way(call.conversation.id)]
+            if all(self._lanes.may_stop(turn, sender) for turn in affected):
                 await agent.bridge.cancel(address_of(session), background=True)
                 found = True
         return found

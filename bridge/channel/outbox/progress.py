@@ -45,7 +45,7 @@ class ProgressDisplays:
     async def offer(self, reply: Reply) -> str | None:
         """The receipt, if the progress of the reply's turn has shown it. Taking replies is an optional ability."""
         if take := getattr(self._shown.get(reply.turn_id), "take", None):
-            with _harmless():
+            with _harmless(but=SendError):  # The outbox tries a failed send again.
                 receipt: str | None = await take(reply)
                 return receipt
         return None
@@ -64,11 +64,11 @@ class ProgressDisplays:
 
 
 @contextmanager
-def _harmless() -> Iterator[None]:
-    """An adapter's fault in showing progress costs only that. A failed send is the outbox's to handle."""
+def _harmless(but: type[Exception] | tuple[()] = ()) -> Iterator[None]:
+    """An adapter's fault in showing progress costs only that."""
     try:
         yield
-    except SendError:
+    except but:
         raise
     except Exception:
         log.exception("progress.crashed")

@@ -103,7 +103,7 @@ class AnswerBuffer:
 
     def text_so_far(self) -> str:
         """For a live view: what would be the answer if the turn ended now."""
-        answer, _ = self._sorted(finished=False, keeps_last=True)
+        answer, _ = self._answer_and_narration(finished=False, keeps_last=True)
         return without_markers(self._secrets.mask_unfinished(answer), self.folder)
 
     def written(self) -> str:
@@ -117,13 +117,15 @@ class AnswerBuffer:
         is not whole, only what has substance is of use.
         """
         ends_in_words = bool(self._open and self._open.text(is_final=True))
-        answer, narration = self._sorted(finished=is_whole, keeps_last=is_whole and (ends_in_words or not was_denied))
+        answer, narration = self._answer_and_narration(
+            finished=is_whole, keeps_last=is_whole and (ends_in_words or not was_denied)
+        )
         if rest := narration[_STEPS_KEPT:]:
             narration[_STEPS_KEPT:] = [(rest[0][0], "\n\n".join(text for _, text in rest))]
         steps = [Step(at, "narration", {"detail": self._secrets.mask(text)}) for at, text in narration]
         return self._secrets.mask(answer), steps
 
-    def _sorted(self, *, finished: bool, keeps_last: bool) -> tuple[str, list[tuple[float, str]]]:
+    def _answer_and_narration(self, *, finished: bool, keeps_last: bool) -> tuple[str, list[tuple[float, str]]]:
         texts = ((each, each.text(is_final=finished and each is self._open)) for each in self._passages)
         passages = [(passage, text) for passage, text in texts if text]
         last = next((passage for passage, _ in reversed(passages) if not passage.stands_alone), None)

@@ -19,14 +19,14 @@ def next_batch(
 
     Only one sender's messages merge, since that person is the one who approves what the turn does.
     """
-    batch, overtakes = [waiting[0]], False
+    batch, passes_another_sender = [waiting[0]], False
     for turn in waiting[1:]:
         last = batch[-1]
         if turn.sender_id != last.sender_id:
-            overtakes = True
+            passes_another_sender = True
             continue
         completes = not has_words(last) and turn.waiting_since - last.waiting_since <= settings.merge_window
-        collects = settings.busy != "followup" and not overtakes
+        collects = settings.busy != "followup" and not passes_another_sender
         if not (completes or collects) or not can_merge([*batch, turn], settings, most_pictures):
             return batch
         batch.append(turn)

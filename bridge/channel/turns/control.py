@@ -56,6 +56,9 @@ class TurnControl:
                 except asyncio.CancelledError:
                     if (owner and owner.cancelling()) or not (self.stopped_as or self._prepares_again):
                         raise
+                except Exception:
+                    if not self._prepares_again:  # Otherwise words have joined the turn since it failed.
+                        raise
                 else:
                     return result
             raise Stopped(self.stopped_as)

@@ -27,7 +27,7 @@ _TELL_OF_QUEUE_AFTER = 5
 
 @dataclass(eq=False)
 class Lane:
-    """`told_of_queue` holds people's ids.
+    """One conversation's turns. Only `Lanes` changes it. `told_of_queue` are the people who know that theirs wait.
 
     A turn that the agent began cannot be made to wait. It goes on in `unprompted` while another is `running`, and then
     takes that one's place.
@@ -117,6 +117,14 @@ class Lanes:
 
     def turns_of(self, conversation_id: int) -> list[Turn]:
         return lane.turns if (lane := self.get(conversation_id)) else []
+
+    def turns_under_way(self, conversation_id: int) -> list[Turn]:
+        return [each.turn for each in lane.under_way] if (lane := self.get(conversation_id)) else []
+
+    def note_told_of_queue(self, conversation_id: int, person: str) -> None:
+        """For someone who has heard in other words that their message waits, and so needs no notice."""
+        if lane := self.get(conversation_id):
+            lane.told_of_queue.add(person)
 
     def find(self, turn_id: int, channel: str | None = None) -> Turn | None:
         return next((turn for lane in self.all(channel) for turn in lane.turns if turn.id == turn_id), None)

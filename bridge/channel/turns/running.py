@@ -46,7 +46,7 @@ _MAY_BE_A_PICTURES_FAULT = (Outcome.CRASHED, Outcome.REJECTED, Outcome.TIMEOUT, 
 
 
 class RunningTurn:
-    """Owns all the state of a turn under way. Others read it as a `LiveTurn`, and end it through `control`.
+    """Holds the parts of a turn under way. Others read it as a `LiveTurn`, and end it through `control`.
 
     `unprompted` is the output of a turn that the agent began by itself. `pictures` are the prompt's, by number.
     """
@@ -187,6 +187,7 @@ class RunningTurn:
             outcome, values = failure.outcome, failure.values
             self._steps += failure.steps
         finally:
+            self._requests.withdraw_own()
             await self._tasks.close()
             if self._unprompted:
                 await self.output.add_unread(self._unprompted)

@@ -133,3 +133,14 @@ async def test_a_request_that_is_withdrawn_at_once_does_not_stay_open(rig):
     prompt.emit(permission(), events.PermissionWithdrawn("r1"))
     await run_ready_tasks()
     assert rig.core.approvals.open_in(CHANNEL) == []
+
+
+@pytest.mark.parametrize("is_stopped", [True, False])
+async def test_a_request_of_our_own_tools_ends_with_its_turn(rig, is_stopped):
+    intake, prompt = await rig.working_on("first")
+    confirming = asyncio.create_task(rig.core.lanes.get(intake.conversation_id).running.confirm("Schedule it?", ""))
+    request = await rig.next_reply()
+    rig.stop(intake) if is_stopped else prompt.answer("never mind")
+    await rig.unread()
+    assert decide(rig, request, "approve") == "gone"
+    assert await confirming is False

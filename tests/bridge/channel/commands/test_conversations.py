@@ -163,3 +163,35 @@ async def test_only_an_admin_sees_everyones_turns_and_a_group_sees_no_dm(rig):
     assert ("ann: working on T1" in everyones, "bob: working on T2" in everyones) == (True, True)
     assert ("ann" in groups, "bob" in groups) == (False, True)
     assert "bob" not in await rig.reply_to("/status", by="cat", chat=GROUP)
+
+
+@pytest.mark.parametrize("is_answered", [False, True])
+async def test_stop_in_a_shared_conversation_leaves_a_colleagues_background_work(start, is_answered):
+    rig = await start(scope="chat")
+    rig.agent.has_background_work = lambda _address: True
+    _, prompt = await rig.working_on("build it in the background", chat=GROUP)
+    if is_answered:
+        prompt.answer("started")
+        await rig.unread()
+    assert await rig.reply_to("/stop", by="bob", chat=GROUP) == rig.settings.say("stop.none")
+    assert rig.agent.cancelling.calls == 0
+
+
+@pytest.mark.parametrize("by", ["ann", "boss"])
+async def test_stop_in_a_shared_conversation_ends_background_work_for_its_asker_or_an_admin(start, by):
+    rig = await start(scope="chat")
+    rig.agent.has_background_work = lambda _address: True
+    await turn(rig, "build it in the background", chat=GROUP)
+    assert await rig.reply_to("/stop", by=by, chat=GROUP) == rig.settings.say("stop.background")
+    assert rig.agent.cancelling.calls == 1
+
+
+async def test_stopping_ones_background_work_does_not_end_a_colleagues_turn_in_the_same_session(start):
+    rig = await start(scope="chat")
+    rig.agent.has_background_work = lambda _address: True
+    await turn(rig, "build it in the background", chat=GROUP)
+    rig.agent.preparing.hold()
+    await rig.say("mine", by="bob", chat=GROUP)
+    await rig.agent.preparing.reached(2)
+    assert await rig.reply_to("/stop", chat=GROUP) == rig.settings.say("stop.none")
+    assert rig.agent.cancelling.calls == 0

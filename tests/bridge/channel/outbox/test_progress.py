@@ -3,21 +3,21 @@
 import pytest
 
 from bridge.agents import events
-from bridge.model import TurnState
+from bridge.model import SendError, TurnState
 from tests.support.core import SECRET, permission, until
 
 
 class FakeProgress:
     """The method that is named by `broken` raises."""
 
-    def __init__(self, rig, *, receipt=None, broken=""):
+    def __init__(self, rig, *, receipt=None, broken="", error=RuntimeError):
         self.offered, self.texts, self.closed_as = [], [], []
-        self._receipt, self._broken = receipt, broken
+        self._receipt, self._broken, self._error = receipt, broken, error
         rig.channel.show_progress = self.show_progress
 
     def _enter(self, method):
         if method == self._broken:
-            raise RuntimeError(method)
+            raise self._error(method)
 
     def show_progress(self, turn):
         self._enter("show_progress")
@@ -87,3 +87,12 @@ async def test_a_progress_that_raises_does_not_keep_a_decision_from_the_agent(ri
     await until(lambda: rig.agent.decisions or rig.failures)
     rig.failures.clear()
     assert rig.agent.decisions == [("r1", "once")]
+
+
+@pytest.mark.parametrize("broken", ["show_progress", "changed", "close"])
+async def test_a_platform_that_refuses_progress_costs_neither_the_answer_nor_the_bridges_health(rig, broken):
+    FakeProgress(rig, broken=broken, error=lambda text: SendError(text, permanent=False))
+    _, prompt = await rig.working_on("first")
+    prompt.answer("done")
+    assert await rig.unread() == ["done"]
+    assert rig.failures == []
