@@ -47,7 +47,7 @@ class Resource:
 
 
 @dataclass(frozen=True, slots=True)
-class Usage:
+class UsageReported:
     """What was spent since the last such event, so that they can be added up. `cost` is None if unknown."""
 
     input_tokens: int = 0
@@ -124,7 +124,7 @@ AgentEvent = (
     | Text
     | ImageOutput
     | Resource
-    | Usage
+    | UsageReported
     | ToolCall
     | PermissionRequest
     | PermissionWithdrawn

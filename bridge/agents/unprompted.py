@@ -17,7 +17,7 @@ from bridge.agents.events import (
     Resource,
     Text,
     ToolCall,
-    Usage,
+    UsageReported,
 )
 
 # Ends a stretch whose end the agent does not announce.
@@ -58,7 +58,7 @@ class Unprompted:
         self._stretch: _Stretch | None = None
         self._timer: asyncio.TimerHandle | None = None
         self._numbers = itertools.count(1)
-        self._unreported: deque[Usage] = deque(maxlen=_UNREPORTED_USAGES)
+        self._unreported: deque[UsageReported] = deque(maxlen=_UNREPORTED_USAGES)
         self._own_turn_over = asyncio.Event()
         self._own_turn_over.set()
 
@@ -91,7 +91,7 @@ class Unprompted:
     def add(self, event: AgentEvent) -> None:
         if not self.announce:
             return
-        if isinstance(event, Usage) and not (self._stretch and self._stretch.is_announced):
+        if isinstance(event, UsageReported) and not (self._stretch and self._stretch.is_announced):
             self._unreported.append(event)
             return
         if not self._stretch and not (_is_for_a_person(event) or _opened_by(event)):

@@ -8,7 +8,7 @@ import pytest
 
 from bridge.agents.acp.bridge import AcpBridge
 from bridge.agents.daemon.bridge import DaemonBridge
-from bridge.agents.events import AgentError, Ended, PermissionRequest, Question, Text, ToolCall, Usage
+from bridge.agents.events import AgentError, Ended, PermissionRequest, Question, Text, ToolCall, UsageReported
 from bridge.agents.protocol import SessionSpec
 from bridge.settings import AcpSettings, DaemonSettings
 from tests.support.agent_turns import (
@@ -116,7 +116,7 @@ async def test_a_command_runs_only_if_allowed_and_narration_is_told_from_the_ans
         assert (session.workspace / name).exists() == (kind == "allow_once")
     assert any(isinstance(event, ToolCall) and event.status == "completed" for event in turn.events)
     assert turn.answer == "tool finished"
-    assert [event for event in turn.events if isinstance(event, Usage)] == [Usage(10, 5)] * 2
+    assert [event for event in turn.events if isinstance(event, UsageReported)] == [UsageReported(10, 5)] * 2
 
 
 async def test_an_edit_is_shown_as_a_diff_and_a_question_is_answered(backend, session, model):

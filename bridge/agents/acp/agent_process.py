@@ -13,7 +13,7 @@ from bridge.agents.acp.lines import LineSplitter
 from bridge.agents.acp.login import key_login_method
 from bridge.agents.acp.output import SessionOutput
 from bridge.agents.acp.process_group import ProcessGroup
-from bridge.agents.acp.rpc import AUTH_REQUIRED, Call, Connection, RequestId, RpcError
+from bridge.agents.acp.rpc import AUTH_REQUIRED, RequestId, RpcCall, RpcConnection, RpcError
 from bridge.agents.acp.turn import AcpTurn
 from bridge.agents.events import AgentError, Failure, Text
 from bridge.agents.model_errors import model_failure
@@ -47,7 +47,7 @@ class AgentProcess:
         self.name = name
         self.settings = settings
         self.launch = launch
-        self.connection = Connection(self)
+        self.connection = RpcConnection(self)
         self.redactor = Redactor(launch.environment)
         self.tasks = Tasks()
         self.turns: dict[str, AcpTurn] = {}
@@ -249,6 +249,6 @@ class AgentProcess:
                 self.fail_turn(session_id, turn, f"it sent a line over line_bytes ({self.settings.line_bytes})")
 
 
-async def _settled(call: Call, timeout: float) -> bool:
+async def _settled(call: RpcCall, timeout: float) -> bool:
     await asyncio.wait([call.outcome], timeout=timeout)
     return call.outcome.done()

@@ -10,7 +10,7 @@ from bridge.agents.acp.output import SessionOutput
 from bridge.agents.acp.pool import Lease, ProcessPool
 from bridge.agents.acp.prepared import AcpPrompt
 from bridge.agents.acp.prompt_line import check_pictures
-from bridge.agents.acp.sessions import MOST_SESSIONS, LiveSession, Sessions
+from bridge.agents.acp.sessions import MOST_SESSIONS, AcpSessions, LiveSession
 from bridge.agents.events import AgentError, AgentEvent, Ended
 from bridge.agents.protocol import (
     AgentStatus,
@@ -181,11 +181,11 @@ class AcpBridge:
         sessions = self._sessions_at(address)
         return None if sessions is None else sessions.process.outputs.get(address.id)
 
-    def _sessions_at(self, address: SessionAddress) -> Sessions | None:
+    def _sessions_at(self, address: SessionAddress) -> AcpSessions | None:
         supervisor = self._pool.find(address.process_key)
         return supervisor.sessions if supervisor else None
 
-    async def _find_again(self, sessions: Sessions, address: SessionAddress) -> LiveSession | None:
+    async def _find_again(self, sessions: AcpSessions, address: SessionAddress) -> LiveSession | None:
         if (spec := self._specs.get(address)) and (live := await sessions.find(address.id, spec)):
             await sessions.adjust(live, spec)
             return live

@@ -5,8 +5,8 @@ from collections.abc import Callable, Sequence
 from functools import partial
 
 from bridge.agents import unprompted
-from bridge.agents.acp.requests import Requests
-from bridge.agents.acp.rpc import Connection, RequestId
+from bridge.agents.acp.requests import AcpRequests
+from bridge.agents.acp.rpc import RequestId, RpcConnection
 from bridge.agents.acp.turn import AcpTurn
 from bridge.agents.events import (
     AgentError,
@@ -20,7 +20,7 @@ from bridge.agents.events import (
 from bridge.agents.permissions import breaks_planning, option_of_kind, proposed_plan
 from bridge.agents.protocol import ToolServer
 from bridge.agents.updates import interpret_update, is_background
-from bridge.agents.usage import Meter, with_usage
+from bridge.agents.usage import UsageMeter, with_usage
 from bridge.model import Json
 
 # Keeps the process from being stopped to make room, until what it returns is called.
@@ -28,10 +28,12 @@ KeepProcess = Callable[[], Callable[[], None]]
 
 
 class SessionOutput:
-    def __init__(self, connection: Connection, program: str, servers: Sequence[ToolServer], *, resumed: bool) -> None:
-        self.requests = Requests(connection)
+    def __init__(
+        self, connection: RpcConnection, program: str, servers: Sequence[ToolServer], *, resumed: bool
+    ) -> None:
+        self.requests = AcpRequests(connection)
         self.unprompted = unprompted.Unprompted(None, self._note_work)
-        self.meter = Meter(resumed=resumed)
+        self.meter = UsageMeter(resumed=resumed)
         self.plans = False
         self.has_tasks = False
         self.on_idle: Callable[[], None] = lambda: None

@@ -7,16 +7,16 @@ from functools import partial
 from bridge.agents.acp.pool import Lease
 from bridge.agents.acp.prompt_line import prompt_line
 from bridge.agents.acp.rpc import AUTH_REQUIRED, NOT_FOUND, RpcError
-from bridge.agents.acp.sessions import LiveSession, Sessions
+from bridge.agents.acp.sessions import AcpSessions, LiveSession
 from bridge.agents.acp.turn import AcpTurn
-from bridge.agents.events import AgentError, AgentEvent, Ended, Usage
+from bridge.agents.events import AgentError, AgentEvent, Ended, UsageReported
 from bridge.agents.updates import text_at
 from bridge.model import Prompt
 
 
 class AcpPrompt:
     def __init__(
-        self, lease: Lease, sessions: Sessions, session: LiveSession, prompt: Prompt, *, knows_of_resume: bool
+        self, lease: Lease, sessions: AcpSessions, session: LiveSession, prompt: Prompt, *, knows_of_resume: bool
     ) -> None:
         self._lease = lease
         self._sessions = sessions
@@ -63,7 +63,7 @@ class AcpPrompt:
         turn.call = process.connection.stream(partial(prompt_line, session.id, self._prompt))
         turn.call.outcome.add_done_callback(lambda _: session.output.detach(turn))
 
-    def _usage(self) -> Usage | None:
+    def _usage(self) -> UsageReported | None:
         outcome = self._turn.call.outcome.result() if self._turn.call else None
         return self._session.output.meter.in_result(outcome) if isinstance(outcome, dict) else None
 

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 import pybase64
 
-from bridge.agents.acp.rpc import Call, encode
+from bridge.agents.acp.rpc import RpcCall, encode
 from bridge.agents.events import AgentError
 from bridge.model import Prompt, PromptImage
 
@@ -21,7 +21,7 @@ def check_pictures(prompt: Prompt) -> None:
             raise _unreadable(image, error) from None
 
 
-def prompt_line(session_id: str, prompt: Prompt, call: Call) -> Iterator[bytes]:
+def prompt_line(session_id: str, prompt: Prompt, call: RpcCall) -> Iterator[bytes]:
     """The session's id comes last: if a picture fails midway, the line ends well formed but names no session."""
     between = b'{"jsonrpc":"2.0","id":%d,"method":"session/prompt","params":{"prompt":[' % call.id
     for image in prompt.images:

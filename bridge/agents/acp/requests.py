@@ -5,7 +5,7 @@ import os
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
-from bridge.agents.acp.rpc import Connection, RequestId
+from bridge.agents.acp.rpc import RequestId, RpcConnection
 from bridge.agents.events import PermissionRequest, ToolCall
 from bridge.agents.permissions import interpret_permission, permission_outcome
 from bridge.agents.protocol import ToolServer
@@ -30,8 +30,8 @@ class _HeldRequest:
     timer: asyncio.TimerHandle
 
 
-class Requests:
-    def __init__(self, connection: Connection) -> None:
+class AcpRequests:
+    def __init__(self, connection: RpcConnection) -> None:
         self._connection = connection
         self._open: dict[str, tuple[RequestId, PermissionRequest]] = {}
         self._calls: dict[str, _KnownCall] = {}

@@ -36,7 +36,7 @@ class RpcError(Exception):
 
 
 @dataclass(slots=True)
-class Call:
+class RpcCall:
     """A request. `outcome` gets the result or the failure as a value, so that nobody has to collect it."""
 
     id: int
@@ -62,22 +62,22 @@ def encode(value: object) -> bytes:
     return json.dumps(value, ensure_ascii=False, separators=(",", ":")).encode(errors="replace")
 
 
-class Connection:
+class RpcConnection:
     """One task writes every line, in order and to its end, so that no caller's cancellation can cut one."""
 
     def __init__(self, listener: Listener) -> None:
         self._listener = listener
         self._ids = itertools.count(1)
-        self._calls: dict[int, Call] = {}
-        self._lines: asyncio.Queue[tuple[Iterable[bytes], Call | None]] = asyncio.Queue(_WAITING_LINES)
+        self._calls: dict[int, RpcCall] = {}
+        self._lines: asyncio.Queue[tuple[Iterable[bytes], RpcCall | None]] = asyncio.Queue(_WAITING_LINES)
         self._closed: AgentError | None = None
 
-    def call(self, method: str, params: Json) -> Call:
+    def call(self, method: str, params: Json) -> RpcCall:
         return self.stream(lambda call: [_line(id=call.id, method=method, params=params)])
 
-    def stream(self, pieces: Callable[[Call], Iterable[bytes]]) -> Call:
+    def stream(self, pieces: Callable[[RpcCall], Iterable[bytes]]) -> RpcCall:
         """Sends a request whose line is made while it is written. One that is settled before its turn never leaves."""
-        call = Call(next(self._ids))
+        call = RpcCall(next(self._ids))
         if self._closed:
             call.settle(self._closed)
         else:
@@ -95,7 +95,7 @@ class Connection:
     def refuse(self, request_id: RequestId) -> None:
         self._queue([_line(id=request_id, error={"code": METHOD_NOT_FOUND, "message": "Method not found"})])
 
-    def _queue(self, pieces: Iterable[bytes], call: Call | None = None) -> None:
+    def _queue(self, pieces: Iterable[bytes], call: RpcCall | None = None) -> None:
         try:
             self._lines.put_nowait((pieces, call))
         except asyncio.QueueFull:

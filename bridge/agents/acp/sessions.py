@@ -50,7 +50,7 @@ class LiveSession:
         return self.drifted_to not in ("", PLANNING_MODE)
 
 
-class Sessions:
+class AcpSessions:
     def __init__(self, process: AgentProcess, on_missing_mode: Callable[[list[str]], None]) -> None:
         self.process = process
         self._on_missing_mode = on_missing_mode

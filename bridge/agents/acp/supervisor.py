@@ -9,7 +9,7 @@ import structlog
 
 from bridge.agents.acp.agent_process import AgentProcess
 from bridge.agents.acp.health import Health
-from bridge.agents.acp.sessions import LiveSession, Sessions
+from bridge.agents.acp.sessions import AcpSessions, LiveSession
 from bridge.agents.events import AgentError
 from bridge.agents.model_errors import MODEL_REFUSALS
 from bridge.agents.protocol import Launch, SessionSpec
@@ -36,7 +36,7 @@ class Supervisor:
     ) -> None:
         """With `keeps_up`, a process that ends is started again with back-off. Otherwise it waits to be needed."""
         self.key = key
-        self.sessions: Sessions | None = None
+        self.sessions: AcpSessions | None = None
         self.is_starting = True
         self._name = name
         self._settings = settings
@@ -46,7 +46,7 @@ class Supervisor:
         self._tasks = Tasks()
         self._process: AgentProcess | None = None
         self._wanted = asyncio.Event()
-        self._attempt: asyncio.Future[Sessions | AgentError] | None = None
+        self._attempt: asyncio.Future[AcpSessions | AgentError] | None = None
         self._closed = False
         self._login_needed = False
 
@@ -65,7 +65,7 @@ class Supervisor:
             await self._process.stop()
         self._announce(AgentError("unavailable", "the bridge has stopped it"))
 
-    async def running(self) -> Sessions:
+    async def running(self) -> AcpSessions:
         """The sessions of the running process. If it is down, it starts at once, and a failed start is raised."""
         if self._closed:
             raise AgentError("unavailable", "the bridge has stopped it")
@@ -78,7 +78,7 @@ class Supervisor:
             raise AgentError(outcome.failure, str(outcome))
         return outcome
 
-    async def open_session(self, spec: SessionSpec) -> tuple[Sessions, LiveSession]:
+    async def open_session(self, spec: SessionSpec) -> tuple[AcpSessions, LiveSession]:
         await self._refresh_login()
         sessions = await self.running()
         had_sessions = bool(sessions)
@@ -142,7 +142,7 @@ class Supervisor:
         try:
             process = self._process = AgentProcess(self._name, self._settings, await self._ask_launcher())
             await process.start()
-            self.sessions, self.is_starting = Sessions(process, self._log_missing_mode), False
+            self.sessions, self.is_starting = AcpSessions(process, self._log_missing_mode), False
             self._health.starts.succeed(self.key)
             self._announce(self.sessions)
             reason = await process.ended()
@@ -168,7 +168,7 @@ class Supervisor:
             log.exception("task.failed")
             raise AgentError("unavailable", f"its launcher failed with {type(error).__name__}") from None
 
-    def _announce(self, outcome: Sessions | AgentError) -> None:
+    def _announce(self, outcome: AcpSessions | AgentError) -> None:
         self._wanted.clear()
         if self._attempt:
             self._attempt.set_result(outcome)

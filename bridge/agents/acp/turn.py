@@ -2,7 +2,7 @@
 
 import asyncio
 
-from bridge.agents.acp.rpc import Call
+from bridge.agents.acp.rpc import RpcCall
 from bridge.agents.event_queue import EventQueue
 from bridge.agents.events import AgentError, ModeRestored
 
@@ -10,7 +10,7 @@ from bridge.agents.events import AgentError, ModeRestored
 class AcpTurn:
     def __init__(self) -> None:
         self.events = EventQueue()
-        self.call: Call | None = None
+        self.call: RpcCall | None = None
         self.stopping: asyncio.Task[None] | None = None
         self.failure = ""
         self.cancelled = False

@@ -18,7 +18,7 @@ from daemon_client import Cursor, DaemonSession, SessionNotFound
 _LATE_PROMPT_WAIT = 1.5
 
 
-class Admission(NamedTuple):
+class AdmittedPrompt(NamedTuple):
     """`cursor` is before the turn's first event. `size` is its picture bytes, and None if unknown."""
 
     prompt_id: str
@@ -39,13 +39,13 @@ class Admission(NamedTuple):
         raise AgentError("lost", "the turn was not sent to a daemon")
 
 
-async def find_admission(session: DaemonSession, mode: str, sender: str) -> Admission | None:
+async def find_admission(session: DaemonSession, mode: str, sender: str) -> AdmittedPrompt | None:
     """None if the last prompt never arrived, or if the daemon's events cannot tell.
 
     `sender` is the client id that the prompt went with. It is empty after a restart, and then a client that last set
     another mode than ours is known to be someone else.
     """
-    found: Admission | None = None
+    found: AdmittedPrompt | None = None
     client_id, replayed = "", False
     earlier: set[str] = set()
     with suppress(TimeoutError, SessionNotFound):
@@ -61,7 +61,7 @@ async def find_admission(session: DaemonSession, mode: str, sender: str) -> Admi
                 elif event.id and event.prompt_id and event.prompt_id not in earlier:
                     earlier.add(event.prompt_id)
                     if client_id and event.originator_client_id == client_id and not found:
-                        found = Admission(
+                        found = AdmittedPrompt(
                             event.prompt_id, Cursor(event.id - 1, event.epoch), None, mode == PLANNING_MODE
                         )
                 update = object_at(event.data, "update")

@@ -7,7 +7,7 @@ from contextlib import aclosing, suppress
 
 from bridge.agents import unprompted
 from bridge.agents.daemon.link import RETRIES
-from bridge.agents.daemon.requests import Requests
+from bridge.agents.daemon.requests import DaemonRequests
 from bridge.agents.events import AgentError, AgentEvent, Ended, ToolCall, Working
 from bridge.agents.updates import interpret_update, is_background, object_at, text_at
 from bridge.agents.usage import round_usage, with_usage
@@ -22,7 +22,7 @@ _STATUS_INTERVAL = 2
 class Background:
     def __init__(self, session: DaemonSession, announce: unprompted.Announce | None) -> None:
         self.unprompted = unprompted.Unprompted(announce, self._note_work)
-        self.requests = Requests(session, self._add)
+        self.requests = DaemonRequests(session, self._add)
         self.plans = False
         self._session = session
         self._turn: Emit | None = None

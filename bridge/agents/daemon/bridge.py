@@ -9,14 +9,14 @@ from weakref import WeakSet
 
 import structlog
 
-from bridge.agents.daemon.admission import Admission
+from bridge.agents.daemon.admission import AdmittedPrompt
 from bridge.agents.daemon.background import Background
 from bridge.agents.daemon.budget import Budget, Reservation
-from bridge.agents.daemon.link import NOT_LIVE, Link, as_agent_error
+from bridge.agents.daemon.link import NOT_LIVE, DaemonLink, as_agent_error
 from bridge.agents.daemon.requests import daemon_id
-from bridge.agents.daemon.sessions import Sessions, SessionState, new_session_id
+from bridge.agents.daemon.sessions import DaemonSessions, SessionState, new_session_id
 from bridge.agents.daemon.turn import DaemonTurn
-from bridge.agents.daemon.workspace import Workspace
+from bridge.agents.daemon.workspace import WorkspaceProbe
 from bridge.agents.events import AgentError, AgentEvent, Ended
 from bridge.agents.models import offered_models
 from bridge.agents.permissions import permission_outcome
@@ -39,7 +39,7 @@ class SharedDaemon:
     """Several agents can use one daemon, as do an agent's old and new back end during a reload. They share this."""
 
     budget: Budget = field(default_factory=Budget)
-    sessions: WeakSet[Sessions] = field(default_factory=WeakSet)
+    sessions: WeakSet[DaemonSessions] = field(default_factory=WeakSet)
 
 
 class DaemonBridge:
@@ -47,10 +47,10 @@ class DaemonBridge:
         """`daemons` is keyed by address, and gains an entry if this daemon is new."""
         self._name = name
         self._settings = settings
-        self._link = Link(name, settings)
+        self._link = DaemonLink(name, settings)
         shared = daemons.setdefault(self._link.client.address, SharedDaemon())
-        self._sessions = Sessions(self._link, shared.sessions)
-        self._workspace = Workspace(self._link)
+        self._sessions = DaemonSessions(self._link, shared.sessions)
+        self._workspace = WorkspaceProbe(self._link)
         self._budget = shared.budget
         self._turns: set[DaemonTurn] = set()
         self._tasks = Tasks()
@@ -253,7 +253,7 @@ class DaemonBridge:
         return [turn for turn in self._turns if turn.session_id == session_id]
 
     def _recover(self, address: SessionAddress, handle: str | None) -> DaemonTurn:
-        admission = Admission.from_handle(handle) if handle else None
+        admission = AdmittedPrompt.from_handle(handle) if handle else None
         # Until its size is known, a turn counts as the whole budget.
         size = self._settings.picture_budget if admission is None or admission.size is None else admission.size
         turn = self._new_turn(address, self._budget.reserve_now(size), plans=admission is not None and admission.plans)

@@ -5,8 +5,8 @@ from contextlib import aclosing
 
 import structlog
 
-from bridge.agents.daemon.admission import Admission
-from bridge.agents.daemon.requests import Requests
+from bridge.agents.daemon.admission import AdmittedPrompt
+from bridge.agents.daemon.requests import DaemonRequests
 from bridge.agents.events import AgentError, AgentEvent, Ended, ModeRestored, Text, ToolCall, Working
 from bridge.agents.model_errors import model_failure
 from bridge.agents.permissions import PLANNING_MODE
@@ -19,15 +19,19 @@ from daemon_client import Cursor, DaemonSession, Event, Refused, SessionNotFound
 log = structlog.get_logger()
 
 
-class Follower:
+class PromptFollower:
     """Its methods may be called again after a failure: they go on from the last event that was handled."""
 
     def __init__(
-        self, session: DaemonSession, admission: Admission, mode: str, emit: Callable[[AgentEvent | AgentError], None]
+        self,
+        session: DaemonSession,
+        admission: AdmittedPrompt,
+        mode: str,
+        emit: Callable[[AgentEvent | AgentError], None],
     ) -> None:
         self.connections = 0
         self.cursor = admission.cursor
-        self.requests = Requests(session, self._report)
+        self.requests = DaemonRequests(session, self._report)
         self._session = session
         self._prompt_id = admission.prompt_id
         self._plans = admission.plans

@@ -57,7 +57,7 @@ def as_agent_error(error: DaemonError, failure: Failure | None = None) -> AgentE
     return AgentError(failure or ("unavailable" if absent else "rejected"), str(error))
 
 
-class Link:
+class DaemonLink:
     def __init__(self, name: str, settings: DaemonSettings) -> None:
         self.client = DaemonClient(settings.url, settings.token.get_secret_value() if settings.token else None)
         self.settings = settings

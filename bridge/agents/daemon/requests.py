@@ -21,7 +21,7 @@ def daemon_id(raised_as: str) -> str:
     return raised_as.partition(" ")[0]
 
 
-class Requests:
+class DaemonRequests:
     """A request is raised under the daemon's id, and under another each time that it passes to another turn."""
 
     def __init__(self, session: DaemonSession, emit: Callable[[AgentEvent], None]) -> None:

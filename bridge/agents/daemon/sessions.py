@@ -12,7 +12,7 @@ from weakref import WeakSet
 import structlog
 
 from bridge.agents.daemon.background import Background
-from bridge.agents.daemon.link import NOT_LIVE, Link
+from bridge.agents.daemon.link import NOT_LIVE, DaemonLink
 from bridge.agents.events import Ended
 from bridge.agents.models import ModelMenu
 from bridge.agents.protocol import OnWait
@@ -74,9 +74,9 @@ class _ClosedAgain(DaemonError):
         super().__init__("the session was closed again as soon as it was live")
 
 
-class Sessions:
-    def __init__(self, link: Link, peers: WeakSet["Sessions"]) -> None:
-        """`peers` holds the `Sessions` of every back end that uses this daemon."""
+class DaemonSessions:
+    def __init__(self, link: DaemonLink, peers: WeakSet["DaemonSessions"]) -> None:
+        """`peers` holds the `DaemonSessions` of every back end that uses this daemon."""
         self._link = link
         self._states: dict[str, SessionState] = {}
         self._next_idle = asyncio.Event()

@@ -11,12 +11,12 @@ from typing import TypeVar
 
 import structlog
 
-from bridge.agents.daemon.admission import Admission, find_admission
+from bridge.agents.daemon.admission import AdmittedPrompt, find_admission
 from bridge.agents.daemon.background import Background
 from bridge.agents.daemon.budget import Budget, Reservation
-from bridge.agents.daemon.follower import Follower
-from bridge.agents.daemon.link import RETRIES, Link, as_agent_error
-from bridge.agents.daemon.sessions import Sessions, SessionState, is_ours
+from bridge.agents.daemon.follower import PromptFollower
+from bridge.agents.daemon.link import RETRIES, DaemonLink, as_agent_error
+from bridge.agents.daemon.sessions import DaemonSessions, SessionState, is_ours
 from bridge.agents.daemon.uploads import Uploads
 from bridge.agents.events import Accepted, AgentError, AgentEvent, Ended, Failure, PermissionRequest, ToolCall
 from bridge.agents.model_errors import MODEL_REFUSALS
@@ -39,8 +39,8 @@ class DaemonTurn:
 
     def __init__(
         self,
-        link: Link,
-        sessions: Sessions,
+        link: DaemonLink,
+        sessions: DaemonSessions,
         budget: Budget,
         session_id: str,
         reservation: Reservation,
@@ -54,8 +54,8 @@ class DaemonTurn:
         self._background: Background | None = None
         self.session_id = session_id
         self.reservation = reservation
-        self.admission: Admission | None = None
-        self.follower: Follower | None = None
+        self.admission: AdmittedPrompt | None = None
+        self.follower: PromptFollower | None = None
         self.committed = asyncio.Event()
         self._link = link
         self._sessions = sessions
@@ -76,7 +76,7 @@ class DaemonTurn:
         self._attach(self._sessions.background_of(self.session_id))
         self._start(tasks, lambda state: self._send(state, prompt, knows_of_resume, accept_change))
 
-    def recover(self, tasks: Tasks, admission: Admission | None) -> None:
+    def recover(self, tasks: Tasks, admission: AdmittedPrompt | None) -> None:
         self.admission = admission
         self.committed.set()
         self._start(tasks, self._recover)
@@ -250,7 +250,7 @@ class DaemonTurn:
             if error.maybe_applied:
                 raise _Unanswered from None
             raise
-        self._accept(Admission(receipt.prompt_id, receipt.cursor, self.reservation.size, self._plans))
+        self._accept(AdmittedPrompt(receipt.prompt_id, receipt.cursor, self.reservation.size, self._plans))
 
     async def _recover(self, state: SessionState) -> Ended:
         state.recovered = True
@@ -266,7 +266,7 @@ class DaemonTurn:
             self._accept(found if size is None else found._replace(size=size))
         return found is not None
 
-    def _accept(self, admission: Admission) -> None:
+    def _accept(self, admission: AdmittedPrompt) -> None:
         self.admission = admission
         if admission.size is not None:
             self._budget.resize(self.reservation, admission.size)
@@ -282,13 +282,13 @@ class DaemonTurn:
                 self._attach(self._watch(state, follower.cursor))
             self._emit(event)
 
-        follower = self.follower = Follower(session, self.admission, mode, emit)
+        follower = self.follower = PromptFollower(session, self.admission, mode, emit)
         ending = await self._retry_through_outage(lambda: self._until_ended(state, follower, forgotten), forgotten)
         if state.background:
             await state.background.check_tasks()
         return ending
 
-    async def _until_ended(self, state: SessionState, follower: Follower, forgotten: Failure) -> Ended:
+    async def _until_ended(self, state: SessionState, follower: PromptFollower, forgotten: Failure) -> Ended:
         ending = None
         try:
             while not ending:

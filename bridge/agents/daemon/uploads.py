@@ -8,7 +8,7 @@ from contextlib import suppress
 import structlog
 
 from bridge.agents.daemon.link import as_agent_error
-from bridge.agents.daemon.sessions import Sessions, SessionState
+from bridge.agents.daemon.sessions import DaemonSessions, SessionState
 from bridge.agents.events import AgentError
 from bridge.model import PromptImage
 from daemon_client import Attachment, DaemonError
@@ -28,7 +28,7 @@ def upload_name(image: PromptImage) -> str:
 
 
 class Uploads:
-    def __init__(self, sessions: Sessions, state: SessionState) -> None:
+    def __init__(self, sessions: DaemonSessions, state: SessionState) -> None:
         self._sessions = sessions
         self._state = state
         self._room = asyncio.Semaphore(_AT_ONCE)

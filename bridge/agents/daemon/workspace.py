@@ -4,14 +4,14 @@ import asyncio
 from pathlib import Path
 from tempfile import NamedTemporaryFile
 
-from bridge.agents.daemon.link import Link
+from bridge.agents.daemon.link import DaemonLink
 from daemon_client import DaemonError
 
 
-class Workspace:
+class WorkspaceProbe:
     """The same path may be another folder, as in two containers. The proof is a new file that the daemon can see."""
 
-    def __init__(self, link: Link) -> None:
+    def __init__(self, link: DaemonLink) -> None:
         self._link = link
         self._lock = asyncio.Lock()
         self._checked: tuple[str, int] | None = None

@@ -24,7 +24,7 @@ _SUMMARY_CHARACTERS = 1000
 _LONGEST_ON_THE_LOOP = 500
 
 
-class Answer:
+class AnswerBuilder:
     """Collects one turn's files as they come, so that none stays in memory, and makes its replies at the end.
 
     `sends` counts the agent's tries to send something ahead with our tools.

@@ -19,7 +19,7 @@ log = structlog.get_logger()
 
 
 @dataclass(frozen=True, slots=True)
-class Failure:
+class TurnFailure:
     """`values` fill in the outcome's notice."""
 
     outcome: Outcome
@@ -27,7 +27,7 @@ class Failure:
     values: Mapping[str, str] = field(default_factory=dict)
 
 
-def explain_failure(error: Exception, settings: CoreSettings) -> Failure:
+def explain_failure(error: Exception, settings: CoreSettings) -> TurnFailure:
     """Also logs it."""
 
     def caused_by(cause: str) -> list[Step]:
@@ -35,17 +35,17 @@ def explain_failure(error: Exception, settings: CoreSettings) -> Failure:
 
     match error:
         case Stopped():
-            return Failure(error.outcome)
+            return TurnFailure(error.outcome)
         case NothingUsable():
-            return Failure(Outcome.NOTHING_USABLE, error.built.steps, {"items": error.built.missing})
+            return TurnFailure(Outcome.NOTHING_USABLE, error.built.steps, {"items": error.built.missing})
         case WorkspaceError():
             log.warning("workspace.failed", reason=error.reason.value)
-            return Failure(Outcome.WORKSPACE, caused_by(error.reason), {"cause": explain_error(error, settings)})
+            return TurnFailure(Outcome.WORKSPACE, caused_by(error.reason), {"cause": explain_error(error, settings)})
         case AgentError():
             log.warning("turn.failed", failure=error.failure, detail=str(error))
-            return Failure(Outcome(error.failure), caused_by(str(error)))
+            return TurnFailure(Outcome(error.failure), caused_by(str(error)))
         case StoreError():
             log.error("store.failed", detail=str(error))
-            return Failure(Outcome.DISK, caused_by(str(error)))
+            return TurnFailure(Outcome.DISK, caused_by(str(error)))
     log.error("turn.crashed", exc_info=error)
-    return Failure(Outcome.INTERNAL, caused_by(type(error).__name__))
+    return TurnFailure(Outcome.INTERNAL, caused_by(type(error).__name__))

@@ -20,7 +20,7 @@ _STOP_REASONS = {"max_tokens": Outcome.CUT_SHORT, "max_turn_requests": Outcome.C
 
 
 @dataclass(slots=True)
-class Follower:
+class TurnFollower:
     """`saw_the_end` tells whether the agent itself ended the turn, and so needs no cancel."""
 
     turn: Turn
@@ -63,7 +63,7 @@ class Follower:
                 await self.recorder.tell(self.turn, "mode_restored", mode=event.mode[:80])
             case events.Accepted():
                 await self.recorder.accepted(self.turn, event.handle)
-            case events.Usage():
+            case events.UsageReported():
                 self.spent.input_tokens += event.input_tokens
                 self.spent.output_tokens += event.output_tokens
                 self.spent.cost += event.cost or 0

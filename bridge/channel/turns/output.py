@@ -11,7 +11,7 @@ import structlog
 from bridge.agents import events
 from bridge.agents.events import AgentError, AgentEvent
 from bridge.channel.approvals.turn_requests import Denial
-from bridge.channel.outbox.answers import Answer
+from bridge.channel.outbox.answers import AnswerBuilder
 from bridge.channel.outbox.files import AgentFiles
 from bridge.channel.prompts.context import NOTHING_TO_REPORT
 from bridge.channel.settings import CoreSettings
@@ -50,7 +50,7 @@ class TurnOutput:
     def takes_files_from(self, folder: AgentFolder | None) -> None:
         files = AgentFiles(self._settings, self._turn.conversation.id, folder)
         self.buffer.folder = folder.folder if folder else None
-        self.answer = Answer(self._turn, self._recorder.asker(self._turn), files)
+        self.answer = AnswerBuilder(self._turn, self._recorder.asker(self._turn), files)
 
     async def add(self, event: AgentEvent) -> None:
         match event:

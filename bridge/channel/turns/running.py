@@ -22,7 +22,7 @@ from bridge.channel.settings import CoreSettings
 from bridge.channel.turns.capacity import TurnSlot
 from bridge.channel.turns.control import Phase, TurnControl
 from bridge.channel.turns.failures import explain_failure
-from bridge.channel.turns.following import Follower
+from bridge.channel.turns.following import TurnFollower
 from bridge.channel.turns.output import TurnOutput
 from bridge.channel.turns.preparation import Prepared, Preparer, TurnWork
 from bridge.channel.turns.progress_lines import send_progress_lines
@@ -90,7 +90,7 @@ class RunningTurn:
             approvals, rules, turn, agent.name, settings, asking, partial(displays.settled, turn.id)
         )
         on_change = partial(displays.changed, turn.id)
-        self._follower = Follower(
+        self._follower = TurnFollower(
             turn, agent.bridge, self.control, self.output, self._requests, recorder, self._spent, self._tasks, on_change
         )
         self._steps: list[Step] = []

@@ -39,7 +39,7 @@ def cli(tmp_path):
 async def turn(rig, sender, *parts, answer="done", cost=None, **fields):
     await rig.channel.receive(replace(rig.envelope(*parts, by=sender.id, **fields), sender=sender))
     prompt = await rig.agent.next_prompt()
-    prompt.emit(events.Usage(input_tokens=1000, output_tokens=50, cost=cost, currency="USD" if cost else ""))
+    prompt.emit(events.UsageReported(input_tokens=1000, output_tokens=50, cost=cost, currency="USD" if cost else ""))
     prompt.answer(answer)
     await rig.unread()
 

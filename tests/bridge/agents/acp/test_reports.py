@@ -5,7 +5,7 @@ import json
 
 import pytest
 
-from bridge.agents.events import ModeRestored, PermissionRequest, Text, Usage
+from bridge.agents.events import ModeRestored, PermissionRequest, Text, UsageReported
 from bridge.agents.protocol import SessionSpec, ToolServer
 from tests.support.agent_turns import RunningTurn, run_turn
 
@@ -30,8 +30,8 @@ async def test_separate_messages_are_never_joined(backend, session, agent):
 async def test_usage_adds_up_although_cost_is_reported_as_a_total(backend, session):
     for cost in (0.5, 0.25):
         turn = await run_turn(backend, session, f"<<usage 10 2>><<usage 20 3 {cost}>>")
-        usages = [event for event in turn.events if isinstance(event, Usage)]
-        assert usages == [Usage(10, 2), Usage(20, 3), Usage(cost=cost, currency="USD")]
+        usages = [event for event in turn.events if isinstance(event, UsageReported)]
+        assert usages == [UsageReported(10, 2), UsageReported(20, 3), UsageReported(cost=cost, currency="USD")]
 
 
 @pytest.mark.parametrize("flags", [(), ("--config-modes",)])

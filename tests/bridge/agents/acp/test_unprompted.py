@@ -5,7 +5,7 @@ import pytest
 
 from bridge.agents import unprompted
 from bridge.agents.acp.bridge import AcpBridge
-from bridge.agents.events import Ended, ImageOutput, PermissionRequest, Resource, Text, Usage
+from bridge.agents.events import Ended, ImageOutput, PermissionRequest, Resource, Text, UsageReported
 from bridge.agents.protocol import SessionSpec
 from bridge.settings import AcpSettings
 from tests.support.agent_turns import Prepared, RunningTurn, launcher, run_turn, until
@@ -40,7 +40,7 @@ async def test_output_with_no_prompt_open_is_a_stretch_of_its_own(backend, sessi
 async def test_what_is_not_for_a_person_is_no_stretch_but_its_cost_is_counted(backend, session, stretches, agent):
     await run_turn(backend, session, "<<background>><<think hm>><<tool ls>><<subagent x>><<usage 3 4>>")
     await until(lambda: not backend.has_background_work(session.address))
-    assert Usage(3, 4) in (await run_turn(backend, session, "hello")).events
+    assert UsageReported(3, 4) in (await run_turn(backend, session, "hello")).events
     assert not stretches.listeners
 
 

@@ -9,7 +9,7 @@ from itertools import pairwise
 import pytest
 
 from bridge.agents.events import AgentError, Ended, Text, ToolCall, Working
-from bridge.channel.outbox.answers import Answer
+from bridge.channel.outbox.answers import AnswerBuilder
 from bridge.store.trace import trace
 from tests.support.core import PICTURE, pass_time, permission, run_ready_tasks, until
 
@@ -90,7 +90,7 @@ async def test_a_shutdown_keeps_the_text_to_its_last_word_for_the_next_start(sta
 async def test_a_fault_in_making_the_ending_keeps_the_text_and_the_lane(rig, monkeypatch):
     intake, prompt = await rig.working_on("go")
     await rig.say("next")
-    monkeypatch.setattr(Answer, "replies", None)
+    monkeypatch.setattr(AnswerBuilder, "replies", None)
     prompt.answer("found")
     assert await rig.next_text() == rig.ending("internal", intake)
     monkeypatch.undo()
