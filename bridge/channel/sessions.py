@@ -59,12 +59,14 @@ class SessionOpener:
         known = known if known and known.process_key == spec.process_key else None
         return await _open(spec, known, agent, workspace, on_wait, follows_another=bool(latest))
 
-    async def without_pictures(self, full: OpenSession, agent: RunningAgent, on_wait: OnWait) -> OpenSession:
+    async def without_pictures(
+        self, full: OpenSession, agent: RunningAgent, on_wait: OnWait, *, may_resume: bool
+    ) -> OpenSession:
         """Sheds a session's pictures: by resuming it where that drops them, or else by a new one with a recap."""
         await agent.bridge.release(full.live.address)
-        if full.live.resume_drops_pictures:
+        if may_resume and full.live.resume_drops_pictures:
             session = await _open(full.spec, full.record, agent, full.workspace, on_wait, follows_another=True)
-            if not session.record.picture_blocks:
+            if session.record.picture_blocks == session.record.zoom_blocks:
                 log.info("session.shed_pictures", by="resuming")
                 return session
             await agent.bridge.release(session.live.address)
@@ -108,7 +110,7 @@ async def _open(
     if not known or live.address.id != known.agents_id:
         known = SessionRecord(None, agent.name, spec.process_key, live.address.id, live.workspace)
     elif live.resumed and live.resume_drops_pictures:
-        known = known._replace(picture_bytes=0, picture_blocks=0)
+        known = known._replace(picture_bytes=known.zoom_bytes, picture_blocks=known.zoom_blocks)
     # A session that has had only the agent's own commands has had neither its briefing nor its recap.
     needs_recap = follows_another and not known.is_briefed
     return OpenSession(spec, live, known._replace(folder=live.workspace), workspace, needs_recap)

@@ -46,6 +46,9 @@ class SessionRecord(NamedTuple):
     is_briefed: bool = False
     picture_bytes: int = 0
     picture_blocks: int = 0
+    # The share of those that came from `zoom`. A resume drops the pictures of prompts, but not those of tools.
+    zoom_bytes: int = 0
+    zoom_blocks: int = 0
 
 
 @dataclass(slots=True, eq=False)

@@ -15,17 +15,21 @@ def save_session(db: Connection, conversation_id: int, session: SessionRecord) -
         session.is_briefed,
         session.picture_bytes,
         session.picture_blocks,
+        session.zoom_bytes,
+        session.zoom_blocks,
     )
     if session.id is not None:
         db.execute(
-            "UPDATE sessions SET folder = ?, is_briefed = ?, picture_bytes = ?, picture_blocks = ? WHERE id = ?",
+            """UPDATE sessions SET folder = ?, is_briefed = ?, picture_bytes = ?, picture_blocks = ?, zoom_bytes = ?,
+            zoom_blocks = ? WHERE id = ?""",
             (*changing, session.id),
         )
         return session.id
     row = db.execute(
         """INSERT INTO sessions
-        (folder, is_briefed, picture_bytes, picture_blocks, agent, process_key, agents_id, created_at, conversation_id)
-        SELECT ?, ?, ?, ?, ?, ?, ?, ?, id FROM conversations WHERE id = ? RETURNING id""",
+        (folder, is_briefed, picture_bytes, picture_blocks, zoom_bytes, zoom_blocks,
+        agent, process_key, agents_id, created_at, conversation_id)
+        SELECT ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, id FROM conversations WHERE id = ? RETURNING id""",
         (*changing, session.agent, session.process_key, session.agents_id, time.time(), conversation_id),
     ).fetchone()
     return row[0] if row else None
@@ -34,7 +38,8 @@ def save_session(db: Connection, conversation_id: int, session: SessionRecord) -
 def _session_from(row: Row) -> SessionRecord:
     identity = row["id"], row["agent"], row["process_key"], row["agents_id"]
     folder = Path(row["folder"]) if row["folder"] else None
-    return SessionRecord(*identity, folder, bool(row["is_briefed"]), row["picture_bytes"], row["picture_blocks"])
+    pictures = row["picture_bytes"], row["picture_blocks"], row["zoom_bytes"], row["zoom_blocks"]
+    return SessionRecord(*identity, folder, bool(row["is_briefed"]), *pictures)
 
 
 class Sessions:

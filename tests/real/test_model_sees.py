@@ -132,4 +132,13 @@ async def test_zoom_shows_full_detail_counts_against_the_budget_and_stays_in_its
     assert await ask(chat, "look closer") == "full"
     assert [len(each.all_images) for each in model.requests[-4:]] == [2, 3, 4, 4]
     assert "no room" in model.requests[-1].tool_results[0]
+
+    # Qwen Code would keep the regions through a resume.
+    model.script(zoom("1", 300))
+    assert await ask(chat, "go on") == "tool finished"
+    assert [size_of(seen) for seen in model.requests[-1].all_images] == [size_of(asked.images[0]), (400, 300)]
+    await bridge.restart()
+    model.script(zoom("1", 400), zoom("1", 500), zoom("1", 600), "full again")
+    assert await ask(chat, "and more") == "full again"
+    assert [len(each.all_images) for each in model.requests[-4:]] == [2, 3, 4, 4]
     assert not bridge.events("approval.requested")

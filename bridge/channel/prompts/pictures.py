@@ -37,6 +37,19 @@ def holding(session: SessionRecord, more: Room) -> SessionRecord:
     )
 
 
+def holding_zoomed(session: SessionRecord, more: Room) -> SessionRecord:
+    return holding(session, more)._replace(
+        zoom_bytes=session.zoom_bytes + more.bytes, zoom_blocks=session.zoom_blocks + more.blocks
+    )
+
+
+def resuming_makes_room(session: SessionRecord, wanted: Room, limits: Limits) -> bool:
+    """Zoomed regions outlast a resume. They may stay while they take little room, and none that is wanted."""
+    whole = Room(limits.session_picture_bytes, limits.session_pictures)
+    left = Room(whole.bytes - session.zoom_bytes, whole.blocks - session.zoom_blocks)
+    return not session.zoom_blocks or (left.holds(wanted) and left.holds(sparing(whole)))
+
+
 async def wanted_by(records: Sequence[AttachmentRecord], limits: Limits) -> Room:
     pictures = [record.file for record in records if record.file and record.file.is_picture]
     return await room_wanted(pictures[: limits.pictures_per_turn], limits) if pictures else Room(0, 0)

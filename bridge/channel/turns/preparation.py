@@ -7,7 +7,7 @@ from functools import partial
 
 from bridge.agents.protocol import PreparedPrompt, SessionAddress, SessionChanged
 from bridge.channel.prompts.assembly import BuiltPrompt, PromptBuilder
-from bridge.channel.prompts.pictures import room_left
+from bridge.channel.prompts.pictures import resuming_makes_room, room_left
 from bridge.channel.registries import Channel, RunningAgent
 from bridge.channel.sessions import OpenSession, SessionOpener
 from bridge.channel.settings import CoreSettings
@@ -130,7 +130,8 @@ class Preparer:
         """The same session, unless its old pictures leave too little room for the new ones."""
         if not session.record.picture_blocks or room_left(session.record, work.settings.limits).holds(wanted):
             return session
+        may_resume = resuming_makes_room(session.record, wanted, work.settings.limits)
         async with work.slot.lent_on_wait(work.waits.tell_once) as on_wait:
-            session = await self.sessions.without_pictures(session, work.agent, on_wait)
+            session = await self.sessions.without_pictures(session, work.agent, on_wait, may_resume=may_resume)
         work.on_session(session.live.address)
         return session

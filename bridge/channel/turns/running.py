@@ -15,7 +15,7 @@ from bridge.channel.approvals.pending import Approvals
 from bridge.channel.approvals.rules import Rules
 from bridge.channel.approvals.turn_requests import TurnRequests
 from bridge.channel.outbox.progress import ProgressDisplays
-from bridge.channel.prompts.pictures import holding, room_left
+from bridge.channel.prompts.pictures import holding_zoomed, room_left
 from bridge.channel.registries import Channel, RunningAgent
 from bridge.channel.sessions import address_of, folder_of
 from bridge.channel.settings import CoreSettings
@@ -137,7 +137,7 @@ class RunningTurn:
         return room_left(self._session, self.settings.limits) if self._session else Room(0, 0)
 
     def note_pictures(self, added: Room) -> None:
-        self._session = self._session and holding(self._session, added)
+        self._session = self._session and holding_zoomed(self._session, added)
 
     # Its life
 

@@ -25,6 +25,8 @@ CREATE TABLE sessions (
     is_briefed INTEGER NOT NULL,
     picture_bytes INTEGER NOT NULL,
     picture_blocks INTEGER NOT NULL,
+    zoom_bytes INTEGER NOT NULL DEFAULT 0,
+    zoom_blocks INTEGER NOT NULL DEFAULT 0,
     created_at REAL NOT NULL
 );
 CREATE INDEX sessions_conversation ON sessions (conversation_id);
