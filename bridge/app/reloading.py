@@ -89,7 +89,6 @@ class Reloader:
     async def start(self, config: Config) -> None:
         """Raises `ConfigError` if this machine cannot make the workspaces that the config asks for."""
         async with self._one_at_a_time:
-            await refuse_unusable_workspaces(config)
             await self._apply(config, None)
 
     async def reload(self, only: str | None) -> ReloadReport:

@@ -31,6 +31,7 @@ from bridge.app.plugins import plugins
 from bridge.app.reloading import Reloader, ReloadReport
 from bridge.app.sending import ScriptSender
 from bridge.app.status import Status
+from bridge.app.workspace_options import refuse_unusable_workspaces
 from bridge.channel.console import Console, ConsoleHost
 from bridge.channel.core import Core
 from bridge.channel.core_host import CoreHost
@@ -85,6 +86,7 @@ async def _serve(config: Config) -> None:
     metrics, level = Metrics(), LevelFilter(config.general.log_level)
     configure_logging(level, metrics.observe)
 
+    await refuse_unusable_workspaces(config)  # Before the state is upgraded, so that going back stays possible.
     async with AsyncExitStack() as running:
         store = Store(config.general.state_dir)
         running.push_async_callback(store.database.close)

@@ -127,7 +127,9 @@ class Core:
         self.triggers = Triggers(store.triggers, channels, self.reception.receive, settings)
         self.scheduler = Scheduler(schedules, self.triggers, store.triggers, store.notes("bridge"))
         self.recovery = Recovery(store, self.reception, commands, lanes, downloads, delivery, tasks, settings)
-        self.deletion = Deletion(store.conversations, store.sessions, lanes, agents, console, watchers, settings)
+        self.deletion = Deletion(
+            store.conversations, store.sessions, lanes, agents, console, self._tools.forget, watchers, settings
+        )
 
     async def load(self) -> None:
         await self.access.load()

@@ -41,6 +41,7 @@ class Deletion:
         lanes: Lanes,
         agents: Agents,
         console: Callable[[], Console | None],
+        forget_tools: Callable[[int], None],
         watchers: Watchers,
         settings: CurrentSettings,
     ) -> None:
@@ -49,6 +50,7 @@ class Deletion:
         self._lanes = lanes
         self._agents = agents
         self._console = console
+        self._forget_tools = forget_tools
         self._watchers = watchers
         self._settings = settings
 
@@ -63,6 +65,7 @@ class Deletion:
         self._lanes.stop(self._lanes.turns_of(conversation_id), Outcome.DELETED)
         if not conversation:
             return False
+        self._forget_tools(conversation_id)
         await asyncio.to_thread(
             self._remove_files, conversation_id, [each.folder for each in sessions if not each.process_key]
         )

@@ -18,7 +18,7 @@ def five_pictures():
     small = [
         (picture(kind, seed=seed), f"image/{kind.lower()}") for seed, kind in enumerate(["PNG", "WEBP", "PNG", "JPEG"])
     ]
-    return [(photo(1_000_000, dimensions=(1600, 1200)), "image/jpeg"), *small]
+    return [(photo(900_000, dimensions=(1600, 1200)), "image/jpeg"), *small]
 
 
 def prompt_images(folder, pictures):

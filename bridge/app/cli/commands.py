@@ -199,6 +199,7 @@ def restore(file: Path, config: Path, as_json: bool) -> None:
         done = restoring.restore(ConfigFile(config).state_dir(), file)
     replaced = str(done.replaced_state) if done.replaced_state else None
     report = {"backup_made_at": done.backup_made_at, "replaced_state": replaced, **asdict(done.database)}
+    report["kept_workspaces"] = done.kept_workspaces
     show(report, as_json, display.restore_text)
 
 
@@ -214,7 +215,7 @@ def console(config: Path, as_json: bool) -> None:
 @config_option
 @json_option
 def doctor(config: Path, as_json: bool) -> None:
-    """Try each link, from the config to the model, and give the fix. Costs three short turns per agent."""
+    """Try each link, from the config to the model, and give the fix. Costs up to four turns per agent."""
     import asyncio
     from dataclasses import asdict
 

@@ -127,6 +127,10 @@ def restore_text(report: Report) -> str:
         lines.append(printable(f"The replaced state is in {report['replaced_state']}; delete it when all is well."))
     if report["unsent_replies"]:
         lines.append(f"Replies not known to have been delivered, which will be sent: {report['unsent_replies']}.")
+    if kept := report["kept_workspaces"]:
+        lines.append(
+            f"These workspaces exist already and were kept, so the backup's work is left out: {', '.join(kept)}."
+        )
     if report["revoked"]:
         lines += ["Left out, because the replaced state no longer admitted them:", pairings_text(report["revoked"])]
     if report["admitted"] and not report["compared"]:

@@ -105,6 +105,10 @@ def init(
     except OSError as error:
         raise click.ClickException(f"Cannot write {error.filename or config}: {error.strerror}") from None
     _tell_next_steps(new, secrets)
+    from bridge.workspaces.checks import sandbox_warning
+
+    if warning := sandbox_warning():
+        click.echo(warning)
 
 
 def _ask(question: str, **options: object) -> str:
