@@ -13,10 +13,11 @@ demo: .venv/.runtime
 # Hundreds of processes start here, and would each compile the source where byte code is not written.
 test: .venv/.dev
 	@$(BIN)/python -m compileall -q bridge adapters daemon_client
-	$(PYTEST) -n 4 --ignore tests/real --ignore $(ENDURANCE)
+	$(PYTEST) -n 4 --ignore tests/real --ignore $(ENDURANCE) -m 'not slow'
 
-# Needs Node 22, Qwen Code, OpenCode and Chromium on PATH, and names any that is missing. See docs/development.md.
+# Needs Node 22, Qwen Code, OpenCode, bubblewrap, tesseract and browsers on PATH, and names any that is missing. See docs/development.md.
 test-real: .venv/.dev
+	$(PYTEST) -n 4 --ignore tests/real -m slow
 	$(PYTEST) -n 2 tests/real $(ENDURANCE)
 
 lint: .venv/.dev

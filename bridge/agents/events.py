@@ -64,6 +64,7 @@ class ToolCall:
     title: str = ""
     status: str = ""
     is_plan: bool = False
+    reads_picture: bool = False
 
 
 @dataclass(frozen=True, slots=True)

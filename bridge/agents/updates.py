@@ -5,6 +5,8 @@ from urllib.parse import unquote
 from bridge.agents.events import AgentEvent, ImageOutput, Resource, Text, ToolCall, Working
 from bridge.model import Json
 
+_PICTURE_FILES = (".png", ".jpg", ".jpeg", ".webp", ".gif", ".bmp")
+
 
 def object_at(value: object, *keys: str) -> Json:
     """The JSON object under these nested keys, or an empty one."""
@@ -40,7 +42,9 @@ def interpret_update(update: object) -> AgentEvent:
             stands_alone = meta.get("qwenDiscreteMessage") is True
             return _content(object_at(update, "content"), text_at(update, "messageId"), stands_alone)
         case "tool_call" | "tool_call_update" if call_id := text_at(update, "toolCallId"):
-            return ToolCall(call_id, text_at(update, "title"), text_at(update, "status"))
+            return ToolCall(
+                call_id, text_at(update, "title"), text_at(update, "status"), reads_picture=_reads_picture(update)
+            )
         case "plan":
             return _plan(objects_at(update, "entries"))
     return Working()
@@ -71,6 +75,13 @@ def _resource(fields: Json) -> Resource | Working:
     )
     name = text_at(fields, "name") or unquote(uri.partition("?")[0].rpartition("/")[2])
     return Resource(name, uri, text_at(fields, "mimeType"), text, data) if uri or text or data else Working()
+
+
+def _reads_picture(call: object) -> bool:
+    """Such a tool puts the picture into the model's request."""
+    paths = [text_at(place, "path") for place in objects_at(call, "locations")]
+    paths += [text_at(object_at(call, "rawInput"), key) for key in ("file_path", "filePath", "path")]
+    return text_at(call, "kind") in ("read", "") and any(path.lower().endswith(_PICTURE_FILES) for path in paths)
 
 
 def _plan(entries: list[Json]) -> ToolCall:

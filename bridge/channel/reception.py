@@ -10,7 +10,7 @@ import structlog
 from bridge.addresses import without_address_lines
 from bridge.channel.access import Access
 from bridge.channel.admission import Admission
-from bridge.channel.commands.table import CommandTable, Typed
+from bridge.channel.commands.table import CommandTable, ParsedCommand
 from bridge.channel.fetching.spool import spool_shorthand
 from bridge.channel.host import Intake, NotRecorded
 from bridge.channel.outbox.delivery import Delivery
@@ -102,7 +102,7 @@ class Reception:
             return await asyncio.to_thread(spool_shorthand, envelope, self._settings().state_dir)
         return replace(envelope, image_base64=None, image_mime_type=None)
 
-    def _arrival(self, channel: str, owner: str, envelope: Envelope, typed: Typed | None) -> Arrival:
+    def _arrival(self, channel: str, owner: str, envelope: Envelope, typed: ParsedCommand | None) -> Arrival:
         settings = self._channels.settings(channel)
         agents = settings.agents_in(envelope.chat.id)
         return Arrival(

@@ -5,7 +5,7 @@ from collections.abc import Collection
 
 import structlog
 
-from bridge.channel.commands.table import CommandTable, Typed
+from bridge.channel.commands.table import CommandTable, ParsedCommand
 from bridge.channel.fetching.downloads import Downloads
 from bridge.channel.outbox.delivery import Delivery
 from bridge.channel.reception import Reception
@@ -72,17 +72,18 @@ class Recovery:
 
     async def _handle(self, recorded: Recorded, restored_at: float) -> None:
         conversation, message = recorded.conversation, recorded.message
+        # What does not parse was a reply in plain words. Its request has gone, and the handler says so.
+        channel, envelope = conversation.channel, message.envelope
+        typed = self._commands.parse(channel, envelope) or ParsedCommand(channel, envelope, "deny")
         if recorded.declined:
             await self._reception.tell_of_declined(recorded)
         elif message.received_at < max(restored_at, time.time() - _STALE_AFTER):
             text = self._settings().say("command_dropped", time=local_time(message.received_at))
             await self._commands.reply(conversation, message, text)
+        elif self._commands.command_of(typed).is_repeatable:
+            await self._commands.run(typed, conversation, message)
         else:
-            # What does not parse was a reply in plain words. Its request has gone, and the handler says so.
-            typed = self._commands.parse(conversation.channel, message.envelope)
-            await self._commands.run(
-                typed or Typed(conversation.channel, message.envelope, "deny"), conversation, message
-            )
+            await self._commands.reply(conversation, message, self._settings().say("command_unsure", name=typed.name))
 
 
 def _reason_not_to_run(turn: Turn, restored_at: float) -> Outcome | None:

@@ -82,6 +82,11 @@ class RunningAgent:
         self.settings = settings
         self.slots.resize(settings.max_turns)
 
+    def note_models(self, models: tuple[Model, ...], *, default: str | None) -> None:
+        """`default` is None if the session had chosen a model, and so does not show it."""
+        self.models = models
+        self.default_model = self.default_model if default is None else default
+
     @contextmanager
     def in_use(self) -> Iterator[None]:
         self.turns += 1

@@ -105,8 +105,7 @@ async def _open(
     follows_another: bool,
 ) -> OpenSession:
     live = await agent.bridge.open_session(replace(spec, resume=known.agents_id if known else None), on_wait)
-    agent.models = live.models
-    agent.default_model = agent.default_model if spec.model else live.model
+    agent.note_models(live.models, default=None if spec.model else live.model)
     if not known or live.address.id != known.agents_id:
         known = SessionRecord(None, agent.name, spec.process_key, live.address.id, live.workspace)
     elif live.resumed and live.resume_drops_pictures:

@@ -4,7 +4,7 @@ import asyncio
 import os
 import time
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterator, Sequence
-from contextlib import AsyncExitStack, asynccontextmanager, contextmanager
+from contextlib import AbstractAsyncContextManager, AsyncExitStack, asynccontextmanager, contextmanager
 from dataclasses import dataclass
 from pathlib import Path, PurePath
 
@@ -89,10 +89,14 @@ class Workspace:
             self._launched_with = await asyncio.to_thread(self._note_covered, launch)
             return launch
 
+    def in_use(self) -> AbstractAsyncContextManager[object]:
+        """While it lasts, `undo`, `sync`, `push` and removal are refused."""
+        return locked(self._layout.turn_lock, shared=True)
+
     @asynccontextmanager
     async def turn(self) -> AsyncIterator[TurnStart]:
         """Surrounds a turn. While it lasts, the files are not rewritten or removed, and a renewed login is shared."""
-        async with locked(self._layout.turn_lock, shared=True), self._login.kept_fresh(self._layout):
+        async with self.in_use(), self._login.kept_fresh(self._layout):
             async with self._operation() as changes:
                 start = await self._catch_up(changes) if changes and not self._turns else TurnStart()
                 self._turns += 1

@@ -52,14 +52,14 @@ async def test_a_bystander_cannot_settle_but_an_admin_can(shared_bridge):
     asker, bystander, boss = (shared_bridge.dingtalk.group(user=user) for user in ("asker", "bystander", "boss"))
     await asker.text("<<ask deploy>>")
     number = number_in(request := await said(asker))
-    assert f"/approve-always {number}, which grants for good and to everyone: Always allow" in request
+    assert f"/approve-always {number}, which grants for good: Always allow" in request
     await bystander.text(f"/approve {number}")
     assert "not yours to decide" in await said(asker)
     await asker.text("/approve-always")
     assert "not yours to decide" in await said(asker)
     await boss.text("/approve-always")
     both = await said(asker, 2)
-    assert "affects everyone who uses the agent main" in both
+    assert "The agent main keeps this in its own settings" in both
     assert "deploy: always" in both
 
 

@@ -4,6 +4,7 @@ import asyncio
 import io
 import re
 from dataclasses import asdict
+from pathlib import Path
 
 import pytest
 from PIL import Image
@@ -142,3 +143,18 @@ async def test_zoom_shows_full_detail_counts_against_the_budget_and_stays_in_its
     assert await ask(chat, "and more") == "full again"
     assert [len(each.all_images) for each in model.requests[-4:]] == [2, 3, 4, 4]
     assert not bridge.events("approval.requested")
+
+
+async def test_pictures_that_the_agent_opens_by_itself_count_against_the_budget(start, dingtalk, model):
+    await start("qwen", session_pictures=4)
+    chat = dingtalk.dm()
+    await ask(chat, "look", picture(seed=1))
+    path = re.search(r"^\[Image 1\] (/\S+)", model.requests[-1].text, re.MULTILINE)[1]
+    copies = [Path(path).with_name(f"copy{seed}.png") for seed in (2, 3)]
+    for seed, copy in enumerate(copies, 2):
+        copy.write_bytes(picture(seed=seed))
+    model.script(*(Call("read_file", {"file_path": str(copy)}) for copy in copies), "read both")
+    assert await ask(chat, "open the others") == "read both"
+    assert len(model.requests[-1].all_images) == 3
+    await ask(chat, "two more", picture(seed=4), picture(seed=5))
+    assert 2 <= len(model.requests[-1].all_images) <= 4

@@ -4,7 +4,7 @@ from dataclasses import replace
 
 from bridge.agents.events import AgentError
 from bridge.channel.approvals.asks import literal
-from bridge.channel.commands.table import Call, Typed, command
+from bridge.channel.commands.table import CommandCall, ParsedCommand, command
 from bridge.channel.registries import Agents, Channels, agent_for
 from bridge.channel.sessions import SessionOpener
 from bridge.channel.workspaces import explain_error, workspace_of
@@ -27,11 +27,11 @@ class ConversationCommands:
         self._channels = channels
         self._agents = agents
 
-    def _offered_agents(self, call: Call) -> tuple[str, ...]:
+    def _offered_agents(self, call: CommandCall) -> tuple[str, ...]:
         return self._channels.settings(call.typed.channel).agents_in(call.conversation.chat_id)
 
     @command("agent", argument=r"\S*", in_order=True, works=lambda self, call: len(self._offered_agents(call)) > 1)
-    async def agent(self, call: Call) -> str:
+    async def agent(self, call: CommandCall) -> str:
         offered, wanted = self._offered_agents(call), call.typed.argument
         if chosen := wanted if wanted in offered else {name.lower(): name for name in offered}.get(wanted.lower()):
             await self._conversations.choose_agent(call.conversation.id, chosen)
@@ -40,11 +40,11 @@ class ConversationCommands:
         items = "\n".join(_item(name, is_current=name == current, call=call) for name in offered)
         return call.say("choose.no_such_agent" if wanted else "choose.agents", items=items)
 
-    def _may_offer_models(self, call: Call) -> bool:
+    def _may_offer_models(self, call: CommandCall) -> bool:
         return agent_for(call.conversation, self._channels, self._agents).models != ()
 
     @command("model", argument=r"[^\n]{0,200}", in_order=True, works=_may_offer_models)
-    async def model(self, call: Call) -> str:
+    async def model(self, call: CommandCall) -> str:
         agent, wanted = agent_for(call.conversation, self._channels, self._agents), call.typed.argument
         try:
             models = await self._sessions.models(agent, workspace_of(call.conversation, agent, call.message.envelope))
@@ -67,19 +67,19 @@ class ConversationCommands:
         ]
         return call.say("choose.no_such_model" if wanted else "choose.models", items="\n".join(items))
 
-    def _is_read_only(self, typed: Typed) -> bool:
+    def _is_read_only(self, typed: ParsedCommand) -> bool:
         return self._channels.settings(typed.channel).is_read_only(typed.envelope.chat, typed.envelope.sender)
 
-    def _may_change_files(self, call: Call) -> bool:
+    def _may_change_files(self, call: CommandCall) -> bool:
         return not self._is_read_only(call.typed)
 
-    async def _with_task(self, typed: Typed) -> Typed:
+    async def _with_task(self, typed: ParsedCommand) -> ParsedCommand:
         """Someone who writes "/plan rework the cache" expects no changes, so that must not run as an ordinary turn."""
         has_task = typed.argument.lower() not in ("", *_SWITCH) or not only_words(typed.envelope.parts)
         return replace(typed, is_also_prompt=has_task, starts_planning=has_task and not self._is_read_only(typed))
 
-    @command("plan", argument=".*", takes_attachments=True, confirm=_with_task, in_order=True, works=_may_change_files)
-    async def plan(self, call: Call) -> str:
+    @command("plan", argument=".*", takes_attachments=True, refine=_with_task, in_order=True, works=_may_change_files)
+    async def plan(self, call: CommandCall) -> str:
         if not self._may_change_files(call):
             return call.say("read_only")
         plans = call.typed.starts_planning or _SWITCH.get(
@@ -89,7 +89,7 @@ class ConversationCommands:
         return call.say("choose.plan_on" if plans else "choose.plan_off")
 
     @command("sessions")
-    async def sessions(self, call: Call) -> str:
+    async def sessions(self, call: CommandCall) -> str:
         if not (found := await self._conversations.siblings(call.conversation, _CONVERSATIONS_LISTED)):
             return call.say("choose.no_conversations")
         items = [
@@ -103,7 +103,7 @@ class ConversationCommands:
         return call.say("choose.conversations", items="\n".join(items), example=conversation_key(found[-1].id))
 
     @command("resume", argument=r"(?:[Cc]?[0-9]{1,18})?", in_order=True)
-    async def resume(self, call: Call) -> str:
+    async def resume(self, call: CommandCall) -> str:
         if not call.typed.argument:
             return await self.sessions(call)
         wanted = int(call.typed.argument.lstrip("Cc"))
@@ -112,5 +112,5 @@ class ConversationCommands:
         return call.say("choose.resumed", conversation=conversation_key(wanted), title=title[:60]).strip()
 
 
-def _item(text: str, *, is_current: bool, call: Call) -> str:
+def _item(text: str, *, is_current: bool, call: CommandCall) -> str:
     return call.say("choose.current", item=text) if is_current else text

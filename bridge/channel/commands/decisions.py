@@ -9,7 +9,7 @@ from bridge.channel.access import Access
 from bridge.channel.approvals.asks import lasting_scope, offers, typed_answer
 from bridge.channel.approvals.pending import Approvals, OpenAsk
 from bridge.channel.approvals.words import PlainDecision, plain_decision
-from bridge.channel.commands.table import Call, Typed, command
+from bridge.channel.commands.table import CommandCall, ParsedCommand, command
 from bridge.channel.registries import Channels
 from bridge.model import Envelope, only_words
 from bridge.store.requests import Requests
@@ -25,7 +25,7 @@ class DecisionCommands:
         self._earlier_requests = earlier_requests
         self._channels = channels
 
-    async def in_plain_words(self, channel: str, envelope: Envelope) -> Typed | None:
+    async def in_plain_words(self, channel: str, envelope: Envelope) -> ParsedCommand | None:
         """A yes, a no or an answer to a question. Anything else from someone who is being asked gets a hint."""
         own = [entry for entry in self._open_in_chat(channel, envelope) if entry.is_asked_by(envelope.sender)]
         seen = [entry for entry in own if await _is_seen(entry, envelope)]
@@ -39,16 +39,16 @@ class DecisionCommands:
         ):
             return typed
         if questions and is_text:
-            return Typed(channel, envelope, "answer", requests=(questions[0].ask.id,))
+            return ParsedCommand(channel, envelope, "answer", requests=(questions[0].ask.id,))
         self._approvals.note_moved_on(channel, envelope)
         unhinted = [entry.ask.id for entry in seen if entry.ask.kind == "permission" and not entry.was_hinted]
         if unhinted and self._channels.settings(channel).busy != "steer":
-            return Typed(channel, envelope, "hint", requests=tuple(unhinted), is_also_prompt=True)
+            return ParsedCommand(channel, envelope, "hint", requests=tuple(unhinted), is_also_prompt=True)
         return None
 
-    async def _as_decision(self, channel: str, envelope: Envelope, plain: PlainDecision) -> Typed | None:
+    async def _as_decision(self, channel: str, envelope: Envelope, plain: PlainDecision) -> ParsedCommand | None:
         """None if the words are for the agent."""
-        typed = Typed(channel, envelope, plain.command, plain.number, is_also_prompt=plain.has_reason)
+        typed = ParsedCommand(channel, envelope, plain.command, plain.number, is_also_prompt=plain.has_reason)
         here, meant = self._open_in_chat(channel, envelope), self._open_to_sender(channel, envelope)
         if envelope.chat.is_group and not (plain.is_formal or plain.number):
             # An admin's "ok" in a group is for the agent that they talk to, not for a colleague's request.
@@ -72,7 +72,7 @@ class DecisionCommands:
         last = await self._earlier_requests.of_last_turn(channel, envelope.chat.id, owner, envelope.sender.id)
         return last.were_put and (plain.is_formal or not last.were_settled)
 
-    async def _with_requests(self, typed: Typed, among: list[OpenAsk] | None = None) -> Typed:
+    async def _with_requests(self, typed: ParsedCommand, among: list[OpenAsk] | None = None) -> ParsedCommand:
         """Ties a reply to the requests that its writer had seen by now, so that it cannot land on a later one."""
         envelope, theirs = typed.envelope, among or self._open_to_sender(typed.channel, typed.envelope)
         seen = [entry for entry in self._open_in_chat(typed.channel, envelope) if await _is_seen(entry, envelope)]
@@ -94,22 +94,22 @@ class DecisionCommands:
         )
 
     @command("hint", is_internal=True)
-    async def hint(self, call: Call) -> str:
+    async def hint(self, call: CommandCall) -> str:
         waiting = self._approvals.note_hinted(call.typed.channel, call.typed.requests)
         return call.say("decide.hint", number=waiting[0].number) if waiting else ""
 
-    def _is_admin(self, call: Call) -> bool:
+    def _is_admin(self, call: CommandCall) -> bool:
         return call.message.envelope.sender.id in self._access.admins(call.typed.channel)
 
-    def _may_decide(self, call: Call) -> bool:
+    def _may_decide(self, call: CommandCall) -> bool:
         return self._channels.settings(call.typed.channel).approvers == "asker" or self._is_admin(call)
 
-    @command("approve", argument=".*", confirm=_with_requests, is_reserved=True, works=_may_decide)
-    @command("deny", argument=".*", confirm=_with_requests, is_reserved=True, works=_may_decide)
-    @command("approve-turn", argument=".*", confirm=_with_requests, is_reserved=True, works=_may_decide)
-    @command("approve-always", argument=".*", confirm=_with_requests, is_reserved=True, works=_is_admin)
+    @command("approve", argument=".*", refine=_with_requests, is_reserved=True, works=_may_decide)
+    @command("deny", argument=".*", refine=_with_requests, is_reserved=True, works=_may_decide)
+    @command("approve-turn", argument=".*", refine=_with_requests, is_reserved=True, works=_may_decide)
+    @command("approve-always", argument=".*", refine=_with_requests, is_reserved=True, works=_is_admin)
     @command("answer", is_internal=True)
-    async def decide(self, call: Call) -> str:
+    async def decide(self, call: CommandCall) -> str:
         typed, envelope = call.typed, call.message.envelope
         meant = [entry for entry in self._approvals.open_in(typed.channel) if entry.ask.id in typed.requests]
         if not meant:
@@ -147,13 +147,13 @@ class DecisionCommands:
         return [entry for entry in here if is_admin or entry.is_asked_by(envelope.sender)]
 
 
-def _gives_reason(typed: Typed) -> bool:
+def _gives_reason(typed: ParsedCommand) -> bool:
     plain = plain_decision(typed.envelope.text)
     more_than_a_number = re.sub(r"#?[0-9]+", "", typed.argument, count=1).strip()
     return typed.name == "deny" and bool(plain.has_reason if plain else more_than_a_number)
 
 
-def _number_in(typed: Typed) -> int | None:
+def _number_in(typed: ParsedCommand) -> int | None:
     found = re.fullmatch(r"#?([0-9]{1,9})" + (r"(?:\W.*)?" if typed.name == "deny" else ""), typed.argument, re.DOTALL)
     return int(found[1]) if found else None
 

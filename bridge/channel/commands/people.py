@@ -7,7 +7,7 @@ from unicodedata import normalize
 from bridge.channel.access import Access
 from bridge.channel.admission import Admission
 from bridge.channel.approvals.asks import literal
-from bridge.channel.commands.table import Call, command
+from bridge.channel.commands.table import CommandCall, command
 from bridge.channel.outbox.delivery import Delivery
 from bridge.channel.outbox.replies import Addressee
 from bridge.channel.registries import Channels
@@ -33,7 +33,7 @@ class PeopleCommands:
         self._share_path = share_path
 
     @command("whoami", is_reserved=True)
-    async def whoami(self, call: Call) -> str:
+    async def whoami(self, call: CommandCall) -> str:
         envelope = call.message.envelope
         lines = [call.say("whoami.id", id=envelope.sender.id)]
         if envelope.sender.id in self._access.admins(call.typed.channel):
@@ -43,7 +43,7 @@ class PeopleCommands:
         return "\n".join(lines)
 
     @command("link", is_reserved=True, works=lambda _, call: bool(call.settings.public_url))
-    async def link(self, call: Call) -> str:
+    async def link(self, call: CommandCall) -> str:
         envelope, channel = call.message.envelope, self._channels[call.typed.channel]
         if not call.settings.public_url or not (path := self._share_path(call.conversation.id)):
             return call.say("link.unset")
@@ -54,7 +54,7 @@ class PeopleCommands:
         return call.say("link.sent")
 
     @command("admit", argument=".*", admins_only=True)
-    async def admit(self, call: Call) -> str:
+    async def admit(self, call: CommandCall) -> str:
         """With no code it lists the open requests, though not in a group, where that would show who has asked."""
         channel, words = call.typed.channel, re.findall(r"成员|[A-Za-z0-9]+", normalize("NFKC", call.typed.argument))
         codes = [word for word in words if word.lower() not in _MEMBERS]

@@ -30,7 +30,7 @@ _TYPED = re.compile(r"[/／]\s*(\S{1,40})\s*(.*)", re.DOTALL)
 
 
 @dataclass(frozen=True, slots=True)
-class Typed:
+class ParsedCommand:
     """A message that may be a command. `requests` are the ids of the open requests that a decision could mean.
 
     One that `is_also_prompt` is queued for the agent too, as a "no" with its reason is. With `starts_planning`,
@@ -52,10 +52,10 @@ class Typed:
 
 
 @dataclass(frozen=True, slots=True)
-class Call:
+class CommandCall:
     """A recorded command, as its handler gets it."""
 
-    typed: Typed
+    typed: ParsedCommand
     conversation: Conversation
     message: Message
     settings: CoreSettings
@@ -64,7 +64,7 @@ class Call:
         return self.settings.say(key, **values)
 
 
-Handler = Callable[[Any, Call], Awaitable[str]]
+Handler = Callable[[Any, CommandCall], Awaitable[str]]
 H = TypeVar("H", bound=Handler)
 
 
@@ -84,14 +84,16 @@ class Command:
     # It is ours even if `agent_commands` lists a command of the same name.
     is_reserved: bool = False
     ends_conversation: bool = False
+    # Otherwise a second run would do more, so it is not run again after a crash.
+    is_repeatable: bool = True
     # Nobody can type it, and `/help` leaves it out. Only a reply in plain words leads to it.
     is_internal: bool = False
     # Otherwise a message with an attachment is no command, and goes to the agent.
     takes_attachments: bool = False
     # Runs before the message is recorded. It may add to what was parsed, or give None if this is no command after all.
-    confirm: Callable[[Any, Typed], Awaitable[Typed | None]] | None = None
+    refine: Callable[[Any, ParsedCommand], Awaitable[ParsedCommand | None]] | None = None
     # Whether `/help` lists it for this caller.
-    works: Callable[[Any, Call], bool] = lambda _group, _call: True
+    works: Callable[[Any, CommandCall], bool] = lambda _group, _call: True
 
 
 def command(name: str, **options: Any) -> Callable[[H], H]:
@@ -117,7 +119,7 @@ class CommandTable:
     def __init__(
         self,
         groups: Sequence[object],
-        plain_words: Callable[[str, Envelope], Awaitable[Typed | None]],
+        plain_words: Callable[[str, Envelope], Awaitable[ParsedCommand | None]],
         channels: Channels,
         access: Access,
         delivery: Delivery,
@@ -138,12 +140,12 @@ class CommandTable:
         self._typeable = {word: each for each in typeable for word in (each.name, *each.aliases)}
         self._words = {word: each for each in typeable for word in each.words}
 
-    def parse(self, channel: str, envelope: Envelope) -> Typed | None:
+    def parse(self, channel: str, envelope: Envelope) -> ParsedCommand | None:
         """With an attachment, or as in "/help me write this", it is a message, so that nothing in it is lost."""
         text, is_only_words = envelope.text, only_words(envelope.parts)
         if not (found := _TYPED.fullmatch(text)):
             worded = self._words.get(text[:20].lower().rstrip(".。!！")) if is_only_words else None
-            return Typed(channel, envelope, worded.name) if worded else None
+            return ParsedCommand(channel, envelope, worded.name) if worded else None
         known = self._typeable.get(word := unicodedata.normalize("NFKC", found[1]).lower())
         if not known or not (is_only_words or known.takes_attachments):
             return None
@@ -153,23 +155,23 @@ class CommandTable:
         # A Chinese input method types full-width digits. Longer arguments are people's own words, and stay as typed.
         argument = found[2] if " " in found[2] else unicodedata.normalize("NFKC", found[2])
         return (
-            Typed(channel, envelope, known.name, argument)
+            ParsedCommand(channel, envelope, known.name, argument)
             if re.fullmatch(known.argument, argument, re.DOTALL)
             else None
         )
 
-    async def recognise(self, channel: str, envelope: Envelope) -> Typed | None:
+    async def recognise(self, channel: str, envelope: Envelope) -> ParsedCommand | None:
         if not (typed := self.parse(channel, envelope)):
             return await self._plain_words(channel, envelope)
         entry = self._entries[typed.name]
-        return await entry.command.confirm(entry.group, typed) if entry.command.confirm else typed
+        return await entry.command.refine(entry.group, typed) if entry.command.refine else typed
 
-    def command_of(self, typed: Typed) -> Command:
+    def command_of(self, typed: ParsedCommand) -> Command:
         return self._entries[typed.name].command
 
-    async def run(self, typed: Typed, conversation: Conversation, message: Message) -> None:
+    async def run(self, typed: ParsedCommand, conversation: Conversation, message: Message) -> None:
         log.info("command.received", command=typed.name)
-        entry, call = self._entries[typed.name], Call(typed, conversation, message, self._settings())
+        entry, call = self._entries[typed.name], CommandCall(typed, conversation, message, self._settings())
         try:
             is_allowed = not entry.command.admins_only or self._is_admin(typed)
             text = await entry.handler(entry.group, call) if is_allowed else call.say("admins_only")
@@ -185,11 +187,11 @@ class CommandTable:
         replies = Addressee.of(self._channels[conversation.channel], message.envelope).notice(text) if text else []
         await self._delivery.post(conversation.channel, conversation.id, replies, answering=message.id)
 
-    def _is_admin(self, typed: Typed) -> bool:
+    def _is_admin(self, typed: ParsedCommand) -> bool:
         return typed.envelope.sender.id in self._access.admins(typed.channel)
 
     @command("help", words=("帮助",), is_reserved=True)
-    async def help(self, call: Call) -> str:
+    async def help(self, call: CommandCall) -> str:
         commands = [
             each.command
             for each in self._entries.values()

@@ -4,7 +4,7 @@ import time
 
 from bridge.channel.access import Access
 from bridge.channel.approvals.asks import literal
-from bridge.channel.commands.table import TURN_REFERENCE, Call, Typed, command
+from bridge.channel.commands.table import TURN_REFERENCE, CommandCall, ParsedCommand, command
 from bridge.channel.registries import Agents, Channels, agent_for
 from bridge.channel.sessions import address_of
 from bridge.channel.turns.control import Phase
@@ -28,7 +28,7 @@ class TurnCommands:
         self._agents = agents
 
     @command("new", aliases=("clear", "reset"), words=("新会话", "新对话"), ends_conversation=True, is_reserved=True)
-    async def new(self, call: Call) -> str:
+    async def new(self, call: CommandCall) -> str:
         """The store has closed the conversation already. In a shared one, other people's turns still finish."""
         turns = self._lanes.turns_of(call.conversation.id)
         self._lanes.stop([turn for turn in turns if turn.sender_id == call.message.envelope.sender.id], Outcome.RESET)
@@ -37,7 +37,7 @@ class TurnCommands:
         others = self._under_way(call, self._lanes.get(call.conversation.id))
         return "\n".join([call.say("new"), *([call.say("new_beside", items=others)] if others else [])])
 
-    async def _means_stop(self, typed: Typed) -> Typed | None:
+    async def _means_stop(self, typed: ParsedCommand) -> ParsedCommand | None:
         """With nothing to stop, "/stop nginx" is something to ask the agent, and so is a bare word."""
         has_slash = typed.envelope.text.startswith(("/", "／"))
         return typed if (has_slash and not typed.argument) or typed.turn_id or self._stoppable(typed) else None
@@ -48,9 +48,9 @@ class TurnCommands:
         words=("停止", "停", "停下", "stop"),
         argument=".*",
         is_reserved=True,
-        confirm=_means_stop,
+        refine=_means_stop,
     )
-    async def stop(self, call: Call) -> str:
+    async def stop(self, call: CommandCall) -> str:
         """A stopped turn's own ending tells its chat."""
         typed, sender = call.typed, call.message.envelope.sender
         if typed.turn_id:
@@ -70,7 +70,7 @@ class TurnCommands:
             return ""
         return call.say("stop.background" if await self._stop_background_work(call) else "stop.none")
 
-    async def _stop_background_work(self, call: Call) -> bool:
+    async def _stop_background_work(self, call: CommandCall) -> bool:
         """Whether the conversation had any that the caller may stop. It is the work of whoever asked last."""
         found, sender = False, call.message.envelope.sender
         for name, session in (await self._sessions.latest(call.conversation.id)).items():
@@ -84,14 +84,14 @@ class TurnCommands:
                 found = True
         return found
 
-    def _stoppable(self, typed: Typed) -> list[Turn]:
+    def _stoppable(self, typed: ParsedCommand) -> list[Turn]:
         """The turns in this chat that its sender may stop."""
         turns = [turn for lane in self._lanes.all(typed.channel) for turn in lane.turns]
         here = [turn for turn in turns if _is_in_chat(turn, typed.envelope)]
         return [turn for turn in here if self._lanes.may_stop(turn, typed.envelope.sender)]
 
     @command("retry", argument=f"(?:{TURN_REFERENCE})?", in_order=True, is_reserved=True)
-    async def retry(self, call: Call) -> str:
+    async def retry(self, call: CommandCall) -> str:
         settings = self._channels.settings(call.typed.channel)
         caps, agents = Caps.of(call.settings.limits, settings), settings.agents_in(call.conversation.chat_id)
         result = await self._turns.retry(call.conversation, call.message, caps, agents, call.typed.turn_id)
@@ -101,7 +101,7 @@ class TurnCommands:
         return ""
 
     @command("status", is_reserved=True)
-    async def status(self, call: Call) -> str:
+    async def status(self, call: CommandCall) -> str:
         lane, doing = self._lanes.get(call.conversation.id), call.say("status.idle")
         if lane and (running := lane.running) and running.control.phase < Phase.ENDING:
             doing = _doing(call, running)
@@ -122,7 +122,7 @@ class TurnCommands:
         others = self._under_way(call, *(other for other in self._visible_lanes(call) if other is not lane))
         return f"{report}\n{call.say('status.others', items=others)}" if others else report
 
-    def _visible_lanes(self, call: Call) -> list[Lane]:
+    def _visible_lanes(self, call: CommandCall) -> list[Lane]:
         """The caller's earlier conversations here. An admin sees all of a group's in it, and everyone's in a DM."""
         envelope, own = call.message.envelope, call.conversation
         lanes = list(self._lanes.all(own.channel))
@@ -132,7 +132,7 @@ class TurnCommands:
         return [lane for lane in here if lane.conversation.owner == own.owner]
 
     @staticmethod
-    def _under_way(call: Call, *lanes: Lane | None) -> str:
+    def _under_way(call: CommandCall, *lanes: Lane | None) -> str:
         lines = []
         for lane in lanes:
             if lane and (running := lane.running) and running.control.can_stop:
@@ -149,6 +149,6 @@ def _is_in_chat(turn: Turn, envelope: Envelope) -> bool:
     )
 
 
-def _doing(call: Call, running: RunningTurn) -> str:
+def _doing(call: CommandCall, running: RunningTurn) -> str:
     key = "status.asking" if running.asks else "status.waiting" if running.is_waiting else "status.working"
     return call.say(key, reference=turn_reference(running.id), seconds=round(time.monotonic() - running.started_at))

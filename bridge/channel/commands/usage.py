@@ -5,7 +5,7 @@ from datetime import date
 
 from bridge.channel.access import Access
 from bridge.channel.approvals.asks import literal
-from bridge.channel.commands.table import Call, command
+from bridge.channel.commands.table import CommandCall, command
 from bridge.store.usage import Usage, UsageRow, cost_text, summed
 
 _LINES = 15
@@ -18,7 +18,7 @@ class UsageCommands:
         self._access = access
 
     @command("usage")
-    async def usage(self, call: Call) -> str:
+    async def usage(self, call: CommandCall) -> str:
         """An admin sees everyone's, but only in a DM."""
         envelope, channel = call.message.envelope, call.typed.channel
         sees_all = not envelope.chat.is_group and envelope.sender.id in self._access.admins(channel)
@@ -38,7 +38,7 @@ class UsageCommands:
         return "\n\n".join(blocks)
 
 
-def _lines(call: Call, rows: Sequence[tuple[str, UsageRow]]) -> str:
+def _lines(call: CommandCall, rows: Sequence[tuple[str, UsageRow]]) -> str:
     lines = []
     for name, row in rows:
         line = call.say("usage.line", name=name, turns=row.turns, pictures=row.pictures)

@@ -5,7 +5,7 @@ import re
 from collections.abc import Awaitable, Callable
 from functools import wraps
 
-from bridge.channel.commands.table import Call, Typed, command
+from bridge.channel.commands.table import CommandCall, ParsedCommand, command
 from bridge.channel.outbox.delivery import Delivery
 from bridge.channel.outbox.files import save_outgoing
 from bridge.channel.outbox.replies import Addressee
@@ -18,14 +18,14 @@ from bridge.workspaces.errors import Reason, WorkspaceError
 from bridge.workspaces.workspace import Workspace
 
 _LONGEST_PATCH_IN_CHAT = 3000
-_InWorkspace = Callable[["WorkspaceCommands", Call, Workspace], Awaitable[str]]
+_InWorkspace = Callable[["WorkspaceCommands", CommandCall, Workspace], Awaitable[str]]
 
 
-def _in_workspace(handler: _InWorkspace) -> Callable[["WorkspaceCommands", Call], Awaitable[str]]:
+def _in_workspace(handler: _InWorkspace) -> Callable[["WorkspaceCommands", CommandCall], Awaitable[str]]:
     """Gives the handler its caller's workspace, and turns what goes wrong there into words."""
 
     @wraps(handler)
-    async def handle(self: "WorkspaceCommands", call: Call) -> str:
+    async def handle(self: "WorkspaceCommands", call: CommandCall) -> str:
         try:
             return await handler(self, call, self.workspace_for(call))
         except WorkspaceError as error:
@@ -44,25 +44,25 @@ class WorkspaceCommands:
         self._history = history
         self._delivery = delivery
 
-    def workspace_for(self, call: Call) -> Workspace:
+    def workspace_for(self, call: CommandCall) -> Workspace:
         agent = agent_for(call.conversation, self._channels, self._agents)
         if workspace := workspace_of(call.conversation, agent, call.message.envelope):
             return workspace
         raise WorkspaceError(Reason.SHARED)
 
-    def _is_private(self, call: Call) -> bool:
+    def _is_private(self, call: CommandCall) -> bool:
         return agent_for(call.conversation, self._channels, self._agents).has_private_workspaces
 
     @command("diff", works=_is_private)
     @_in_workspace
-    async def diff(self, call: Call, workspace: Workspace) -> str:
+    async def diff(self, call: CommandCall, workspace: Workspace) -> str:
         if not (diff := await workspace.diff()).files:
             return call.say("workspace.no_changes")
         replies = await asyncio.to_thread(self._diff_replies, call, diff)
         await self._delivery.post(call.typed.channel, call.conversation.id, replies, answering=call.message.id)
         return ""
 
-    def _diff_replies(self, call: Call, diff: Diff) -> list[Reply]:
+    def _diff_replies(self, call: CommandCall, diff: Diff) -> list[Reply]:
         to, settings = Addressee.of(self._channels[call.typed.channel], call.message.envelope), call.settings
         added, removed = (sum(getattr(file, count) or 0 for file in diff.files) for count in ("added", "removed"))
         heading = call.say("workspace.diff", count=len(diff.files), added=added, removed=removed)
@@ -83,16 +83,16 @@ class WorkspaceCommands:
             to.file(save_outgoing(settings.media_folder(call.conversation.id) / "out", name, content)),
         ]
 
-    def _is_read_only(self, call: Call) -> bool:
+    def _is_read_only(self, call: CommandCall) -> bool:
         envelope = call.message.envelope
         return self._channels.settings(call.typed.channel).is_read_only(envelope.chat, envelope.sender)
 
-    def _may_change(self, call: Call) -> bool:
+    def _may_change(self, call: CommandCall) -> bool:
         return self._is_private(call) and not self._is_read_only(call)
 
-    @command("undo", works=_may_change)
+    @command("undo", is_repeatable=False, works=_may_change)
     @_in_workspace
-    async def undo(self, call: Call, workspace: Workspace) -> str:
+    async def undo(self, call: CommandCall, workspace: Workspace) -> str:
         if self._is_read_only(call):
             return call.say("read_only")
         files = file_list(await workspace.undo(), call.settings)
@@ -101,7 +101,7 @@ class WorkspaceCommands:
 
     @command("sync", works=_is_private)
     @_in_workspace
-    async def sync(self, call: Call, workspace: Workspace) -> str:
+    async def sync(self, call: CommandCall, workspace: Workspace) -> str:
         synced = await workspace.sync()
         if not synced.files and not synced.conflicts:
             return call.say("workspace.up_to_date")
@@ -112,13 +112,13 @@ class WorkspaceCommands:
         await self._news.add(workspace.key, call.say("prompt.conflicts", files=conflicts))
         return call.say("workspace.conflicts", files=conflicts)
 
-    async def _means_push(self, typed: Typed) -> Typed | None:
+    async def _means_push(self, typed: ParsedCommand) -> ParsedCommand | None:
         """A message in quotes is the commit's. "/push the fix to production" is something to ask the agent."""
         return typed if not typed.argument or re.fullmatch(r"[\"“].+[\"”]", typed.argument, re.DOTALL) else None
 
-    @command("push", argument=".*", confirm=_means_push, works=_may_change)
+    @command("push", argument=".*", refine=_means_push, works=_may_change)
     @_in_workspace
-    async def push(self, call: Call, workspace: Workspace) -> str:
+    async def push(self, call: CommandCall, workspace: Workspace) -> str:
         if self._is_read_only(call):
             return call.say("read_only")
         sender, heading = call.message.envelope.sender, await self._history.heading(call.conversation.id)

@@ -27,7 +27,7 @@ EARLIER_PICTURES = 20
 
 
 @dataclass(frozen=True, slots=True)
-class Material:
+class GatheredMessages:
     """A turn's messages, downloaded and with their quotes filled in, and the room that their pictures want."""
 
     turn: Turn
@@ -81,15 +81,20 @@ class PromptBuilder:
         """The files' syncs were put off so as not to delay the turn's first commit, and may go ahead now."""
         self._downloads.store_now(turn.attachments)
 
-    async def gather(self, turn: Turn, *, model_sees: bool) -> Material:
+    async def gather(self, turn: Turn, *, model_sees: bool) -> GatheredMessages:
         settings = self._settings()
         await self._quotes.fill_in(turn, self._downloads, settings.media_folder(turn.conversation.id), settings.limits)
         messages = await self._quotes.with_names(turn)
         records = [record for message in messages for record in message.attachments if model_sees]
-        return Material(turn, messages, await wanted_by(records, settings.limits))
+        return GatheredMessages(turn, messages, await wanted_by(records, settings.limits))
 
     async def build(
-        self, material: Material, session: OpenSession, agent: AgentSettings, channel: Channel, news: Sequence[str]
+        self,
+        material: GatheredMessages,
+        session: OpenSession,
+        agent: AgentSettings,
+        channel: Channel,
+        news: Sequence[str],
     ) -> BuiltPrompt:
         """`news` is what the agent has yet to hear about its workspace."""
         settings, turn = self._settings(), material.turn
@@ -155,7 +160,7 @@ class PromptBuilder:
         return context
 
     async def _earlier(
-        self, material: Material, attachments: Attachments, room: Room
+        self, material: GatheredMessages, attachments: Attachments, room: Room
     ) -> tuple[list[Attached], list[Attached]]:
         """For a model that has lost its pictures: the latest, to attach again, and older ones, to give by address."""
         limits, own = self._settings().limits, {record.file for record in material.records}

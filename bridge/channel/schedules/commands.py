@@ -4,7 +4,7 @@ import re
 from dataclasses import replace
 
 from bridge.channel.access import Access
-from bridge.channel.commands.table import Call, command
+from bridge.channel.commands.table import CommandCall, command
 from bridge.channel.prompts.wording import set_off
 from bridge.channel.registries import Channels
 from bridge.channel.schedules.parsing import as_ascii, parse
@@ -25,7 +25,7 @@ class ScheduleCommands:
         self._access = access
 
     @command("schedule", argument=".*", in_order=True)
-    async def schedule(self, call: Call) -> str:
+    async def schedule(self, call: CommandCall) -> str:
         argument = as_ascii(call.typed.argument)
         try:
             if _LIST.fullmatch(argument):
@@ -37,7 +37,7 @@ class ScheduleCommands:
         except Refused as refused:
             return self._schedules.wording.refusal(refused)
 
-    async def _make(self, call: Call) -> str:
+    async def _make(self, call: CommandCall) -> str:
         schedules, envelope, channel = self._schedules, call.message.envelope, call.typed.channel
         when = parse(call.typed.argument, schedules.clock(), schedules.zone)
         quoted = "".join(part for part in envelope.quote.parts if isinstance(part, str)) if envelope.quote else ""
@@ -48,7 +48,7 @@ class ScheduleCommands:
         )
         return schedules.wording.say("made", id=made.id, plan=schedules.wording.plan(made))
 
-    def _list(self, call: Call) -> str:
+    def _list(self, call: CommandCall) -> str:
         """A group is shown only its own, since the others are not its business."""
         envelope, wording = call.message.envelope, self._schedules.wording
         theirs = [each for each in self._schedules.current() if self._may_manage(call, each)]
@@ -63,7 +63,7 @@ class ScheduleCommands:
             lines.append(wording.say("more", count=len(shown) - _LINES))
         return "\n".join(lines) or wording.say("none")
 
-    async def _cancel(self, call: Call, schedule: Schedule) -> str:
+    async def _cancel(self, call: CommandCall, schedule: Schedule) -> str:
         envelope = call.message.envelope
         is_news = schedule.owner.id != envelope.sender.id and schedule.chat.id != envelope.chat.id
         await self._schedules.cancel(schedule.id, tells_chat=is_news)
@@ -73,12 +73,12 @@ class ScheduleCommands:
         wording = self._schedules.wording
         return wording.say("resumed", id=schedule.id, plan=wording.plan(await self._schedules.resume(schedule)))
 
-    def _find(self, call: Call, schedule_id: int) -> Schedule:
+    def _find(self, call: CommandCall, schedule_id: int) -> Schedule:
         schedule = self._schedules.get(schedule_id)
         if not schedule or not self._may_manage(call, schedule):
             raise Refused("not_found", id=schedule_id)
         return schedule
 
-    def _may_manage(self, call: Call, schedule: Schedule) -> bool:
+    def _may_manage(self, call: CommandCall, schedule: Schedule) -> bool:
         person, channel = call.message.envelope.sender.id, call.typed.channel
         return schedule.channel == channel and (person == schedule.owner.id or person in self._access.admins(channel))

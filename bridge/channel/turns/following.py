@@ -2,7 +2,7 @@
 
 from collections.abc import AsyncGenerator, Callable
 from contextlib import aclosing
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from bridge.agents import events
 from bridge.agents.events import AgentError, AgentEvent
@@ -21,7 +21,10 @@ _STOP_REASONS = {"max_tokens": Outcome.CUT_SHORT, "max_turn_requests": Outcome.C
 
 @dataclass(slots=True)
 class TurnFollower:
-    """`saw_the_end` tells whether the agent itself ended the turn, and so needs no cancel."""
+    """`saw_the_end` tells whether the agent itself ended the turn, and so needs no cancel.
+
+    `picture_reads` are the ids of the tool calls with which the agent opened a picture by itself.
+    """
 
     turn: Turn
     bridge: AgentBridge
@@ -33,6 +36,7 @@ class TurnFollower:
     tasks: Tasks
     on_change: Callable[[], None]
     saw_the_end: bool = False
+    picture_reads: set[str] = field(default_factory=set)
 
     async def follow(self, stream: AsyncGenerator[AgentEvent, None], address: SessionAddress) -> Outcome:
         self.tasks.spawn(self.output.keep_draft())
@@ -68,5 +72,8 @@ class TurnFollower:
                 self.spent.output_tokens += event.output_tokens
                 self.spent.cost += event.cost or 0
                 self.spent.currency = event.currency[:8] or self.spent.currency
+            case events.ToolCall(reads_picture=True):
+                self.picture_reads.add(event.id)
+                await self.output.add(event)
             case _:
                 await self.output.add(event)

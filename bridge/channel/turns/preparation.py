@@ -41,7 +41,7 @@ class Prepared:
 
 
 @dataclass(frozen=True, slots=True)
-class TurnWork:
+class TurnToPrepare:
     """The turn that is being prepared, and what it holds meanwhile. `held` is unwound when the turn's work is over."""
 
     turn: Turn
@@ -71,7 +71,7 @@ class Preparer:
                 await self._make_ready(workspace, turn, agent)
                 agent.bridge.warm(workspace.key)
 
-    async def prepare(self, work: TurnWork) -> Prepared:
+    async def prepare(self, work: TurnToPrepare) -> Prepared:
         """Raises `NothingUsable`, `Stopped`, `WorkspaceError` or `AgentError`."""
         workspace = workspace_of(work.turn.conversation, work.agent, work.turn.asked_by.envelope)
         is_behind = await self._enter(workspace, work) if workspace else False
@@ -89,7 +89,7 @@ class Preparer:
         if await workspace.prepare(partial(self._recorder.tell, turn, "workspace.setting_up")):
             await agent.bridge.stop_process(workspace.key)
 
-    async def _enter(self, workspace: Workspace, work: TurnWork) -> bool:
+    async def _enter(self, workspace: Workspace, work: TurnToPrepare) -> bool:
         with work.waits.timing("workspace"):
             await self._make_ready(workspace, work.turn, work.agent)
             start = await work.held.enter_async_context(workspace.turn())
@@ -99,7 +99,7 @@ class Preparer:
         return start.behind
 
     async def _prepare_in(
-        self, workspace: Workspace | None, work: TurnWork, *, accept_change: bool
+        self, workspace: Workspace | None, work: TurnToPrepare, *, accept_change: bool
     ) -> tuple[OpenSession, BuiltPrompt, PreparedPrompt]:
         turn, agent, slot, waits = work.turn, work.agent, work.slot, work.waits
         with waits.timing("session"):
@@ -126,7 +126,7 @@ class Preparer:
                 preparing = agent.bridge.prepare(session.live, built.prompt, on_wait, accept_change=accept_change)
                 return session, built, await work.held.enter_async_context(preparing)
 
-    async def _with_room(self, session: OpenSession, wanted: Room, work: TurnWork) -> OpenSession:
+    async def _with_room(self, session: OpenSession, wanted: Room, work: TurnToPrepare) -> OpenSession:
         """The same session, unless its old pictures leave too little room for the new ones."""
         if not session.record.picture_blocks or room_left(session.record, work.settings.limits).holds(wanted):
             return session

@@ -3,7 +3,7 @@
 import asyncio
 import time
 from collections.abc import AsyncGenerator, AsyncIterator, Mapping, Sequence
-from contextlib import AsyncExitStack, asynccontextmanager
+from contextlib import AsyncExitStack, asynccontextmanager, nullcontext
 from dataclasses import replace
 from functools import partial
 
@@ -24,7 +24,7 @@ from bridge.channel.turns.control import Phase, TurnControl
 from bridge.channel.turns.failures import explain_failure
 from bridge.channel.turns.following import TurnFollower
 from bridge.channel.turns.output import TurnOutput
-from bridge.channel.turns.preparation import Prepared, Preparer, TurnWork
+from bridge.channel.turns.preparation import Prepared, Preparer, TurnToPrepare
 from bridge.channel.turns.progress_lines import send_progress_lines
 from bridge.channel.turns.recorder import TurnRecorder
 from bridge.channel.turns.waits import Waits
@@ -42,6 +42,8 @@ log = structlog.get_logger()
 
 Events = AsyncGenerator[AgentEvent, None]
 
+# About what Qwen Code's read_file makes of a photo.
+_BYTES_OF_A_READ_PICTURE = 400_000
 _MAY_BE_A_PICTURES_FAULT = (Outcome.CRASHED, Outcome.REJECTED, Outcome.TIMEOUT, Outcome.FILTERED)
 
 
@@ -134,7 +136,12 @@ class RunningTurn:
         return await self._requests.confirm(title, detail)
 
     def room_for_pictures(self) -> Room:
-        return room_left(self._session, self.settings.limits) if self._session else Room(0, 0)
+        return room_left(session, self.settings.limits) if (session := self._session_now()) else Room(0, 0)
+
+    def _session_now(self) -> SessionRecord | None:
+        """With the pictures that the agent has opened by itself, which stay in its requests as zoomed ones do."""
+        count = len(self._follower.picture_reads)
+        return self._session and holding_zoomed(self._session, Room(count * _BYTES_OF_A_READ_PICTURE, count))
 
     def note_pictures(self, added: Room) -> None:
         self._session = self._session and holding_zoomed(self._session, added)
@@ -207,7 +214,7 @@ class RunningTurn:
             steps=[*self._steps, *ending.steps],
             suspects=suspects,
             # A prompt may have changed the row since an agent's own turn read it.
-            session=None if self._session == self._session_as_joined else self._session,
+            session=None if self._session_now() == self._session_as_joined else self._session_now(),
             spent=self._spent if self._session else None,
             successor=self._successor,
         )
@@ -223,7 +230,7 @@ class RunningTurn:
                 await held.enter_async_context(self._slot)
             self.control.mark_preparing()
             self._show_progress()
-            work = TurnWork(
+            work = TurnToPrepare(
                 self.turn,
                 self.agent,
                 self.channel,
@@ -280,8 +287,9 @@ class RunningTurn:
         if not self._unprompted:
             raise AgentError("lost", "the agent's own turn ended with an earlier process")
         log.info("turn.unprompted")
-        outcome = await self._follow(self._unprompted, address)
-        await self.output.note_changes(workspace, is_thorough=True)
+        async with workspace.in_use() if workspace else nullcontext():
+            outcome = await self._follow(self._unprompted, address)
+            await self.output.note_changes(workspace, is_thorough=True)
         return outcome
 
     async def _follow(self, stream: Events, address: SessionAddress) -> Outcome:

@@ -85,3 +85,16 @@ async def test_a_message_declined_after_one_was_taken_gets_its_own_notice(start_
 async def test_a_burst_of_unreadable_messages_does_not_get_a_notice_for_each(rig):
     await asyncio.gather(*(rig.say(unsupported="sticker") for _ in range(20)))
     assert 1 <= len(await rig.unread()) <= 3
+
+
+async def test_an_undo_that_a_crash_left_unanswered_is_not_run_again(start_core):
+    rig = await start_core()
+
+    async def crash(*_):
+        """The command has run, and the process ends before its reply is stored."""
+
+    rig.core.commands.reply = crash
+    await rig.say("/undo")
+    await rig.unread()
+    rig = await start_core()
+    assert await rig.unread() == [rig.settings.say("command_unsure", name="undo")]
