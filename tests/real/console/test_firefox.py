@@ -36,6 +36,7 @@ async def test_a_draft_with_pictures_survives_a_reload_and_back_and_is_sent(fire
     await firefox.find("input[type=search]")
     await firefox.run("history.back()")
     await firefox.until(both_are_ready)
+    await firefox.find("#send")
     await firefox.type("textarea", ENTER)
 
     prompt = await bridge.agent.wait("prompt")
