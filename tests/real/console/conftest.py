@@ -86,8 +86,8 @@ async def box(page, has_touch):
     await page.get_by_role("button", name="New conversation").click()
     await page.wait_for_url("**/conversations/*")
     if not has_touch:
-        await expect(page.get_by_role("textbox")).to_be_focused()
-    return page.get_by_role("textbox")
+        await expect(page.get_by_role("textbox", name="Write a message")).to_be_focused()
+    return page.get_by_role("textbox", name="Write a message")
 
 
 @fixture
