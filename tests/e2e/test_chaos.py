@@ -5,12 +5,14 @@ The seed fixes the messages and the order of the disturbances. What each one int
 
 import asyncio
 from contextlib import suppress
+from functools import partial
 from random import Random
 
 import pytest
 
 from adapters.dingtalk.simulator import Simulator, Switches
 from adapters.dingtalk.simulator.journal import PATIENCE
+from tests.support import chaos_automation
 from tests.support.audit import Audit, Note
 from tests.support.disturbances import DaemonDisturbances, Disturbances
 from tests.support.pictures import noise
@@ -65,11 +67,20 @@ async def send_until_acked(dingtalk, note, previous):
         await previous
     await dingtalk.connected()
     note.push = await note.chat.rich_text(note.words, *note.pictures)
+    await redeliver_until_acked(dingtalk, note.push)
+
+
+async def say_until_acked(dingtalk, chat, words):
+    await dingtalk.connected()
+    await redeliver_until_acked(dingtalk, await chat.text(words))
+
+
+async def redeliver_until_acked(dingtalk, push):
     async with asyncio.timeout(2 * PATIENCE):
         while True:
             with suppress(TimeoutError):
-                return await dingtalk.acked(note.push, timeout=REDELIVER_AFTER)
-            await dingtalk.redeliver(note.push)
+                return await dingtalk.acked(push, timeout=REDELIVER_AFTER)
+            await dingtalk.redeliver(push)
 
 
 async def play_round(bridge, notes, disturb, random):
@@ -85,13 +96,16 @@ async def play_round(bridge, notes, disturb, random):
         await disturb()
 
 
-async def play(bridge, agent, disturbances, count, cycles):
+async def play(bridge, agent, disturbances, count, cycles, automation=None):
     """Gives the notes that were sent, once the bridge has come to rest and stopped."""
     plan, moments = [each for _ in range(cycles) for each in disturbances.one_of_each()], Random(f"moments {SEED}")
     rounds = write_notes(bridge.dingtalk, Random(f"messages {SEED}"), count, len(plan))
     for number, (notes, disturb) in enumerate(zip(rounds, plan, strict=True)):
-        await play_round(bridge, notes, disturb, moments)
+        alongside = [automation.play_round(number)] if automation else []
+        await asyncio.gather(play_round(bridge, notes, disturb, moments), *alongside)
         agent.release(str(number))
+    if automation:
+        await automation.finish()
     await status_at_rest(bridge)
     assert await bridge.stop() == 0
     return [note for notes in rounds for note in notes]
@@ -117,11 +131,14 @@ def assert_no_faults(bridge, audit, further):
 
 @pytest.mark.timeout(3000 if IS_LONG else 300)
 async def test_every_acked_message_ends_once_and_in_order_through_chaos(start_bridge):
-    bridge = await start_bridge({"shutdown_grace": 0.2, "channels": {"team": CHANNEL}})
-    notes = await play(bridge, bridge.agent, Disturbances(bridge, Random(f"disturbances {SEED}")), MESSAGES, CYCLES)
+    bridge = await start_bridge({"shutdown_grace": 0.2, "channels": {"team": CHANNEL}, **chaos_automation.CONFIG})
+    automation = chaos_automation.Automation(bridge, partial(say_until_acked, bridge.dingtalk))
+    await automation.start()
+    disturbances = Disturbances(bridge, Random(f"disturbances {SEED}"))
+    notes = await play(bridge, bridge.agent, disturbances, MESSAGES, CYCLES, automation)
 
     audit = Audit(bridge, notes, bridge.agent.prompts)
-    assert_no_faults(bridge, audit, {})
+    assert_no_faults(bridge, audit, automation.faults())
     assert len({note.chat.id for note in notes}) == DMS + GROUPS
     # A bridge that failed every turn politely would pass the checks above, and so would a run where nothing broke.
     assert len(audit.answered) > MESSAGES / 4

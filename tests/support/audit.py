@@ -9,6 +9,7 @@ from pathlib import Path
 from adapters.dingtalk.simulator import Chat, File, Push
 from bridge.store.sqlite import read_once
 from bridge.store.trace import trace
+from bridge.texts import say
 from tests.support.people import digests
 
 _TAG = re.compile(r"note(\d+)x")
@@ -44,7 +45,10 @@ class Audit:
     """Each check returns what is wrong. `notes` are in the order sent, and numbered from 0."""
 
     def __init__(self, bridge, notes, prompts):
-        self._notes, self._messages = notes, bridge.dingtalk.messages
+        chats = {note.chat.id for note in notes}
+        self._notes = notes
+        # Schedules and hooks have chats, and an audit, of their own.
+        self._messages = [each for each in bridge.dingtalk.messages if each.chat_id in chats or "note" in each.text]
         self._prompts = sorted(prompts, key=lambda prompt: prompt["at"])
         self.answered, self.told, self.declined, self.pictures = set(), set(), set(), Counter()
         self._endings, self._reported = [], set()
@@ -63,7 +67,8 @@ class Audit:
                 timeline = trace(db, reference[1])["timeline"]
                 numbers = [by_id[each["message_id"]] for each in timeline if each["event"] == "message.received"]
                 if "did not reach the agent" in message.text:  # The turn goes on without them.
-                    missing = _MISSING_LINE.findall(message.text.replace(f" {reference[0]}", ""))
+                    bare = message.text.replace(f" {reference[0]}", "").replace(say("en", "missing.send_again"), "")
+                    missing = _MISSING_LINE.findall(bare)
                     self._reported.update(product([message.chat_id], numbers, missing))
                     continue
                 self.told.update(numbers)

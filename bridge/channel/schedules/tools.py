@@ -66,12 +66,12 @@ class ScheduleTools:
     ) -> Callable[[int, Any], Awaitable[ToolResult]]:
         async def call(conversation_id: int, arguments: Any) -> ToolResult:
             lane = self._lanes().get(conversation_id)
-            if not lane or not lane.running or not lane.running.is_with_agent:
+            if not (running := next((each for each in lane.under_way if each.is_with_agent), None) if lane else None):
                 return _failure("No turn is running in this conversation.")
-            if (trigger := lane.running.envelope.trigger) and trigger.is_ownerless:
+            if (trigger := running.envelope.trigger) and trigger.is_ownerless:
                 return _failure("No person began this turn, and a schedule needs an owner.")
             try:
-                return await work(lane.running, arguments)
+                return await work(running, arguments)
             except Refused as refused:
                 return _failure(f"when: {_FORMS}" if refused.key == "usage" else self._english.refusal(refused))
             except StoreError:
