@@ -1,6 +1,8 @@
 import asyncio
+import re
 from dataclasses import replace
 from datetime import datetime
+from pathlib import Path
 from zoneinfo import ZoneInfo
 
 import pytest
@@ -252,3 +254,14 @@ async def test_a_thousand_that_are_not_due_cost_no_read_and_no_write(start, cloc
     rig.store.database.read = rig.store.database.write = lambda *work, **_: calls.append(work)
     await rig.core.scheduler.look()
     assert (len(rig.core.schedules.all()), calls) == (1000, [])
+
+
+async def test_the_manuals_daily_summary_runs_on_weekday_mornings(rig, clock):
+    manual = (Path(__file__).parents[4] / "docs" / "automation.md").read_text("utf-8")
+    await rig.reply_to(re.search(r"```text\n(/schedule .*)", manual)[1])
+    runs = []
+    for day in range(2, 6):  # From Saturday.
+        clock.set(f"2030-03-0{day} 09:00")
+        runs.append(len(await run_due(rig)))
+    assert runs == [0, 0, 1, 1]
+    assert "Summarise the commits" in rig.agent.prompts[-1].prompt.text
