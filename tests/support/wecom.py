@@ -27,6 +27,7 @@ from cryptography.hazmat.primitives.ciphers import Cipher, algorithms, modes
 from markdown_it import MarkdownIt
 
 from adapters.dingtalk.simulator.journal import Changes
+from adapters.dingtalk.simulator.link import SharedLink
 from bridge.tasks import Tasks
 
 GROUP = "wrGroup1"
@@ -107,14 +108,14 @@ class Chat:
         self.id = group or user
         self.messages = wecom.messages[self.id]
 
-    async def say(self, *parts):
+    async def say(self, *parts, **fields):
         """Words, and pictures from `host`. In a group, it mentions the robot first."""
         parts = list(parts)
         if self._is_group:
             words = parts.pop(0) if isinstance(parts[0], str) else ""
             parts.insert(0, f"@{self._wecom.robot_name} {words}")
         items = [item("text", content=part) if isinstance(part, str) else item("image", **part) for part in parts]
-        return await self.send(items[0] if len(items) == 1 else item("mixed", msg_item=items))
+        return await self.send((items[0] if len(items) == 1 else item("mixed", msg_item=items)) | fields)
 
     async def send(self, content):
         self._wecom.written.add(self.id)
@@ -163,7 +164,8 @@ class WeCom(Changes):
         self._streams, self._uploads, self._media, self._tasks_used = {}, {}, {}, set()
         self._sent_at = defaultdict(list)
         self._faults = []
-        self._skew = self._link_free_at = 0
+        self._skew = 0
+        self._link = SharedLink()
         self._tasks = Tasks()
 
     async def __aenter__(self):
@@ -372,19 +374,14 @@ class WeCom(Changes):
         await asyncio.sleep(self.first_byte)
         named = {"Content-Disposition": f'attachment; filename="{quote(file.name)}"'} if file.name else {}
         response = web.StreamResponse(headers={"Content-Length": str(len(file.body)), **named})
+        cross_link = self._link.download(self.bandwidth)
         with suppress(ConnectionError):
             await response.prepare(request)
             for start in range(0, len(file.body), PIECE):
                 piece = file.body[start : start + PIECE]
-                await self._cross_link(len(piece))
+                await cross_link(len(piece))
                 await response.write(piece)
         return response
-
-    async def _cross_link(self, size):
-        """All files share the bandwidth. A timer that fires late is made up for."""
-        if self.bandwidth:
-            self._link_free_at = max(self._link_free_at, time.monotonic() - 0.02) + size / self.bandwidth
-            await asyncio.sleep(self._link_free_at - time.monotonic())
 
     async def _serve_registration(self, request):
         if request.match_info["step"] == "generate":

@@ -12,13 +12,13 @@ from urllib.parse import quote
 from aiohttp import web
 
 from adapters.dingtalk.simulator.gateway import Gateway, hang, refusal
+from adapters.dingtalk.simulator.link import SharedLink
 from adapters.dingtalk.simulator.records import Download, File, FileFault, Robot
 from adapters.dingtalk.simulator.state import SharedState
 from bridge.model import Json
 
 _CHUNK = 256 << 10
 _PACED_CHUNK = 64 << 10
-_CATCH_UP = 0.02
 _ERROR_PAGE = "<!DOCTYPE html><html><body><h1>The file could not be served</h1></body></html>"
 
 
@@ -29,7 +29,7 @@ class Storage:
         self._by_code: dict[str, File] = {}
         self._by_name: dict[str, File] = {}
         self._picture_codes: set[str] = set()
-        self._link_free_at = 0.0
+        self._link = SharedLink()
         gateway.paid_route("download", "POST", "/v1.0/robot/messageFiles/download", "qyapi_robot_sendmsg", self._url)
         gateway.app.router.add_get("/ddmedia{rest:.*}", self._get, allow_head=False)
 
@@ -109,12 +109,11 @@ class Storage:
         response = web.StreamResponse(headers={"Content-Type": file.content_type})
         response.content_length = length if fault == "truncate" else file.size
         download.status = response.status
-        due = time.monotonic()
+        cross_link = self._link.download(bandwidth)
         try:
             await response.prepare(request)
             for chunk in _chunks(file.data, length, _PACED_CHUNK if bandwidth else _CHUNK):
-                if bandwidth:
-                    due = await self._cross_link(len(chunk) / bandwidth, due)
+                await cross_link(len(chunk))
                 download.sent += len(chunk)
                 # Stamped before the last write, so that nothing the client does next can seem to come earlier.
                 if download.sent == file.size:
@@ -129,13 +128,6 @@ class Storage:
         if fault == "cut":
             response.force_close()
         return response
-
-    async def _cross_link(self, duration: float, ready_at: float) -> float:
-        """Books the shared link from when the last chunk was due, so that late timers do not cost bandwidth."""
-        now = time.monotonic()
-        due = self._link_free_at = max(self._link_free_at, ready_at, now - _CATCH_UP) + duration
-        await asyncio.sleep(due - now)
-        return due
 
 
 def _chunks(data: bytes | Path, length: int, step: int) -> Iterator[bytes | memoryview]:

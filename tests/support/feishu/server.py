@@ -3,13 +3,13 @@
 import asyncio
 import json
 import secrets
-import time
 from collections import defaultdict
 from functools import partial
 
 from aiohttp import web
 
 from adapters.dingtalk.simulator.journal import Changes
+from adapters.dingtalk.simulator.link import SharedLink
 from adapters.dingtalk.simulator.recording import Feed
 from tests.support.feishu.chat import ROBOT, Chat, Resource
 from tests.support.feishu.gateway import Gateway
@@ -35,7 +35,7 @@ class Feishu(Changes):
         self.scan = {"error": "authorization_pending"}
         self._host, self._tls = host, tls
         self._faults = defaultdict(list)
-        self._link_free_at = 0
+        self._link = SharedLink()
 
     async def __aenter__(self):
         app, im, messages = web.Application(client_max_size=40 << 20), Messaging(self), "/open-apis/im/v1/messages"
@@ -167,12 +167,11 @@ class Feishu(Changes):
             await resource.gate.wait()
         await asyncio.sleep(self.first_byte)
         headers = {"Content-Length": str(len(resource.data)), "Content-Disposition": 'attachment; filename="a"'}
+        cross_link = self._link.download(self.bandwidth)
         await (response := web.StreamResponse(headers=headers)).prepare(request)
         for start in range(0, len(resource.data), PIECE):
             piece = resource.data[start : start + PIECE]
-            if self.bandwidth:
-                self._link_free_at = max(self._link_free_at, time.monotonic()) + len(piece) / self.bandwidth
-                await asyncio.sleep(self._link_free_at - time.monotonic())
+            await cross_link(len(piece))
             await response.write(piece)
         return response
 
