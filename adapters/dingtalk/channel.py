@@ -23,14 +23,14 @@ from bridge.channel.base import ChannelBase, ReconfigureError
 from bridge.channel.host import Host, LiveTurn, Progress
 from bridge.channel.reports import ApiCalls, Check, LinkStatus
 from bridge.kit.calls import LinkCounts
-from bridge.kit.faults import ApiError
+from bridge.kit.faults import as_send_errors
 from bridge.kit.notes import BestEffortNotes
 from bridge.kit.outages import Outages
 from bridge.kit.pacing import Pacer
 from bridge.kit.sockets.accounts import Accounts
 from bridge.kit.sockets.connection import open_socket
 from bridge.kit.sockets.pool import ConnectionPool
-from bridge.model import Attachment, Envelope, Json, Reply, SendError
+from bridge.model import Attachment, Envelope, Json, Reply
 
 log = structlog.get_logger()
 
@@ -63,12 +63,8 @@ class DingTalkChannel(ChannelBase[DingTalkSettings]):
         return dialect.split(text, markdown=markdown, tables=self.settings.tables)
 
     async def send(self, reply: Reply) -> str:
-        try:
+        with as_send_errors():
             return await SendAttempt(self._api_for(reply.route), self._chat_pacer, reply).run()
-        except ApiError as error:
-            raise error.as_send_error() from None
-        except OSError as error:
-            raise SendError(f"cannot read or pack the file: {error.strerror}", permanent=True) from None
 
     def show_progress(self, turn: LiveTurn) -> Progress:
         return self._open_turns.follow(turn, self.settings)
@@ -92,7 +88,7 @@ class DingTalkChannel(ChannelBase[DingTalkSettings]):
             outages=self._outages.report(),
             allowances=self._allowances.report(),
             reconnects=self._api.counts.reconnects,
-            api_calls=tuple(ApiCalls(api, outcome, count) for (api, outcome), count in self._api.counts.calls.items()),
+            api_calls=ApiCalls.of(self._api.counts.calls),
             last_error=self._accounts.pool.failure
             or self._allowances.problem()
             or (cards and f"cards are paused: {cards}"),

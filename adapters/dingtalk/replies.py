@@ -14,7 +14,7 @@ import structlog
 from adapters.dingtalk import markdown
 from adapters.dingtalk.api.client import Api
 from adapters.dingtalk.api.hosts import webhook_url
-from bridge.kit.calls import Call, to_json
+from bridge.kit.calls import Call, to_json, upload_name
 from bridge.kit.faults import ApiError, Fault
 from bridge.kit.hosts import UntrustedHost
 from bridge.kit.markdown.rendering import render
@@ -89,7 +89,7 @@ class SendAttempt:
         return await self._send(text_message(reply, settings.tables))
 
     async def _send_upload(self, file: OutboundFile) -> str:
-        name = "".join(character if character.isprintable() else "_" for character in file.name)
+        name = upload_name(file)
         if file.is_picture:
             try:
                 return await self._send_picture(file.path, name)

@@ -11,7 +11,6 @@ from adapters.feishu.diagnosis import diagnose
 from adapters.feishu.errors import next_action
 from adapters.feishu.inbound import Inbound
 from adapters.feishu.live_card import ProgressContext
-from adapters.feishu.parsing import text_at
 from adapters.feishu.progress import TurnProgress, add_reaction
 from adapters.feishu.replies import Replies
 from adapters.feishu.settings import FeishuSettings
@@ -21,12 +20,12 @@ from bridge.channel.host import AskOutcome, Host, LiveTurn, Progress
 from bridge.channel.reports import ApiCalls, Check, LinkStatus
 from bridge.kit.calls import LinkCounts
 from bridge.kit.cleanups import Cleanups
-from bridge.kit.faults import ApiError, Fault, json_object
+from bridge.kit.faults import ApiError, Fault, as_send_errors, json_object, text_at
 from bridge.kit.notes import BestEffortNotes
 from bridge.kit.outages import Outages
 from bridge.kit.sockets.accounts import Accounts
 from bridge.kit.sockets.pool import ConnectionPool
-from bridge.model import Attachment, Envelope, Json, Reply, Sender, SendError, TurnState
+from bridge.model import Attachment, Envelope, Json, Reply, Sender, TurnState
 from bridge.tasks import Tasks
 
 CLOSING_TIME = 3
@@ -60,12 +59,8 @@ class FeishuChannel(ChannelBase[FeishuSettings]):
         return content.split(text, markdown=markdown)
 
     async def send(self, reply: Reply) -> str:
-        try:
+        with as_send_errors():
             return await self._context.replies.send(self._api_for(reply.route), reply)
-        except ApiError as error:
-            raise error.as_send_error() from None
-        except OSError as error:
-            raise SendError(f"cannot read the file: {error.strerror}", permanent=True) from None
 
     def show_progress(self, turn: LiveTurn) -> Progress:
         self._turns[turn.id] = TurnProgress(self._context, turn, self.settings, lambda: self._turns.pop(turn.id, None))
@@ -89,7 +84,7 @@ class FeishuChannel(ChannelBase[FeishuSettings]):
             connections=tuple(pool.states),
             outages=self._outages.report(),
             reconnects=self._counts.reconnects,
-            api_calls=tuple(ApiCalls(api, outcome, count) for (api, outcome), count in self._counts.calls.items()),
+            api_calls=ApiCalls.of(self._counts.calls),
             last_error=pool.failure or self._allowance_problem,
         )
 
@@ -141,7 +136,7 @@ class FeishuChannel(ChannelBase[FeishuSettings]):
             self._alert("no_permission", api, error=error)
 
     def _pool_of(self, api: Api) -> ConnectionPool:
-        inbound = Inbound(api, self.receive, partial(self.host.is_command, self.name))
+        inbound = Inbound(api, self.host)
 
         async def on_event(payload: Json) -> Json | None:
             event = json_object(payload.get("event"))

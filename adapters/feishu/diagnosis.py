@@ -5,12 +5,11 @@ from yarl import URL
 from adapters.feishu.api import Api
 from adapters.feishu.errors import next_action
 from adapters.feishu.inbound import ROBOT_INFO, read_call
-from adapters.feishu.parsing import text_at
 from adapters.feishu.replies import send_call
 from adapters.feishu.settings import FeishuSettings
 from bridge.channel.reports import Check
 from bridge.kit.calls import Call, LinkCounts
-from bridge.kit.faults import ApiError, Fault
+from bridge.kit.faults import ApiError, Fault, text_at
 from bridge.kit.hosts import UntrustedHost
 
 NOTHING = "dingbridge-doctor"

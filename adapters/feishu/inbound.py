@@ -2,7 +2,6 @@
 
 import asyncio
 import time
-from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from dataclasses import replace
 from weakref import WeakValueDictionary
@@ -10,10 +9,10 @@ from weakref import WeakValueDictionary
 import structlog
 
 from adapters.feishu.api import Api
-from adapters.feishu.parsing import Reader, mentioned_id, objects_in, stored_parts, text_at
-from bridge.channel.host import Intake
+from adapters.feishu.parsing import Reader, mentioned_id, objects_in, stored_parts
+from bridge.channel.host import Host
 from bridge.kit.calls import Call
-from bridge.kit.faults import ApiError, Fault, json_object
+from bridge.kit.faults import ApiError, Fault, json_object, text_at
 from bridge.model import Chat, Envelope, Excerpt, Json, Part, Sender
 
 log = structlog.get_logger()
@@ -40,12 +39,9 @@ def _remember(memory: dict[str, str], key: str, value: str) -> None:
 class Inbound:
     """For one app, since people's ids differ between apps."""
 
-    def __init__(
-        self, api: Api, receive: Callable[[Envelope], Awaitable[Intake]], is_command: Callable[[Envelope], bool]
-    ) -> None:
-        self._is_command = is_command
+    def __init__(self, api: Api, host: Host) -> None:
         self._api = api
-        self._receive = receive
+        self._host = host
         self._robot_id = ""
         self._names: dict[str, str] = {}
         self._no_names_until = 0.0
@@ -61,30 +57,33 @@ class Inbound:
         if not (user and chat_id and text_at(message, "message_id")):
             log.warning("message.malformed", channel=self._api.channel, reason="an id is missing")
             return
-        chat = Chat(chat_id, is_group=message.get("chat_type") != "p2p")
+        channel, chat = self._api.channel, Chat(chat_id, is_group=message.get("chat_type") != "p2p")
         async with self._in_order.setdefault((chat_id, user), asyncio.Lock()):
-            robot = await self._mention_of_robot(objects_in(message.get("mentions")))
+            person = Sender(user, in_organisation=bool(tenant) and sender.get("tenant_key") == tenant)
+            is_admitted = self._host.admits(channel, Envelope("", chat, person, ()))
+            if (mentions := objects_in(message.get("mentions"))) and is_admitted:
+                await self._learn_robot_id()
+            robot = self._mention_of_robot(mentions)
             if chat.is_group and not robot:
                 return
+            envelope = self._envelope(message, chat, person, robot)
             topic = text_at(message, "thread_id") and f"{text_at(message, 'thread_id')}/{user}"
-            person = Sender(user, await self._name_of(user), bool(tenant) and sender.get("tenant_key") == tenant)
-            envelope = await self._envelope(message, chat, person, robot, topic in self._known_topics)
-            if (await self._receive(envelope)).outcome == "queued" and topic:
+            if is_admitted:
+                envelope = await self._with_look_ups(envelope, message, topic in self._known_topics)
+            if (await self._host.receive(channel, envelope)).outcome == "queued" and topic:
                 _remember(self._known_topics, topic, "")
 
-    async def _envelope(self, message: Json, chat: Chat, sender: Sender, robot: str, knows_topic: bool) -> Envelope:
+    def _envelope(self, message: Json, chat: Chat, sender: Sender, robot: str) -> Envelope:
+        """Only what the event itself holds."""
         app_id, message_id = self._api.settings.app_id, text_at(message, "message_id")
-        kind, parent = text_at(message, "message_type"), text_at(message, "parent_id")
-        mentions = objects_in(message.get("mentions"))
+        kind, mentions = text_at(message, "message_type"), objects_in(message.get("mentions"))
         parts: tuple[Part, ...] | None
         if kind == "merge_forward":
-            parts = self._parts_of(message_id, await self._read(message_id)) or (Excerpt("record"),)
+            parts = (Excerpt("record"),)
         else:
             parts = Reader(app_id, message_id, mentions, robot).parts(kind, message.get("content"))
-        # In a topic, every message names the first one as its parent. The agent needs to see that only once.
-        is_quote = parent and not (knows_topic and parent == text_at(message, "root_id"))
         created = text_at(message, "create_time")
-        envelope = Envelope(
+        return Envelope(
             message_id,
             chat,
             sender,
@@ -94,7 +93,18 @@ class Inbound:
             mentions=tuple(text_at(mention, "name") for mention in mentions if mention.get("key") != robot),
             unsupported="" if parts is not None else kind or "unknown",
         )
-        if not is_quote or (message.get("thread_id") and self._is_command(envelope)):
+
+    async def _with_look_ups(self, envelope: Envelope, message: Json, knows_topic: bool) -> Envelope:
+        """Adds the sender's name, and what is forwarded or quoted. Each costs an API call."""
+        message_id, sender, parent = envelope.message_id, envelope.sender, text_at(message, "parent_id")
+        envelope = replace(envelope, sender=replace(sender, name=await self._name_of(sender.id)))
+        if message.get("message_type") == "merge_forward":
+            envelope = replace(
+                envelope, parts=self._parts_of(message_id, await self._read(message_id)) or envelope.parts
+            )
+        # In a topic, every message names the first one as its parent. The agent needs to see that only once.
+        is_quote = parent and not (knows_topic and parent == text_at(message, "root_id"))
+        if not is_quote or (message.get("thread_id") and self._host.is_command(self._api.channel, envelope)):
             return envelope
         return replace(envelope, quote=await self._quote(parent))
 
@@ -122,11 +132,13 @@ class Inbound:
         await asyncio.gather(*map(self._name_of, list(people)[:MOST_AUTHORS_NAMED]))
         return items
 
-    async def _mention_of_robot(self, mentions: list[Json]) -> str:
-        """Its key. While Feishu does not say who the robot is, it is the first that is not marked as a person's."""
-        if mentions and not self._robot_id:
+    async def _learn_robot_id(self) -> None:
+        if not self._robot_id:
             with suppress(ApiError):
                 self._robot_id = text_at(await self._api.call(ROBOT_INFO, attempts=1), "bot", "open_id")
+
+    def _mention_of_robot(self, mentions: list[Json]) -> str:
+        """Its key. While the robot's id is unknown, it is the first that is not marked as a person's."""
         for mention in mentions:
             if mentioned_id(mention) == self._robot_id if self._robot_id else mention.get("mentioned_type") != "user":
                 return text_at(mention, "key")

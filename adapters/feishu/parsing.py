@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from itertools import groupby
 from typing import Literal
 
-from bridge.kit.faults import json_object
+from bridge.kit.faults import json_object, text_at
 from bridge.model import Attachment, Excerpt, Json, Part, well_formed
 
 DEEPEST_NESTING = 16
@@ -25,12 +25,6 @@ _DESCRIBED = {
     "video_chat": ("topic",),
     "vote": ("topic",),
 }
-
-
-def text_at(fields: object, *path: str) -> str:
-    for key in path:
-        fields = fields.get(key) if isinstance(fields, dict) else None
-    return well_formed(fields) if isinstance(fields, str) else ""
 
 
 def objects_in(value: object) -> list[Json]:

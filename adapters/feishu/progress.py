@@ -10,12 +10,11 @@ import structlog
 from adapters.feishu import content
 from adapters.feishu.api import Api
 from adapters.feishu.live_card import LiveCard, ProgressContext
-from adapters.feishu.parsing import text_at
 from adapters.feishu.replies import patch_call
 from adapters.feishu.settings import FeishuSettings
 from bridge.channel.host import AskOutcome, LiveTurn
 from bridge.kit.calls import Call
-from bridge.kit.faults import ApiError
+from bridge.kit.faults import ApiError, text_at
 from bridge.model import Ask, Reply, TurnState
 
 log = structlog.get_logger()

@@ -8,10 +8,9 @@ import aiohttp
 from yarl import URL
 
 from adapters.feishu.api import host_rules
-from adapters.feishu.parsing import text_at
 from adapters.feishu.settings import API_URL
 from bridge.app.setup.account import Credentials, RegistrationError
-from bridge.kit.faults import ApiError, json_object
+from bridge.kit.faults import ApiError, json_object, text_at
 from bridge.kit.network import Network
 from bridge.model import Json
 

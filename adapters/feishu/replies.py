@@ -6,9 +6,8 @@ from collections.abc import Iterable
 from adapters.feishu import content
 from adapters.feishu.api import Api
 from adapters.feishu.content import Content
-from adapters.feishu.parsing import text_at
-from bridge.kit.calls import Call, to_json
-from bridge.kit.faults import ApiError, Fault
+from bridge.kit.calls import Call, to_json, upload_name
+from bridge.kit.faults import ApiError, Fault, text_at
 from bridge.kit.pacing import Pacer
 from bridge.model import Json, OutboundFile, Reply
 
@@ -80,6 +79,6 @@ async def _uploaded(api: Api, file: OutboundFile) -> Content:
         except ApiError as error:
             if error.fault is not Fault.REFUSED:
                 raise
-    name = "".join(character if character.isprintable() else "_" for character in file.name)
+    name = upload_name(file)
     answer = await api.upload("im/v1/files", {"file_type": "stream", "file_name": name}, "file", file.path)
     return Content("file", {"file_key": text_at(answer, "file_key")})

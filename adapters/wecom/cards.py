@@ -2,12 +2,11 @@
 
 import structlog
 
-from adapters.wecom.parsing import text_at
 from adapters.wecom.replies import Replies
 from adapters.wecom.robot import Robot
 from adapters.wecom.texts import say
 from bridge.channel.host import Host
-from bridge.kit.faults import ApiError, json_object
+from bridge.kit.faults import ApiError, json_object, text_at
 from bridge.model import Ask, Json, Reply, Sender
 
 log = structlog.get_logger()

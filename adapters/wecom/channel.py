@@ -12,15 +12,17 @@ from adapters.wecom.cards import AskCards
 from adapters.wecom.diagnosis import diagnose
 from adapters.wecom.downloads import download
 from adapters.wecom.mentions import RobotName
-from adapters.wecom.parsing import parse_message, text_at
+from adapters.wecom.parsing import parse_message
 from adapters.wecom.progress import ProgressContext, TurnProgress
+from adapters.wecom.quotes import SentTexts
 from adapters.wecom.replies import Replies
 from adapters.wecom.robot import Robot
 from adapters.wecom.settings import WeComSettings
 from adapters.wecom.texts import say
-from bridge.channel.base import ChannelBase
+from bridge.channel.base import ChannelBase, FileName
 from bridge.channel.host import Host, LiveTurn, NotRecorded, Progress
 from bridge.channel.reports import ApiCalls, Check, LinkStatus
+from bridge.kit.faults import text_at
 from bridge.kit.notes import BestEffortNotes
 from bridge.kit.outages import Outages
 from bridge.model import Attachment, Json, Reply
@@ -38,28 +40,29 @@ class WeComChannel(ChannelBase[WeComSettings]):
         notes = BestEffortNotes(host.notes(f"wecom/{name}"))
         self._outages = Outages(notes)
         self._bubbles = Bubbles(notes)
+        self._sent = SentTexts(notes)
         self._robot_name = RobotName(notes, partial(host.is_command, name))
         self._robot = Robot(name, settings, self._outages, self._on_message, self._on_event, self._alert)
-        self._replies = Replies(self._robot, self._bubbles)
+        self._replies = Replies(self._robot, self._bubbles, self._sent)
         self._cards = AskCards(self._robot, self._replies, host)
         self._progress = ProgressContext(host, self._robot, self._bubbles, self._replies, self._cards, Tasks())
 
     async def connect(self) -> None:
         await self._outages.load()
         await self._bubbles.load()
+        await self._sent.load()
         await self._robot_name.load()
         self._robot.pool.start()
         self._robot.network.proxies.warn_of_unusable(self.name)
 
-    def fetch(self, attachment: Attachment) -> AsyncGenerator[bytes, None]:
+    def fetch(self, attachment: Attachment) -> AsyncGenerator[bytes | FileName, None]:
         return download(self._robot.network, attachment, self.host.limits)
 
     def split(self, text: str, *, markdown: bool) -> list[str]:
         return dialect.split(text, markdown=markdown, tables=self.settings.tables)
 
     async def send(self, reply: Reply) -> str:
-        await self._replies.deliver(reply)
-        return ""
+        return await self._replies.deliver(reply)
 
     def show_progress(self, turn: LiveTurn) -> Progress:
         return TurnProgress(self._progress, turn)
@@ -78,7 +81,7 @@ class WeComChannel(ChannelBase[WeComSettings]):
             connections=tuple(robot.pool.states),
             outages=self._outages.report(),
             reconnects=robot.counts.reconnects,
-            api_calls=tuple(ApiCalls(api, outcome, count) for (api, outcome), count in robot.counts.calls.items()),
+            api_calls=ApiCalls.of(robot.counts.calls),
             last_error=say("en", "replaced", channel=self.name) if robot.is_replaced else robot.pool.failure,
         )
 
@@ -94,6 +97,7 @@ class WeComChannel(ChannelBase[WeComSettings]):
         await self._robot.close()
         await self._outages.close()
         await self._bubbles.note.close()
+        await self._sent.note.close()
         await self._robot_name.note.close()
 
     def _alert(self, key: str) -> None:
@@ -104,7 +108,7 @@ class WeComChannel(ChannelBase[WeComSettings]):
             log.warning("stream.frame_ignored", channel=self.name)
         elif envelope := parse_message(req_id, body):
             with suppress(NotRecorded):  # There is no ack to withhold. The core has told the sender.
-                await self.receive(self._robot_name.without_mention(envelope))
+                await self.receive(self._sent.with_own_quote_marked(self._robot_name.without_mention(envelope)))
         else:
             log.warning("message.malformed", channel=self.name, reason="no id, sender or chat")
 

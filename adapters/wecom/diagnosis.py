@@ -1,6 +1,5 @@
 """The channel's checks for `doctor`. None opens a socket: a subscription would evict the running bridge."""
 
-import aiohttp
 from yarl import URL
 
 from adapters.wecom.robot import MEDIA_HOST, host_rules, next_action
@@ -15,15 +14,11 @@ async def diagnose(settings: WeComSettings) -> list[Check]:
     hosts = {"socket host": socket.origin().with_scheme("https" if socket.scheme == "wss" else "http")}
     if settings.ws_url == WS_URL:
         hosts["download host"] = URL(f"https://{MEDIA_HOST}")
-    if unusable := ", ".join(network.proxies.unusable):
-        fix = "Set HTTPS_PROXY to http://user:password@host:port"
-        checks = [Check("proxy", "warn", f"{unusable} is not an HTTP proxy, and is ignored", fix)]
-    else:
-        checks = [Check("proxy", "ok", f"proxy in use: {network.proxies.name_for(socket)}")]
+    checks = [Check("proxy", *network.proxies.finding(socket))]
     try:
         for name, url in hosts.items():
             try:
-                await network.call(name, "HEAD", url, timeout=aiohttp.ClientTimeout(total=settings.request_timeout))
+                await network.reach(url, settings.request_timeout)
             except ApiError as error:
                 checks.append(Check(name, "fail", str(error), next_action(error)))
             else:

@@ -3,11 +3,13 @@
 import base64
 import re
 from collections.abc import AsyncGenerator
+from contextlib import aclosing
 from urllib.parse import unquote
 
 import aiohttp
 from cryptography.hazmat.primitives.ciphers import Cipher, algorithms, modes
 
+from bridge.channel.base import FileName
 from bridge.kit import downloads
 from bridge.kit.network import Network
 from bridge.model import Attachment, AttachmentError, Problem
@@ -50,13 +52,25 @@ def file_name(disposition: str) -> str:
     return unquote(found[1].strip().encode(errors="surrogateescape")) if found else ""
 
 
-def download(network: Network, attachment: Attachment, limits: Limits) -> AsyncGenerator[bytes, None]:
+async def download(network: Network, attachment: Attachment, limits: Limits) -> AsyncGenerator[bytes | FileName, None]:
+    """WeCom gives a file's name only in the response. A file that fails is named too."""
+    names: list[str] = []
+
     async def learn_name(response: aiohttp.ClientResponse) -> None:
-        # WeCom gives the name nowhere else. The core reads it once the download has ended.
-        if attachment.kind != "image":
-            object.__setattr__(attachment, "name", file_name(response.headers.get("Content-Disposition", "")))
+        if attachment.kind != "image" and (name := file_name(response.headers.get("Content-Disposition", ""))):
+            names.append(name)
 
     url, key = attachment.source["url"], attachment.source["key"]
     if not url:
         raise AttachmentError(Problem.NOT_PROVIDED)
-    return downloads.download(network, url, limits, inspect=learn_name, decryptor=_decryptor(key) if key else None)
+    pieces = downloads.download(network, url, limits, inspect=learn_name, decryptor=_decryptor(key) if key else None)
+    try:
+        async with aclosing(pieces):
+            async for piece in pieces:
+                yield piece
+    except AttachmentError:
+        if names:
+            yield FileName(names[-1])
+        raise
+    if names:
+        yield FileName(names[-1])

@@ -32,6 +32,8 @@ def content_of(text: str, *, markdown: bool, tables: Tables) -> str:
 
 def addressed(content: str, user_ids: tuple[str, ...]) -> str:
     """Names as many of those people as fit, in plain text: WeCom documents no way for a robot to mention anyone."""
+    words = set(content.split())
+    user_ids = tuple(user for user in user_ids if f"@{user}" not in words)
     while user_ids:
         if size(named := f"{literal(' '.join(f'@{user}' for user in user_ids))}\n\n{content}") <= MESSAGE_BYTES:
             return named

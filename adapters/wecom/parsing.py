@@ -2,15 +2,8 @@
 
 from collections.abc import Iterator
 
-from bridge.kit.faults import json_object
-from bridge.model import Attachment, Chat, Envelope, Excerpt, Json, Part, Sender, well_formed
-
-
-def text_at(fields: object, *path: str) -> str:
-    """The string under those keys, or nothing."""
-    for key in path:
-        fields = json_object(fields).get(key)
-    return well_formed(fields) if isinstance(fields, str) else ""
+from bridge.kit.faults import json_object, text_at
+from bridge.model import Attachment, Chat, Envelope, Excerpt, Json, Part, Sender
 
 
 def parse_message(req_id: str, body: Json) -> Envelope | None:

@@ -8,6 +8,7 @@ import asyncio
 import time
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import partial
 
 from adapters.wecom import markdown
 from adapters.wecom.bubbles import Bubble, Bubbles
@@ -18,6 +19,8 @@ from adapters.wecom.texts import say
 from bridge.channel.host import AskOutcome, Host, LiveTurn
 from bridge.kit.backoff import Backoff
 from bridge.kit.faults import ApiError
+from bridge.kit.markdown.previews import preview
+from bridge.kit.markdown.rendering import render
 from bridge.kit.updates import LiveUpdates
 from bridge.model import Reply, TurnState
 from bridge.tasks import Tasks
@@ -26,7 +29,6 @@ from bridge.tasks import Tasks
 LONGEST_LIVE = 330
 _MOST_REFRESHES = 100
 _PREVIEW_BYTES = 18_000
-_ACTIVITY_LENGTH = 80
 
 
 @dataclass(frozen=True, slots=True)
@@ -67,14 +69,14 @@ class TurnProgress:
         self._streaming.cancel()
         self._updates, self._shown = LiveUpdates(self._snapshot, self._show), ""
         try:
-            await context.replies.deliver(reply)
+            receipt = await context.replies.deliver(reply)
         finally:
             self._streaming = context.tasks.spawn(self._stream())
         # The buttons come only once the request is in the chat, so that nobody can approve it unseen.
         if (ask := reply.ask) and ask in self._turn.asks and (card := context.cards.offer(reply, ask)):
             self._asks.add(ask.id)
             context.tasks.spawn(context.cards.send(reply, card))
-        return ""
+        return receipt
 
     async def close(self, state: TurnState) -> None:
         self._is_live = False
@@ -118,12 +120,6 @@ class TurnProgress:
         turn, tables = self._turn, self._context.robot.settings.tables
         if turn.asks:
             return self._shown
-        blocks = []
-        if activity := " ".join(turn.activity.split())[:_ACTIVITY_LENGTH]:
-            # It goes first, since the text may end inside a code block.
-            blocks.append(f"> {markdown.literal(activity)}")
-        if (text := turn.text()).strip():
-            pieces = markdown.split(text[:_PREVIEW_BYTES], markdown=True, tables=tables, limit=_PREVIEW_BYTES)
-            blocks += [markdown.content_of(piece, markdown=True, tables=tables) for piece in pieces[:1]]
-            blocks += ["…"] * (len(pieces) > 1 or len(text) > _PREVIEW_BYTES)
-        return "\n\n".join(blocks) or say(self._context.host.language, "working")
+        split = partial(markdown.split, markdown=True, tables=tables, limit=_PREVIEW_BYTES)
+        shown = preview(turn.text(), turn.activity, _PREVIEW_BYTES, split, partial(render, tables=tables))
+        return shown or say(self._context.host.language, "working")

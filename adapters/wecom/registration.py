@@ -8,9 +8,8 @@ from collections.abc import Callable
 import aiohttp
 from yarl import URL
 
-from adapters.wecom.parsing import text_at
 from bridge.app.setup.account import Credentials, RegistrationError
-from bridge.kit.faults import ApiError, json_object
+from bridge.kit.faults import ApiError, json_object, text_at
 from bridge.kit.hosts import HostRules
 from bridge.kit.network import Network
 from bridge.model import Json

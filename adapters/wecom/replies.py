@@ -7,11 +7,13 @@ import structlog
 from adapters.wecom import markdown
 from adapters.wecom.bubbles import Bubble, Bubbles
 from adapters.wecom.connection import TOO_FREQUENT
+from adapters.wecom.quotes import SentTexts
 from adapters.wecom.robot import Robot
 from adapters.wecom.uploads import upload
-from bridge.kit.faults import ApiError, Fault
+from bridge.kit.calls import upload_name
+from bridge.kit.faults import ApiError, Fault, as_send_errors
 from bridge.kit.pacing import Pacer
-from bridge.model import Json, OutboundFile, Reply, SendError
+from bridge.model import Json, OutboundFile, Reply
 
 log = structlog.get_logger()
 
@@ -20,6 +22,10 @@ RESPOND = "aibot_respond_msg"
 PER_MINUTE, PER_HOUR = 30, 1000
 # A limit by the minute has passed by then, so the other meaning of TOO_FREQUENT is left.
 LONGEST_THROTTLE = 150
+
+
+def _chat_id(reply: Reply) -> str:
+    return reply.chat.id or (reply.recipient.id if reply.recipient else "")
 
 
 class Quota:
@@ -36,7 +42,8 @@ class Quota:
 class Replies:
     """`deliver` raises `SendError`, and the other methods `ApiError`."""
 
-    def __init__(self, robot: Robot, bubbles: Bubbles) -> None:
+    def __init__(self, robot: Robot, bubbles: Bubbles, sent: SentTexts) -> None:
+        self._sent = sent
         self._robot = robot
         self._bubbles = bubbles
         self._messages, self._uploads = Quota(), Quota()
@@ -45,13 +52,11 @@ class Replies:
         self._finishing: set[Bubble] = set()
         self._throttled_since: dict[str, float] = {}
 
-    async def deliver(self, reply: Reply) -> None:
-        try:
+    async def deliver(self, reply: Reply) -> str:
+        """WeCom gives no receipt, so the reply's id serves as one."""
+        with as_send_errors():
             await self._deliver(reply)
-        except ApiError as error:
-            raise error.as_send_error() from None
-        except OSError as error:
-            raise SendError(f"cannot read the file: {error.strerror}", permanent=True) from None
+        return reply.id
 
     async def _deliver(self, reply: Reply) -> None:
         await self._robot.connection()  # So that no slot is booked during an outage.
@@ -62,10 +67,11 @@ class Replies:
         content, bubble = markdown.addressed(content, reply.also_mention), self._bubbles.of(reply.turn_id)
         if not (bubble and bubble.chat_id == reply.chat.id and await self.finish(reply.turn_id, content)):
             await self.post(reply, {"msgtype": "markdown", "markdown": {"content": content}})
+        self._sent.add(_chat_id(reply), content, reply)
 
     async def post(self, to: Reply, message: Json) -> None:
         """A new message in the chat of `to`."""
-        chat_id = to.chat.id or (to.recipient.id if to.recipient else "")
+        chat_id = _chat_id(to)
         await self._messages.wait(chat_id)
         if (req_id := to.route.get("req_id")) and await self._respond(message, req_id):
             return
@@ -116,7 +122,7 @@ class Replies:
 
     async def _uploaded(self, file: OutboundFile) -> Json:
         """A picture whose size or format WeCom refuses goes as a file."""
-        name = "".join(character if character.isprintable() else "_" for character in file.name)
+        name = upload_name(file)
         if file.is_picture:
             try:
                 return await self._media(file, name, "image")

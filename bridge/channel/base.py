@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import AsyncGenerator
+from dataclasses import dataclass
 from typing import ClassVar, Generic, TypeVar
 
 from bridge.channel.host import Host, Intake, LiveTurn, Progress
@@ -16,6 +17,13 @@ S = TypeVar("S", bound=ChannelSettings)
 
 class ReconfigureError(Exception):
     """The new settings do not work, and the old ones are still in use."""
+
+
+@dataclass(frozen=True, slots=True)
+class FileName:
+    """What `fetch` yields when the platform names a file only in its download."""
+
+    name: str
 
 
 class ChannelBase(ABC, Generic[S]):
@@ -43,7 +51,7 @@ class ChannelBase(ABC, Generic[S]):
         """Starts taking messages. Returns without waiting for the network, and keeps trying by itself."""
 
     @abstractmethod
-    def fetch(self, attachment: Attachment) -> AsyncGenerator[bytes, None]:
+    def fetch(self, attachment: Attachment) -> AsyncGenerator[bytes | FileName, None]:
         """Yields the bytes a piece at a time, or raises `AttachmentError`. The core retries a transient one."""
 
     @abstractmethod

@@ -83,6 +83,9 @@ class CoreHost:
     async def receive(self, channel: str, envelope: Envelope) -> Intake:
         return await self._core.reception.receive(channel, envelope)
 
+    def admits(self, channel: str, envelope: Envelope) -> bool:
+        return not self._core.access.stranger(channel, envelope)
+
     def is_command(self, channel: str, envelope: Envelope) -> bool:
         agents_own = self._channels.settings(channel).agent_commands
         return bool(self._core.commands.parse(channel, envelope)) or envelope.starts_with_command(agents_own)

@@ -116,6 +116,9 @@ class Host(Protocol):
 
     async def receive(self, channel: str, envelope: Envelope) -> Intake: ...
 
+    def admits(self, channel: str, envelope: Envelope) -> bool:
+        """Whether its chat and its sender are let in. Hand in a stranger's too, which the core then answers."""
+
     def is_command(self, channel: str, envelope: Envelope) -> bool:
         """Whether the core would take it for a command, which helps to tell a mention from the words after it."""
 

@@ -1,7 +1,8 @@
 """What a channel reports to operators, through `channel status` and `doctor`."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Literal
+from typing import Literal, Self
 
 from bridge.kit.outages import Outage
 
@@ -24,6 +25,10 @@ class ApiCalls:
     api: str
     outcome: str
     count: int
+
+    @classmethod
+    def of(cls, counts: Mapping[tuple[str, str], int]) -> tuple[Self, ...]:
+        return tuple(cls(api, outcome, count) for (api, outcome), count in counts.items())
 
 
 @dataclass(frozen=True, slots=True)

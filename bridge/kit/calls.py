@@ -13,7 +13,7 @@ from tenacity import RetryCallState, retry_if_exception
 from bridge.kit.backoff import Backoff
 from bridge.kit.faults import ApiError, Fault
 from bridge.kit.retrying import retried
-from bridge.model import Json
+from bridge.model import Json, OutboundFile
 
 log = structlog.get_logger()
 
@@ -31,6 +31,11 @@ class Call(NamedTuple):
 def to_json(value: object) -> str:
     """Size limits count bytes, which escapes would double for Chinese."""
     return json.dumps(value, ensure_ascii=False, separators=(",", ":"))
+
+
+def upload_name(file: OutboundFile) -> str:
+    """Without control characters, which could break out of a form's header."""
+    return "".join(character if character.isprintable() else "_" for character in file.name)
 
 
 @dataclass(slots=True)

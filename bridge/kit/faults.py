@@ -2,12 +2,14 @@
 
 import json
 import ssl
+from collections.abc import Iterator
+from contextlib import contextmanager
 from enum import StrEnum
 
 import aiohttp
 from websockets.exceptions import InvalidProxyStatus, InvalidStatus
 
-from bridge.model import Json, SendError
+from bridge.model import Json, SendError, well_formed
 
 
 class Fault(StrEnum):
@@ -56,6 +58,24 @@ def json_object(value: object) -> Json:
         except (ValueError, RecursionError):
             return {}
     return value if isinstance(value, dict) else {}
+
+
+def text_at(fields: object, *path: str) -> str:
+    """The string under those keys, or nothing."""
+    for key in path:
+        fields = json_object(fields).get(key)
+    return well_formed(fields) if isinstance(fields, str) else ""
+
+
+@contextmanager
+def as_send_errors() -> Iterator[None]:
+    """Around an adapter's sending, during which a file may be read."""
+    try:
+        yield
+    except ApiError as error:
+        raise error.as_send_error() from None
+    except OSError as error:
+        raise SendError(f"cannot read the file: {error.strerror}", permanent=True) from None
 
 
 def describe(error: BaseException) -> str:

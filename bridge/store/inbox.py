@@ -88,9 +88,9 @@ class Inbox:
             file = record.file
             path = str(file.path.relative_to(self._database.state_dir)) if file else None
             details = (file.mime_type, file.size, file.width, file.height) if file else ("", 0, 0, 0)
-            rows.append((path, *details, record.problem, at, record.id))
-        query = """UPDATE attachments
-            SET path = ?, mime_type = ?, size = ?, width = ?, height = ?, problem = ?, settled_at = ? WHERE id = ?"""
+            rows.append((record.name, path, *details, record.problem, at, record.id))
+        query = """UPDATE attachments SET name = ?, path = ?, mime_type = ?, size = ?, width = ?, height = ?,
+            problem = ?, settled_at = ? WHERE id = ?"""
         await self._database.write(partial(_run_many, query, rows), retry_later=True)
 
     async def attachment(self, attachment_id: int) -> AttachmentRecord | None:

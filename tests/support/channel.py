@@ -35,6 +35,9 @@ class Rig:
     def notes(self, scope):
         return Notes(self.database, scope)
 
+    def admits(self, channel, envelope):
+        return True
+
     def is_command(self, channel, envelope):
         return envelope.text.startswith("/")
 
@@ -71,7 +74,7 @@ class Rig:
         return next(each for each in self.envelopes if each.message_id == push.message_id)
 
     async def fetch(self, attachment):
-        return b"".join([piece async for piece in self.channel.fetch(attachment)])
+        return b"".join([piece async for piece in self.channel.fetch(attachment) if isinstance(piece, bytes)])
 
     async def close(self):
         if self.channel:

@@ -12,6 +12,7 @@ from pathlib import Path
 import structlog
 from tenacity import retry_if_exception, stop_after_attempt
 
+from bridge.channel.base import FileName
 from bridge.channel.fetching.saving import AttachmentSaver
 from bridge.channel.fetching.spool import read_spooled, spooled_path
 from bridge.channel.registries import Channel, Channels
@@ -23,7 +24,7 @@ from bridge.kit.retrying import retried
 from bridge.media.fitting import prefit
 from bridge.media.names import file_type, stored_name
 from bridge.media.pictures import check_picture
-from bridge.model import Attachment, AttachmentError, Problem, StoredFile
+from bridge.model import Attachment, AttachmentError, Problem, StoredFile, well_formed
 from bridge.records import AttachmentRecord, Message
 from bridge.store.inbox import Inbox
 from bridge.store.records import Conversation
@@ -35,7 +36,7 @@ STALLS = 2
 _GIVE_UP = stop_after_attempt(3)
 _PAUSE = Backoff(0.2, 2, jitter=1)
 _PIECES_PER_PASS = 2
-_Outcome = asyncio.Future[tuple[StoredFile | None, Problem | None]]
+_Outcome = asyncio.Future[tuple[str, StoredFile | None, Problem | None]]
 
 
 class Downloads:
@@ -141,7 +142,7 @@ class Downloads:
             log.info("media.downloaded", kind=record.kind, mime_type=file.mime_type, bytes=file.size, ms=milliseconds)
         if record.file and record.file.is_picture:
             self._tasks.spawn(prefit(record.file, self._settings().limits))
-        self._running[record.id].set_result((record.file, record.problem))  # The turn goes on meanwhile.
+        self._running[record.id].set_result((record.name, record.file, record.problem))  # The turn goes on meanwhile.
         try:
             is_stored = await self._saver.save(record)
         finally:
@@ -172,8 +173,8 @@ class Downloads:
         async def attempt() -> StoredFile:
             async with slots.holding(person):
                 source = read_spooled(spooled) if spooled else channel.fetch(attachment)
-                await _save(source, unfinished, limits.download_bytes, self._throttle)
-            return await asyncio.to_thread(_keep, unfinished, attachment, limits.picture_pixels)
+                await _save(source, record, unfinished, limits.download_bytes, self._throttle)
+            return await asyncio.to_thread(_keep, unfinished, record, limits.picture_pixels)
 
         try:
             return await retried(attempt, retry=retry_if_exception(worth_retrying), stop=_GIVE_UP, wait=_PAUSE)
@@ -188,14 +189,23 @@ class Downloads:
 
 
 def _fill(record: AttachmentRecord, done: _Outcome) -> None:
-    record.file, record.problem = done.result()
+    record.name, record.file, record.problem = done.result()
 
 
-async def _save(source: AsyncGenerator[bytes, None], path: Path, max_bytes: int, throttle: LoopThrottle) -> None:
+async def _save(
+    source: AsyncGenerator[bytes | FileName, None],
+    record: AttachmentRecord,
+    path: Path,
+    max_bytes: int,
+    throttle: LoopThrottle,
+) -> None:
     size = 0
     async with aclosing(source):
         with path.open("wb") as file:
             async for piece in source:
+                if isinstance(piece, FileName):
+                    record.name = well_formed(piece.name)
+                    continue
                 size += len(piece)
                 if size > max_bytes:
                     raise AttachmentError(Problem.TOO_LARGE)
@@ -203,7 +213,7 @@ async def _save(source: AsyncGenerator[bytes, None], path: Path, max_bytes: int,
                 file.write(piece)
 
 
-def _keep(path: Path, attachment: Attachment, max_pixels: int) -> StoredFile:
+def _keep(path: Path, record: AttachmentRecord, max_pixels: int) -> StoredFile:
     """Learns what a download is from its bytes, and names it. A picture sent as a file is a picture too.
 
     A picture in a format that we cannot decode is kept as a file.
@@ -211,7 +221,7 @@ def _keep(path: Path, attachment: Attachment, max_pixels: int) -> StoredFile:
     try:
         file = check_picture(path, max_pixels)
     except AttachmentError as error:
-        if attachment.kind == "image" and error.problem is not Problem.UNSUPPORTED:
+        if record.kind == "image" and error.problem is not Problem.UNSUPPORTED:
             raise
-        file = StoredFile(path, file_type(path, attachment.name), path.stat().st_size)
-    return replace(file, path=path.rename(path.with_name(stored_name(attachment.name, file.mime_type, time.time()))))
+        file = StoredFile(path, file_type(path, record.name), path.stat().st_size)
+    return replace(file, path=path.rename(path.with_name(stored_name(record.name, file.mime_type, time.time()))))

@@ -34,6 +34,16 @@ async def test_pictures_sent_in_a_row_make_one_turn(stage):
     assert (await answered(stage, chat)).images == digests(*SHOTS)
 
 
+async def test_a_strangers_message_costs_only_the_reply_with_the_pairing_code(stage):
+    feishu = stage.feishu
+    for chat in (feishu.dm("stranger"), feishu.group("oc_elsewhere", "visitor")):
+        quoted, before = chat.earlier("text", {"text": "earlier"}), len(feishu.calls)
+        await feishu.acked(await chat.text("let me in", parent_id=quoted.id))
+        await feishu.acked(await chat.send("merge_forward", {}, children=[quoted]))
+        assert "code" in (await chat.next_message()).text
+        assert [call for call in feishu.calls[before:] if call not in ("token", "react", "unreact")] == ["reply"]
+
+
 async def test_a_quoted_picture_is_downloaded_through_the_message_that_holds_it(stage):
     chat = stage.feishu.group("oc_team", user := stage.newcomer()[0])
     quoted = chat.earlier("image", {"image_key": stage.feishu.image(SHOTS[0]).key})
