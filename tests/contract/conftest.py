@@ -5,9 +5,13 @@ from tests.contract.driver import drivers
 from tests.contract.stage import staged
 
 DRIVERS = drivers()
+# `make test` has time for one platform's messages. There, test_together.py is the one case of the others.
+QUICK = "dingtalk"
 
 
-@pytest.fixture(scope="module", params=DRIVERS)
+@pytest.fixture(
+    scope="module", params=[pytest.param(name, marks=[] if name == QUICK else pytest.mark.slow) for name in DRIVERS]
+)
 def driver(request):
     return DRIVERS[request.param]
 

@@ -8,7 +8,8 @@ from pathlib import Path
 from typing import Literal, Protocol
 
 # "acks": a message is acknowledged, and comes again if it was not. "sends_once": a repeated send shows once.
-Promise = Literal["acks", "sends_once"]
+# "writes_first": the robot can open a private chat. "notifies": it can mention people in a message that answers none.
+Promise = Literal["acks", "sends_once", "writes_first", "notifies"]
 
 
 @dataclass(frozen=True)
@@ -22,12 +23,14 @@ class Picture:
 
 @dataclass(frozen=True)
 class Shown:
-    """A finished message from the robot, as a person sees it."""
+    """A finished message from the robot, as a person sees it. `original` is the driver's own record of it."""
 
     kind: Literal["text", "picture", "file"]
     text: str = ""
     name: str = ""
     data: bytes = field(default=b"", repr=False)
+    notified: tuple[str, ...] = ()
+    original: object = field(default=None, repr=False)
 
 
 class Chat(Protocol):
@@ -37,6 +40,9 @@ class Chat(Protocol):
         """One message with these parts in order. In a group, it mentions the robot."""
 
     async def send_file(self, name: str, data: bytes) -> object: ...
+
+    async def quote(self, shown: Shown, words: str) -> object:
+        """Replies to a text of the robot's, with only as much of it as the platform passes on."""
 
     async def next(self) -> Shown:
         """Waits for the robot's oldest message in this chat that has not been returned yet."""

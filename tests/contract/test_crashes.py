@@ -10,7 +10,7 @@ from tests.support.bridge import shares_bridge
 from tests.support.people import Exchange, digests
 from tests.support.pictures import picture
 
-pytestmark = shares_bridge
+pytestmark = [shares_bridge, pytest.mark.slow]
 
 
 async def assert_nothing_more(chat):

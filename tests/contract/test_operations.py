@@ -4,6 +4,7 @@ import re
 import ssl
 
 import httpx
+import pytest
 import trustme
 
 from tests.contract.driver import Picture
@@ -15,6 +16,8 @@ from tests.support.proxy import Proxy
 # A reserved name, which only the proxy can reach.
 HOST = "platform.test"
 TOKEN = "metrics-token-0123456789abcdef"
+
+pytestmark = pytest.mark.slow
 
 
 async def assert_answers(stage):

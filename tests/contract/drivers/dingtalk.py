@@ -24,16 +24,22 @@ class Chat:
     async def send_file(self, name, data):
         return await self._chat.file(name, data)
 
+    async def quote(self, shown, words):
+        message, robot = shown.original, self._dingtalk.robot
+        quoted = {"msgType": "interactiveCard", "senderId": robot.user_id, "createdAt": int(message.at * 1000)}
+        return await self._chat.text(words, quote=quoted, originalProcessQueryKey=message.receipt or None)
+
     async def next(self):
         message = await self._chat.next_message()
-        return Shown(KINDS[message.kind], message.text, message.file_name, message.upload and message.upload.data)
+        data = message.upload and message.upload.data
+        return Shown(KINDS[message.kind], message.text, message.file_name, data, message.mentions, message)
 
     def _hosted(self, picture):
         return self._dingtalk.host(picture.data, gate=picture.gate, expired=picture.gone)
 
 
 class Driver:
-    cannot: ClassVar = {}
+    cannot: ClassVar = {"notifies": "DingTalk mentions people only through the webhook of a message"}
     secret_key = "client_secret"
     calls_before_download = 1
     group_id = "cidGroup1=="

@@ -21,9 +21,13 @@ class Chat:
     async def send_file(self, name, data):
         return await self._chat.send("file", {"file_key": self._feishu.file(data).key, "file_name": name})
 
+    async def quote(self, shown, words):
+        return await self._chat.text(words, parent_id=shown.original.id, root_id=shown.original.id)
+
     async def next(self):
         message = await self._chat.next_message()
-        return Shown(KINDS[message.kind], message.text, *message.upload)
+        notified = tuple(each["user_id"] for each in message.elements if each["tag"] == "at")
+        return Shown(KINDS[message.kind], message.text, *message.upload, notified, message)
 
     def _hosted(self, picture):
         return self._feishu.image(picture.data, gate=picture.gate, refusal=234005 if picture.gone else 0)

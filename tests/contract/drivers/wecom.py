@@ -19,6 +19,9 @@ class Chat:
     async def send_file(self, name, data):
         return await self._chat.send(item("file", **self._wecom.host(data, name)))
 
+    async def quote(self, shown, words):
+        return await self._chat.say(words, quote=item("text", content=shown.text))
+
     async def next(self):
         message = await self._chat.next(cards=False)
         return Shown(KINDS[message.kind], message.text, message.name, message.data)
@@ -31,6 +34,8 @@ class Driver:
     cannot: ClassVar = {
         "acks": "WeCom has no acknowledgement, and sends nothing again that a bridge missed",
         "sends_once": "WeCom has no idempotency key, so a send that was not confirmed may show twice",
+        "writes_first": "WeCom refuses a message to a chat that never wrote to the robot",
+        "notifies": "WeCom documents no way for a robot to mention anyone",
     }
     secret_key = "secret"
     group_id = GROUP
