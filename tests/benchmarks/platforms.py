@@ -1,15 +1,13 @@
 """Five screenshots on the office link, on every platform that has a contract driver.
 
-`python -m tests.benchmarks.platforms [NAME...]` times each from the push to the agent's prompt, without TLS.
+Each is timed from the push to the agent's prompt, without TLS. `--program` does not apply.
 """
 
-import sys
 import time
-from statistics import median
 
-import uvloop
-
+from tests.benchmarks.feishu import feishu_picture
 from tests.benchmarks.network import OFFICE_LINK
+from tests.benchmarks.report import Row
 from tests.benchmarks.samples import screenshots
 from tests.contract.driver import Picture, drivers
 from tests.contract.stage import staged
@@ -25,13 +23,13 @@ def link_time(platform, pictures):
     return calls + OFFICE_LINK["first_byte"] + sum(map(len, pictures)) / OFFICE_LINK["bandwidth"]
 
 
-async def measure(driver):
+async def measure(driver, rounds):
     """The time of each round, and the link's own."""
     pictures, times = screenshots(), []
     async with driver() as platform, staged(platform) as stage:
         await stage.start()
         platform.set_link(**OFFICE_LINK)
-        for _ in range(ROUNDS):
+        for _ in range(rounds):
             _, chat = stage.newcomer()
             await chat.say("<<say ready>>")
             await chat.next()
@@ -44,15 +42,12 @@ async def measure(driver):
         return times, link_time(platform, pictures)
 
 
-async def main(names):
-    print(f"| Platform | Link alone | Median | Fastest | Over the link (target {TARGET:.0%}) |\n{'| --- ' * 5}|")
+async def five_screenshots(bench):
     for name, driver in drivers().items():
-        if name in names or not names:
-            times, link = await measure(driver)
-            shown = " | ".join(f"{seconds * 1000:.0f} ms" for seconds in (link, median(times), min(times)))
-            over = median(times) / link - 1
-            print(f"| {name} | {shown} | {over:.0%}, {'met' if over <= TARGET else 'missed'} |", flush=True)
+        times, link = await measure(driver, bench.rounds(ROUNDS))
+        yield Row(
+            f"5 screenshots on {name}; the link alone takes {link * 1000:.0f} ms", [times], under=link * (1 + TARGET)
+        )
 
 
-if __name__ == "__main__":
-    uvloop.run(main(sys.argv[1:]))
+WORKLOADS = [five_screenshots, feishu_picture]

@@ -33,9 +33,9 @@ def _parse(data):
     return fields
 
 
-def frame(sequence, method, headers, payload):
+def frame(sequence, method, headers, payload, first_log_id=2**63):
     pairs = [_field(5, _field(1, key.encode()) + _field(2, str(value).encode())) for key, value in headers.items()]
-    numbers = [_field(1, sequence), _field(2, 2**63 + sequence), _field(3, SERVICE), _field(4, method)]
+    numbers = [_field(1, sequence), _field(2, first_log_id + sequence), _field(3, SERVICE), _field(4, method)]
     return b"".join([*numbers, *pairs, _field(8, payload), _field(9, b"log")])
 
 
@@ -70,6 +70,7 @@ class Gateway:
     def __init__(self, changed):
         self.sockets, self.tickets, self.violations = [], [], []
         self.is_full = False
+        self.first_log_id = 2**63
         self._changed = changed
         self._awaited = {}
 
@@ -111,7 +112,8 @@ class Gateway:
                 self._awaited[sequence := len(self._awaited) + 1] = push
                 headers = {"type": "event", "message_id": event, "sum": pieces, "seq": index, "trace_id": "t"}
                 if not socket.silent:
-                    await socket.socket.send_bytes(frame(sequence, 1, headers, payload[index * size :][:size]))
+                    piece = payload[index * size :][:size]
+                    await socket.socket.send_bytes(frame(sequence, 1, headers, piece, self.first_log_id))
         return push
 
     def drop(self):
@@ -127,7 +129,7 @@ class Gateway:
         elif fields[4] == [0] and headers == {"type": "ping"}:
             socket.pings += 1
             await socket.socket.send_bytes(frame(0, 0, {"type": "pong"}, json.dumps(CLIENT_CONFIG).encode()))
-        elif (push := self._awaited.get(fields[1][0])) and fields[2] == [2**63 + fields[1][0]]:
+        elif (push := self._awaited.get(fields[1][0])) and fields[2] == [self.first_log_id + fields[1][0]]:
             push.acks.append(json.loads(fields[8][0]))
         else:
             self.violations.append("an ack does not echo its frame")

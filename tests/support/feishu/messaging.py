@@ -36,7 +36,8 @@ class Messaging:
 
     def patch(self, request, body):
         target = self._target(request)
-        if target.kind != "interactive" or not target.versions[-1]["config"]["update_multi"]:
+        card = target.versions[-1]
+        if target.kind != "interactive" or not card["config"].get("update_multi", card.get("schema") == "2.0"):
             raise Refusal(230001)
         target.versions.append(_checked("interactive", body))
         return {}

@@ -23,7 +23,7 @@ PIECE = 64 * 1024
 class Feishu(Changes):
     """`calls` holds the name of each API called. `scan` is what polling a QR registration answers."""
 
-    def __init__(self, host="127.0.0.1", tls=None):
+    def __init__(self, host="127.0.0.1", tls=None, listen=("127.0.0.1", 0)):
         super().__init__()
         self.app_id, self.app_secret = "cli_0123456789abcdef", f"secret-{secrets.token_hex(12)}"
         self.scopes = {SEND, READ, REACT, NAMES, UPLOAD}
@@ -33,7 +33,7 @@ class Feishu(Changes):
         self.chats, self.messages, self.resources, self.feeds = set(), {}, {}, defaultdict(Feed)
         self.gates = defaultdict(_open_gate)
         self.scan = {"error": "authorization_pending"}
-        self._host, self._tls = host, tls
+        self._host, self._tls, self._listen = host, tls, listen
         self._faults = defaultdict(list)
         self._link = SharedLink()
 
@@ -59,7 +59,7 @@ class Feishu(Changes):
         app.router.add_get("/ws/v2", self.gateway.serve)
         self._runner = web.AppRunner(app, access_log=None, handler_cancellation=True, shutdown_timeout=0.01)
         await self._runner.setup()
-        await web.TCPSite(self._runner, "127.0.0.1", 0, ssl_context=self._tls).start()
+        await web.TCPSite(self._runner, *self._listen, ssl_context=self._tls).start()
         self.port = self._runner.addresses[0][1]
         self.url = f"{'https' if self._tls else 'http'}://{self._host}:{self.port}"
         return self
@@ -67,7 +67,7 @@ class Feishu(Changes):
     async def __aexit__(self, *_):
         self.gateway.drop()
         await self._runner.cleanup()
-        assert self.gateway.violations == []
+        assert self.gateway.violations == [], self.gateway.violations
 
     def dm(self, user):
         self.chats.add(chat_id := f"oc_dm_{user}")
