@@ -11,8 +11,9 @@ from adapters.dingtalk.progress import wire
 from adapters.dingtalk.settings import API_URL, OAPI_URL, DingTalkSettings
 from bridge.channel.reports import Check
 from bridge.kit.calls import Call
-from bridge.kit.faults import ApiError, Fault
+from bridge.kit.faults import ApiError
 from bridge.kit.hosts import UntrustedHost
+from bridge.kit.permissions import permission_finding
 
 STORAGE_HOSTS = ("wukong-file-im-zjk.oss-cn-zhangjiakou.aliyuncs.com", "wukong-file-im-sz.oss-cn-shenzhen.aliyuncs.com")
 NOTHING = "dingbridge-doctor"
@@ -71,15 +72,8 @@ def _probes(settings: DingTalkSettings) -> dict[str, Call]:
 
 
 async def _permission(api: Api, scope: str, probe: Call) -> Check:
-    name = f"permission {scope}"
-    try:
-        await api.call(probe, attempts=1)
-    except ApiError as error:
-        if error.transient:
-            return Check(name, "skipped", f"could not be checked: {error}", next_action(error))
-        if error.fault is not Fault.REFUSED or error.status == 403:
-            return _failed(name, error)
-    return Check(name, "ok", "granted")
+    finding = await permission_finding(api.call(probe, attempts=1), next_action, denied_statuses=(403,))
+    return Check(f"permission {scope}", *finding)
 
 
 async def _reply_host(api: Api) -> Check:

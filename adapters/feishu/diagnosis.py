@@ -9,8 +9,9 @@ from adapters.feishu.replies import send_call
 from adapters.feishu.settings import FeishuSettings
 from bridge.channel.reports import Check
 from bridge.kit.calls import Call, LinkCounts
-from bridge.kit.faults import ApiError, Fault, text_at
+from bridge.kit.faults import ApiError, text_at
 from bridge.kit.hosts import UntrustedHost
+from bridge.kit.permissions import permission_finding
 
 NOTHING = "dingbridge-doctor"
 # Calls about things that do not exist. Feishu checks the permission before it looks for them.
@@ -59,12 +60,5 @@ async def _connection(api: Api) -> Check:
 
 
 async def _permission(api: Api, scope: str, probe: Call) -> Check:
-    name = f"permission {scope}"
-    try:
-        await api.call(probe, attempts=1)
-    except ApiError as error:
-        if error.transient:
-            return Check(name, "skipped", f"could not be checked: {error}", next_action(error))
-        if error.fault is not Fault.REFUSED:
-            return _failed(name, error)
-    return Check(name, "ok", "granted")
+    finding = await permission_finding(api.call(probe, attempts=1), next_action)
+    return Check(f"permission {scope}", *finding)
