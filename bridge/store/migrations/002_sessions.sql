@@ -119,3 +119,7 @@ CREATE TABLE hook_calls (
 
 -- For finding a person's DM and name when a turn starts by itself.
 CREATE INDEX conversations_of_person ON conversations (channel, sender_id, updated_at);
+
+-- For the console's list of failures, and its search by the names of files that an agent sent.
+CREATE INDEX turns_failed ON turns (id) WHERE state IN ('failed', 'interrupted');
+CREATE INDEX outbox_files ON outbox (id) WHERE path IS NOT NULL;

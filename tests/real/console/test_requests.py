@@ -64,6 +64,14 @@ async def test_a_question_has_its_own_field_and_the_composer_does_not_answer_it(
     assert (await bridge.agent.wait("prompt", 3))["text"] == "earlier"
 
 
+async def test_the_chosen_answer_is_shown_afterwards(page, box):
+    await send(box, "<<question Which?|red|green>>")
+    await button(page, "green").click()
+    await expect(page.locator(".ending .answered")).to_be_visible()
+    await page.reload()
+    await expect(page.locator(".chosen")).to_have_text("Which? green")
+
+
 async def test_a_question_can_be_skipped(page, box):
     await send(box, "<<question Which?|red|green>>")
     await button(page, "Skip").click()
