@@ -62,7 +62,8 @@ class Reception:
 
     async def receive(self, channel: str, envelope: Envelope) -> Intake:
         with structlog.contextvars.bound_contextvars(channel=channel, message_id=envelope.message_id):
-            self.last_message_at[channel] = time.time()
+            if not envelope.trigger:  # A schedule must not make a dead connection look alive.
+                self.last_message_at[channel] = time.time()
             if stranger := self._access.stranger(channel, envelope):
                 typed = self._commands.parse(channel, envelope)
                 await self._admission.refuse(

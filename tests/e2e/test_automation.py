@@ -12,6 +12,7 @@ import pytest
 import pytest_asyncio
 
 from adapters.dingtalk.simulator import Simulator
+from bridge.texts import say
 from tests.support.bridge import Bridge, shares_bridge
 from tests.support.hooks import TOKEN, call_hook, form, hook_to
 from tests.support.people import Person, digests
@@ -144,7 +145,8 @@ async def test_a_storm_is_refused_without_flooding_the_chat(bridge):
 async def test_in_a_group_only_an_admin_approves_what_a_hook_does(bridge):
     member, boss = (bridge.dingtalk.group("cidAsks==", user) for user in ("ann", "boss"))
     _, asked = await exchange(bridge, member, "asks", b"")
-    assert "deploy" in asked.text
+    assert "deploy" in asked.text and "asks" in asked.text.splitlines()[0]
+    assert asked.text.rstrip().endswith(say("en", "ask.admins_only"))
     await member.text("/approve")
     await member.next_message()
     assert not bridge.events("approval.settled", by="ann")

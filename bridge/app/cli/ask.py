@@ -12,7 +12,7 @@ from typing import Any, BinaryIO
 import click
 
 from bridge.app.admin_client import AdminError, call
-from bridge.app.cli.commands import config_option, json_option
+from bridge.app.cli.common import config_option, json_option
 from bridge.app.config_file import ConfigFile
 
 _LARGEST_INPUT = 20_000_000

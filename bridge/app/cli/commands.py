@@ -14,8 +14,6 @@ from bridge.app.cli.pairing import pairing
 from bridge.app.cli.usage import usage
 from bridge.app.config_file import ConfigError, ConfigFile
 
-__all__ = ["config_option", "json_option", "main"]
-
 # Base64 makes them a third larger, and the text needs room too.
 _LARGEST_FILES = LARGEST_REQUEST * 5 // 8
 
@@ -48,7 +46,7 @@ class _Main(click.Group):
 @click.group(cls=_Main, context_settings={"help_option_names": ["-h", "--help"]})
 @click.version_option(package_name="dingbridge")
 def main() -> None:
-    """Connects DingTalk robots to AI agents."""
+    """Connects DingTalk, Feishu and WeCom robots to AI agents."""
 
 
 main.add_command(export)

@@ -9,7 +9,7 @@ from pathlib import Path
 import click
 
 from bridge.app.cli import display
-from bridge.app.cli.commands import config_option, json_option
+from bridge.app.cli.common import config_option, json_option
 from bridge.app.config_file import ConfigFile
 
 _REFUSALS = {

@@ -175,6 +175,8 @@ class Approvals:
         choice = decision.values[0] if decision.values and ask.kind == "permission" else ""
         log.info("approval.settled", number=entry.number, outcome=decision.outcome, by=decision.by, choice=choice)
         data = {"title": ask.title, "detail": ask.detail, "outcome": decision.outcome, "by": decision.by}
+        if decision.outcome == "answered":
+            data["answer"] = self._settings().secrets.mask(", ".join(decision.values))
         with suppress(StoreError):
             await self._turns.add_steps(entry.turn.id, [Step(time.time(), "ask", data | {"choice": choice})])
         self._watchers.stored(entry.turn.conversation.id)
@@ -192,6 +194,10 @@ class Approvals:
             settings.language,
             in_group=entry.envelope.chat.is_group,
         )
+        if trigger := entry.envelope.trigger:  # Nobody has just written, so the request says where it comes from.
+            text = f"{trigger.label}\n\n{text}"
+            if trigger.is_ownerless and channel.settings.approvers != "admins":
+                text += f"\n{settings.say('ask.admins_only')}"
         with suppress(StoreError):
             await self._notes.put("last_number", self._last_number)
         *_, own = await self._delivery.post(channel.name, turn.conversation.id, asker.notice(text, entry.ask))

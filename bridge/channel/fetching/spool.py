@@ -1,4 +1,4 @@
-"""A picture that came inside its envelope. It waits on disk, and is then fetched like any other."""
+"""A picture or file that came inside its envelope. It waits on disk, and is then fetched like any other."""
 
 import asyncio
 import secrets
@@ -9,23 +9,28 @@ from pathlib import Path
 import pybase64
 
 from bridge.media.disk import sync_to_disk
-from bridge.model import Attachment, AttachmentError, Envelope, Problem
+from bridge.model import Attachment, AttachmentError, Envelope, Json, Problem
 
 SPOOL = "spool"
 _SPOOLED = "dingbridge.spooled"
 
 
-def spool_shorthand(envelope: Envelope, state_dir: Path) -> Envelope:
-    """Turns the image pair into a first attachment on disk. Its label is dropped, since the bytes decide."""
+def spool(content: bytes, state_dir: Path) -> Json:
+    """Saves the bytes, and returns the `source` of an attachment that holds them."""
     path = state_dir / SPOOL / secrets.token_hex(12)
     path.parent.mkdir(exist_ok=True)
+    path.write_bytes(content)
+    sync_to_disk(path)
+    return {_SPOOLED: path.name}
+
+
+def spool_shorthand(envelope: Envelope, state_dir: Path) -> Envelope:
+    """Turns the image pair into a first attachment on disk. Its label is dropped, since the bytes decide."""
     try:
         picture = pybase64.b64decode(envelope.image_base64 or "")
     except ValueError:
         picture = b""  # Reported later, in its place, as not being a picture.
-    path.write_bytes(picture)
-    sync_to_disk(path)
-    first = Attachment("image", {_SPOOLED: path.name})
+    first = Attachment("image", spool(picture, state_dir))
     return replace(envelope, parts=(first, *envelope.parts), image_base64=None, image_mime_type=None)
 
 

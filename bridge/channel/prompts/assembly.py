@@ -1,12 +1,11 @@
 """From a turn's messages to the one `Prompt` that either back end sends."""
 
-import time
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 
 from bridge.channel.fetching.downloads import Downloads
 from bridge.channel.prompts.attachments import Attached, Attachments
-from bridge.channel.prompts.context import NOTHING_TO_REPORT, RECAP_TURNS, briefing, recap
+from bridge.channel.prompts.context import NOTHING_TO_REPORT, RECAP_TURNS, briefing, recap, time_now
 from bridge.channel.prompts.pictures import Pictures, holding, newest_that_fit, room_left, sparing, wanted_by
 from bridge.channel.prompts.quotes import Quotes
 from bridge.channel.prompts.wording import Draft, prompt_text
@@ -21,7 +20,6 @@ from bridge.settings import AgentSettings
 from bridge.store.history import History
 from bridge.store.records import SessionRecord, Turn
 from bridge.store.turns import Turns
-from bridge.texts import local_time
 
 EARLIER_PICTURES = 20
 
@@ -144,16 +142,16 @@ class PromptBuilder:
 
     async def _context(self, turn: Turn, session: OpenSession, channel: Channel, pictures: Pictures) -> list[str]:
         settings, context = self._settings(), []
+        now = time_now(settings.timezone)
         if not session.record.is_briefed:
             platform = channel.platform or channel.settings.type
-            context.append(briefing(turn.asked_by.envelope, platform, session, settings.language))
+            context.append(briefing(turn.asked_by.envelope, platform, session, settings.language, now))
         if session.needs_recap and (transcript := await self._history.transcript(turn.conversation.id, RECAP_TURNS)):
             sent = [
                 each for each in transcript.entries if isinstance(each, PastTurn) and each.sent_at and each.ended_at
             ]
             context.append(recap(sent, settings.language))
         if trigger := turn.asked_by.envelope.trigger:
-            now = local_time(time.time())
             context.append(settings.say("prompt.triggered", label=trigger.label, time=now, word=NOTHING_TO_REPORT))
         if session.has_tools and (sizes := pictures.original_sizes()):
             context.append(settings.say("prompt.reduced", sizes=sizes))

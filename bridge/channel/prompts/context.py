@@ -1,7 +1,8 @@
 """What the bridge itself tells an agent ahead of a message: where it is, and what was said before. No I/O."""
 
-import time
 from collections.abc import Iterator, Sequence
+from datetime import datetime
+from zoneinfo import ZoneInfo
 
 from bridge.addresses import without_address_lines
 from bridge.channel.prompts.wording import label, set_off
@@ -16,7 +17,12 @@ _RECAP_CHARACTERS = 16_000
 _LONGEST_IN_RECAP = 3000
 
 
-def briefing(envelope: Envelope, platform: str, session: OpenSession, language: Language) -> str:
+def time_now(timezone: str | None) -> str:
+    """In the zone by which schedules run, so that "at nine" means the same to the agent."""
+    return datetime.now().astimezone(ZoneInfo(timezone) if timezone else None).strftime("%Y-%m-%d %H:%M %a, UTC%z")
+
+
+def briefing(envelope: Envelope, platform: str, session: OpenSession, language: Language, now: str) -> str:
     """What a new session is told of where it is."""
     folder, abilities = session.live.workspace, ["phone"]
     if folder:
@@ -27,7 +33,7 @@ def briefing(envelope: Envelope, platform: str, session: OpenSession, language: 
     names = {"name": label(envelope.sender.name or envelope.sender.id), "group": label(envelope.chat.title)}
     lines = [
         say(language, place, platform=platform, **names),
-        say(language, "briefing.time", time=time.strftime("%Y-%m-%d %H:%M %a, UTC%z")),
+        say(language, "briefing.time", time=now),
         *(say(language, f"briefing.{ability}", folder=folder) for ability in abilities),
     ]
     return "\n".join(lines)

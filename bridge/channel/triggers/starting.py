@@ -6,9 +6,7 @@ from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-import pybase64
-
-from bridge.channel.fetching.spool import spool_shorthand
+from bridge.channel.fetching.spool import spool
 from bridge.channel.host import Intake, NotRecorded
 from bridge.channel.registries import Channel, Channels
 from bridge.channel.settings import CoreSettings, CurrentSettings
@@ -111,9 +109,7 @@ def _as_parts(data: Data, settings: CoreSettings) -> tuple[Part, ...]:
 
 def _spooled(name: str, content: bytes, state_dir: Path) -> Attachment:
     """Whether it is a picture is learnt from its bytes, when it is fetched."""
-    carrier = Envelope("", Chat(""), Sender(""), image_base64=pybase64.b64encode_as_string(content))
-    (waiting,) = spool_shorthand(carrier, state_dir).attachments
-    return Attachment("file", waiting.source, Path(well_formed(name)).name)
+    return Attachment("file", spool(content, state_dir), Path(well_formed(name)).name)
 
 
 def _masked(content: bytes, settings: CoreSettings) -> bytes:
