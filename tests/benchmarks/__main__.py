@@ -10,14 +10,15 @@ from pathlib import Path
 import pytest
 import uvloop
 
-from tests.benchmarks import floors, network, waits, wide, workspaces
+from tests.benchmarks import floors, network, platforms, waits, wide, workspaces
 from tests.benchmarks.bench import Bench
 from tests.benchmarks.people import people
 from tests.benchmarks.report import HEADER
 from tests.support import programs
 
 PARTS = {"waits": waits.WORKLOADS, "floors": floors.WORKLOADS, "workspaces": [workspaces.making, people]}
-GROUPS = {"targets": [workload for part in PARTS.values() for workload in part], **PARTS, "wide": wide.WORKLOADS}
+TARGETS = [workload for part in PARTS.values() for workload in part]
+GROUPS = {"targets": TARGETS, **PARTS, "platforms": platforms.WORKLOADS, "wide": wide.WORKLOADS}
 CHOICES = GROUPS | {workload.__name__: [workload] for group in GROUPS.values() for workload in group}
 NEED_QWEN_CODE = [*waits.WORKLOADS, people]
 

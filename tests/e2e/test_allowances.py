@@ -1,6 +1,10 @@
 from collections import Counter
 
+import pytest
+
 from tests.support.pictures import picture
+
+pytestmark = pytest.mark.slow
 
 FREE = {"open", "connect", "token"}
 

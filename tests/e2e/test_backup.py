@@ -9,6 +9,8 @@ from tests.support.console import Console, login_path
 from tests.support.people import digests
 from tests.support.pictures import picture
 
+pytestmark = pytest.mark.slow
+
 CLOSED = {"channels": {"team": {"allow_users": ["user001"]}}}
 
 

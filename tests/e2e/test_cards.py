@@ -5,6 +5,8 @@ import pytest
 
 from tests.support.scripted_agent import big_answer
 
+pytestmark = pytest.mark.slow
+
 CARDS = {"reply": "card", "card_interval": 0.02, "reaction_delay": 0, "retry_delay": 0.02, "admins": ["boss"]}
 CARD_APIS = ("card_create_and_deliver", "card_stream", "card_update")
 

@@ -18,6 +18,8 @@ from tests.support.disturbances import DaemonDisturbances, Disturbances
 from tests.support.pictures import noise
 from tests.support.soak import IS_LONG, SEED, UNPACED, lift_rate_limits, status_at_rest
 
+pytestmark = pytest.mark.slow
+
 MESSAGES, CYCLES = (10_000, 20) if IS_LONG else (1000, 2)
 DAEMON_MESSAGES, DAEMON_CYCLES = (3000, 20) if IS_LONG else (105, 1)
 PICTURE_BUDGET = 60_000

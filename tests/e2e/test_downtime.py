@@ -10,6 +10,8 @@ from aiohttp import test_utils, web
 
 from tests.support.pictures import picture
 
+pytestmark = pytest.mark.slow
+
 ADMIN = {"channels": {"team": {"admins": ["boss"]}}}
 
 
@@ -107,6 +109,8 @@ async def test_a_damaged_database_page_is_told_to_the_sender_the_admins_and_stat
     await chat.text("<<say after>>")
     said = (await chat.next_message()).text
     assert said == "after" or "full or damaged" in said
-    assert "the database is damaged" in (await dingtalk.dm("boss").next_message()).text
+    boss = dingtalk.dm("boss")
+    while "the database is damaged" not in (await boss.next_message()).text:
+        pass  # A slow restart is reported first.
     status = await bridge.cli("channel", "status")
     assert (status.code, "the database is damaged" in status.stdout) == (1, True)

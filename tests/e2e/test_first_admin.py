@@ -9,6 +9,8 @@ import pytest
 
 from tests.support.bridge import DINGBRIDGE
 
+pytestmark = pytest.mark.slow
+
 CLOSED = {"channels": {"team": {"allow_users": None}, "desk": {"type": "web", "agent": "main"}}}
 
 

@@ -12,6 +12,8 @@ from tests.support.console import Console
 from tests.support.people import digests
 from tests.support.pictures import noise, picture
 
+pytestmark = pytest.mark.slow
+
 _UNSHARE = ("unshare", "--user", "--map-root-user", "--mount")
 _MOUNT_AND_STAY = 'mount -t tmpfs -o size=2g disk "$0" && echo mounted && exec cat'
 

@@ -3,10 +3,13 @@
 import asyncio
 import ssl
 
+import pytest
 import trustme
 
 from adapters.dingtalk.simulator import Simulator
 from tests.support.pictures import photo
+
+pytestmark = pytest.mark.slow
 
 STALL = 2
 

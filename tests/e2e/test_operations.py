@@ -6,10 +6,13 @@ import sqlite3
 from contextlib import closing
 
 import aiohttp
+import pytest
 
 from bridge.channel.outbox.delivery import FILE_STEPS_ASIDE_AFTER
 from tests.support.bridge import channel_on
 from tests.support.pictures import picture
+
+pytestmark = pytest.mark.slow
 
 TOKEN = "a-token-for-the-http-port"
 

@@ -4,10 +4,13 @@ import asyncio
 import signal
 
 import psutil
+import pytest
 
 from tests.support.bridge import DINGBRIDGE, run_command
 from tests.support.people import digests
 from tests.support.pictures import picture
+
+pytestmark = pytest.mark.slow
 
 
 async def test_a_redelivered_message_is_acked_each_time_and_runs_once(bridge, dingtalk):

@@ -16,6 +16,8 @@ import pytest
 
 from tests.support.bridge import DINGBRIDGE, clean_environment
 
+pytestmark = pytest.mark.slow
+
 STORED = Path(__file__).parents[2] / "states/1"
 MANIFEST, DATABASE = "dingbridge-backup.json", "dingbridge.db"
 CONFIG = """

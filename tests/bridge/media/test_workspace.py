@@ -177,7 +177,9 @@ def test_only_regular_files_that_lie_inside_are_taken(workspace, take, outside):
     (workspace / "sub").mkdir()
     os.mkfifo(workspace / "fifo")
     sibling = write(workspace.with_name("ws2") / "a.txt")
-    for path in (outside, sibling, "../missing", "soft", "folder/private.txt", "hard", "loop", "fifo", "sub", ""):
+    for path in (outside, sibling, "../missing", "soft", "folder/private.txt", ""):
+        assert take(path) == Problem.OUTSIDE_WORKSPACE, path
+    for path in ("hard", "loop", "fifo", "sub"):
         assert take(path) == Problem.NOT_ALLOWED, path
 
 

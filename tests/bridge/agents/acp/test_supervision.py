@@ -12,16 +12,18 @@ from bridge.agents.protocol import SessionChanged, SessionSpec
 from tests.support.agent_turns import RunningTurn, prompt_images, run_turn, until
 
 HOST = """
-import pathlib, sys, uvloop
+import pathlib, sys, tempfile, uvloop
 from bridge.agents.protocol import SessionSpec
 from bridge.agents.acp.bridge import AcpBridge
 from bridge.app.agents import plain_launcher
 from bridge.model import Prompt
 from bridge.settings import AcpSettings
 
+scratch = tempfile.TemporaryDirectory()
+
 async def main():
     settings = AcpSettings(command=sys.argv[1:], cwd=".")
-    backend = AcpBridge("main", settings, plain_launcher(settings, (), pathlib.Path.cwd()))
+    backend = AcpBridge("main", settings, plain_launcher(settings, (), pathlib.Path(scratch.name)))
     session = await backend.open_session(SessionSpec())
     async with backend.prepare(session, Prompt((), "<<child>><<wedge>>")) as prepared:
         await anext(prepared.send())
