@@ -72,7 +72,7 @@ class AgentTools:
     ) -> Callable[[int, Any], Awaitable[ToolResult]]:
         async def call(conversation_id: int, arguments: Any) -> ToolResult:
             lane = self._lanes().get(conversation_id)
-            if not (running := next((each for each in lane.under_way if each.is_with_agent), None) if lane else None):
+            if not (running := lane.with_agent if lane else None):
                 return _failure("No turn is running in this conversation. Say it in your answer instead.")
             try:
                 return await work(running, arguments)

@@ -48,7 +48,7 @@ class _InitCommand(click.Command):
 @click.option(
     "--cwd",
     type=click.Path(file_okay=False, path_type=Path),
-    help="The agent's workspace.  [default: workspace, beside the config]",
+    help="The project that the agent works on.  [default: workspace, beside the config]",
 )
 @click.option("--allow-user", multiple=True, help='A user id to admit, or "*" for the organisation. Repeatable.')
 @click.option("--allow-group", multiple=True, help="A group's conversation id to admit. Repeatable.")

@@ -66,7 +66,7 @@ class ScheduleTools:
     ) -> Callable[[int, Any], Awaitable[ToolResult]]:
         async def call(conversation_id: int, arguments: Any) -> ToolResult:
             lane = self._lanes().get(conversation_id)
-            if not (running := next((each for each in lane.under_way if each.is_with_agent), None) if lane else None):
+            if not (running := lane.with_agent if lane else None):
                 return _failure("No turn is running in this conversation.")
             if (trigger := running.envelope.trigger) and trigger.is_ownerless:
                 return _failure("No person began this turn, and a schedule needs an owner.")

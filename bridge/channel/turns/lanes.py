@@ -45,6 +45,11 @@ class Lane:
         return [self.running, *self.unprompted] if self.running else [*self.unprompted]
 
     @property
+    def with_agent(self) -> RunningTurn | None:
+        """The turn to which the agent's tool calls belong."""
+        return next((each for each in self.under_way if each.is_with_agent), None)
+
+    @property
     def turns(self) -> list[Turn]:
         """Those that can still be stopped, in order."""
         return [*(each.turn for each in self.under_way if each.control.can_stop), *self.waiting]
