@@ -55,6 +55,8 @@ def _in(folder: str, names: str) -> tuple[str, ...]:
 KNOWN_AGENTS = {
     "qwen": Preset(
         ("qwen", "--acp", "--approval-mode", "default"),
+        # Or each workspace would have two of its processes.
+        env=(("QWEN_CODE_NO_RELAUNCH", "true"),),
         names=("qwen", "qwen-code"),
         variables=("QWEN_", "BAILIAN_"),
         settings=_in(".qwen", "settings.json .env QWEN.md agents commands extensions rules skills output-styles"),
