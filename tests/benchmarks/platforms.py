@@ -1,6 +1,6 @@
 """Five screenshots on the office link, on every platform that has a contract driver.
 
-Each is timed from the push to the agent's prompt, without TLS. `--program` does not apply.
+Each is timed from the push to the prompt's last byte, without TLS. `--program` does not apply.
 """
 
 import time
@@ -38,7 +38,7 @@ async def measure(driver, rounds):
             await chat.next()
             prompt = stage.agent.prompts[-1]
             assert Exchange(prompt, []).images == digests(*pictures)
-            times.append(prompt["at"] - started)
+            times.append(prompt["arrived_at"] - started)
         return times, link_time(platform, pictures)
 
 

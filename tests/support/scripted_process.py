@@ -89,6 +89,7 @@ class Agent:
         os._exit(0)
 
     def receive(self, line):
+        arrived_at = time.time()
         try:
             message = json.loads(line)
         except ValueError:
@@ -102,7 +103,7 @@ class Agent:
             return self.turns[params["sessionId"]].cancelled.set() if params["sessionId"] in self.turns else None
         try:
             if method == "session/prompt":
-                return Turn(self, message["id"], params).start()
+                return Turn(self, message["id"], params, arrived_at).start()
             return self.send(id=message["id"], result=self.answer(method, params))
         except Failure as failure:
             return self.fail(message["id"], failure)
@@ -178,8 +179,9 @@ class Agent:
 
 
 class Turn(threading.Thread):
-    def __init__(self, agent, request_id, params):
+    def __init__(self, agent, request_id, params, arrived_at):
         super().__init__(daemon=True)
+        self.arrived_at = arrived_at
         self.agent, self.request_id, self.session = agent, request_id, params["sessionId"]
         if self.session not in agent.sessions:
             raise Failure(-32603, "Session not found")
@@ -206,6 +208,7 @@ class Turn(threading.Thread):
         types = [block["type"] for block in self.blocks]
         self.record(
             "prompt",
+            arrived_at=self.arrived_at,
             text=text,
             context=context,
             images=images,
