@@ -42,7 +42,7 @@ async def test_a_command_runs_after_approve_and_not_after_deny(desk, model):
 
     assert "touch allowed" in await desk.say("make another")
     assert not (desk.workspace / "allowed").exists()
-    assert "tool finished" in await desk.say("/approve", replies=2)
+    assert "tool finished" in await desk.say("/approve")
     assert (desk.workspace / "allowed").exists()
     assert not (desk.workspace / "refused").exists()
     assert not any("Let me see" in message.text for message in desk.chat.messages)
@@ -70,7 +70,7 @@ async def test_a_question_is_answered_by_typing_its_number(desk, model):
     asked = await desk.say("paint it")
     assert "Which colour?" in asked
     assert "2. Blue" in asked
-    assert "painted" in await desk.say("2", replies=2)
+    assert "painted" in await desk.say("2")
     [result] = model.requests[1].tool_results
     assert "Blue" in result
     assert "Red" not in result

@@ -24,10 +24,10 @@ async def test_findings_and_the_result_of_background_work_reach_the_chat(desk, m
 
     model.answer = task = BackgroundTask(closing_steps=[Shell("touch closed")])
     await desk.say(task.ASK)
-    assert task.STARTED in await desk.say("/approve", replies=2)
+    assert task.STARTED in await desk.say("/approve")
     task.finish()
     assert "touch closed" in (await desk.chat.next_message(SLOW_AGENT)).text
-    assert task.RESULT in await desk.say("/approve", replies=2)
+    assert task.RESULT in await desk.say("/approve")
     assert (desk.workspace / "closed").exists()
 
 
