@@ -71,6 +71,7 @@ async def start_service(machine, make_bridge, dingtalk, model, monkeypatch):
 @pytest.fixture
 async def with_qwen(start_service, machine, model):
     variables = programs.qwen_env(machine.path(HOME), model.url)
+    del variables["QWEN_CODE_NO_RELAUNCH"]  # The shipped config sets it.
     await machine.run("chown", "-R", "dingbridge:", HOME)
     quiet = "".join(f'env.{name} = "{value}"\n' for name, value in variables.items() if name.startswith("QWEN"))
     return await start_service({"env.OPENAI_MODEL": f"{quiet}env.OPENAI_MODEL"})
