@@ -100,7 +100,8 @@ async def test_in_a_shared_folder_a_picture_is_there_for_its_senders_agent_alone
     bridge = await start(workspace="shared")
     ann, bob = dingtalk.dm("ann"), dingtalk.dm("bob")
     await ann.rich_text("<<write note.txt x>>", picture())
-    copy = re.search(r"/\S+/\.dingbridge/\S+", (await ann.next_message()).text)[0]
+    await ann.next_message()
+    copy = re.search(r"/\S+/\.dingbridge/\S+", bridge.agent.prompts[-1]["text"])[0]
     [anns] = agents_of(bridge)
     assert "not available" in await say(bob, "/diff")
     await say(bob, "hello")
