@@ -9,7 +9,7 @@ from typing import Any
 
 from pydantic import BaseModel, ConfigDict, Field
 
-from bridge.agents.tools.tool import Tool, ToolResult
+from bridge.agents.tools.tool import Tool, ToolResult, failure
 from bridge.channel.outbox.delivery import Delivery
 from bridge.channel.turns.lanes import Lanes
 from bridge.channel.turns.running import RunningTurn
@@ -73,21 +73,21 @@ class AgentTools:
         async def call(conversation_id: int, arguments: Any) -> ToolResult:
             lane = self._lanes().get(conversation_id)
             if not (running := lane.with_agent if lane else None):
-                return _failure("No turn is running in this conversation. Say it in your answer instead.")
+                return failure("No turn is running in this conversation. Say it in your answer instead.")
             try:
                 return await work(running, arguments)
             except AttachmentError as error:
-                return _failure(f"That did not work: {explain('en', error.problem)}.")
+                return failure(f"That did not work: {explain('en', error.problem)}.")
 
         return call
 
     async def _zoom(self, running: RunningTurn, asked: Zoom) -> ToolResult:
         if not (picture := await self._find_picture(running, asked.picture)):
-            return _failure("This conversation has no such picture. Give its number or its path.")
+            return failure("This conversation has no such picture. Give its number or its path.")
         room = running.room_for_pictures()
         if room.blocks < 1 or room.bytes < _SMALLEST_USEFUL_ZOOM:
             running.note_pictures(Room(0, room.blocks + 1))  # Overfull, so that the next turn sheds pictures.
-            return _failure("The request has no room for another picture. There will be after the user's next message.")
+            return failure("The request has no room for another picture. There will be after the user's next message.")
         # Reserved before the wait, since the model may ask for several regions at once.
         reserved = Room(max(_SMALLEST_USEFUL_ZOOM, room.bytes // min(room.blocks, 3)), 1)
         running.note_pictures(reserved)
@@ -97,7 +97,7 @@ class AgentTools:
             zoomed = await zoom(picture, region, running.settings.limits, most_bytes=reserved.bytes)
             used = Room(zoomed.file.size, 1)
         except ValueError as error:
-            return _failure(str(error))
+            return failure(str(error))
         finally:
             running.note_pictures(Room(used.bytes - reserved.bytes, used.blocks - reserved.blocks))
         left, top, right, bottom = zoomed.box
@@ -133,15 +133,11 @@ class AgentTools:
                 for pending in queued:
                     await pending.settled.wait()
         if any(pending.settled.is_set() and pending.error for pending in queued):
-            return _failure("The chat platform refused it, so it was not delivered.")
+            return failure("The chat platform refused it, so it was not delivered.")
         if all(pending.settled.is_set() for pending in queued):
             return ToolResult("Delivered to the chat.")
         return ToolResult("Not delivered yet. It is queued and will be tried until it is; do not send it again.")
 
 
-def _failure(text: str) -> ToolResult:
-    return ToolResult(text, is_error=True)
-
-
 def _too_many_sends() -> ToolResult:
-    return _failure(f"Not sent: a turn may send {SENDS_PER_TURN} times. Put the rest in your answer.")
+    return failure(f"Not sent: a turn may send {SENDS_PER_TURN} times. Put the rest in your answer.")

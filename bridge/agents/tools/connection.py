@@ -9,7 +9,7 @@ import pybase64
 import structlog
 from pydantic import ValidationError
 
-from bridge.agents.tools.tool import SERVER_NAME, Tool, ToolResult
+from bridge.agents.tools.tool import SERVER_NAME, Tool, ToolResult, failure
 from bridge.agents.updates import object_at, text_at
 from bridge.model import Json
 from bridge.tasks import Tasks
@@ -98,7 +98,7 @@ class McpConnection:
             case "tools/call" if not tool:
                 await self._fail(request_id, _INVALID_PARAMS, f"No such tool. There are: {', '.join(self._tools)}.")
             case "tools/call" if len(self._tasks) >= CALLS_AT_ONCE:
-                busy = ToolResult(f"At most {CALLS_AT_ONCE} calls can run at once. Try again.", is_error=True)
+                busy = failure(f"At most {CALLS_AT_ONCE} calls can run at once. Try again.")
                 await self._send(request_id, result=_encoded(busy))
             case "tools/call" if tool:
                 call = self._tasks.spawn(self._call(request_id, tool, params.get("arguments") or {}))
@@ -112,7 +112,7 @@ class McpConnection:
             result = await asyncio.to_thread(_encoded, await self._run(tool, raw))
         except Exception:
             log.exception("task.failed", tool=tool.name)
-            result = _encoded(ToolResult(f"{tool.name} failed inside the bridge.", is_error=True))
+            result = _encoded(failure(f"{tool.name} failed inside the bridge."))
         with suppress(OSError):
             await self._send(request_id, result=result)
 
@@ -121,7 +121,7 @@ class McpConnection:
             arguments = tool.arguments.model_validate(raw)
         except ValidationError as error:
             problems = [f"{'.'.join(map(str, each['loc'])) or 'arguments'}: {each['msg']}" for each in error.errors()]
-            return ToolResult(f"Wrong arguments. {'; '.join(problems[:_PROBLEMS_SHOWN])}", is_error=True)
+            return failure(f"Wrong arguments. {'; '.join(problems[:_PROBLEMS_SHOWN])}")
         return await tool.call(self._conversation_id, arguments)
 
     async def _fail(self, request_id: object, code: int, message: str) -> None:

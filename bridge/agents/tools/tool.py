@@ -20,6 +20,10 @@ class ToolResult:
     is_error: bool = False
 
 
+def failure(text: str) -> ToolResult:
+    return ToolResult(text, is_error=True)
+
+
 @dataclass(frozen=True, slots=True)
 class Tool:
     """`call` gets the conversation's id and an instance of `arguments`. It is cancelled if the agent gives up."""

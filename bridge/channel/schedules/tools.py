@@ -6,7 +6,7 @@ from typing import Any
 
 from pydantic import BaseModel, ConfigDict, Field
 
-from bridge.agents.tools.tool import Tool, ToolResult
+from bridge.agents.tools.tool import Tool, ToolResult, failure
 from bridge.channel.schedules.parsing import Parsed, parse
 from bridge.channel.schedules.schedules import Schedules
 from bridge.channel.schedules.timing import Refused
@@ -67,15 +67,15 @@ class ScheduleTools:
         async def call(conversation_id: int, arguments: Any) -> ToolResult:
             lane = self._lanes().get(conversation_id)
             if not (running := lane.with_agent if lane else None):
-                return _failure("No turn is running in this conversation.")
+                return failure("No turn is running in this conversation.")
             if (trigger := running.envelope.trigger) and trigger.is_ownerless:
-                return _failure("No person began this turn, and a schedule needs an owner.")
+                return failure("No person began this turn, and a schedule needs an owner.")
             try:
                 return await work(running, arguments)
             except Refused as refused:
-                return _failure(f"when: {_FORMS}" if refused.key == "usage" else self._english.refusal(refused))
+                return failure(f"when: {_FORMS}" if refused.key == "usage" else self._english.refusal(refused))
             except StoreError:
-                return _failure("The bridge could not save that, so nothing has changed.")
+                return failure("The bridge could not save that, so nothing has changed.")
 
         return call
 
@@ -85,7 +85,7 @@ class ScheduleTools:
         schedules.check_room_for(draft)
         wording = schedules.wording
         if not await running.confirm(wording.say("confirm"), f"{wording.plan(draft)}\n{draft.text}"):
-            return _failure("The person did not confirm it, so no schedule was made.")
+            return failure("The person did not confirm it, so no schedule was made.")
         made = await schedules.add(draft)
         return ToolResult(self._english.say("made", id=made.id, plan=self._english.plan(made)))
 
@@ -111,7 +111,7 @@ class ScheduleTools:
         if not (
             is_asked or is_its_own_run or await running.confirm(wording.say("confirm_cancel"), wording.line(schedule))
         ):
-            return _failure("The person did not confirm it, so the schedule stays.")
+            return failure("The person did not confirm it, so the schedule stays.")
         await self._schedules.cancel(schedule.id, tells_chat=is_its_own_run)
         return ToolResult(self._english.say("cancelled", id=schedule.id))
 
@@ -124,7 +124,3 @@ class ScheduleTools:
             if (each.channel, each.owner.id) == owner
             and (each.chat.id == chat.id or not (each.chat.is_group or chat.is_group))
         ]
-
-
-def _failure(text: str) -> ToolResult:
-    return ToolResult(text, is_error=True)
