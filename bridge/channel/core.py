@@ -105,7 +105,7 @@ class Core:
         sessions = SessionOpener(store.sessions, self._tools.server_for)
         quotes = QuotesAndFollowUps(store.quoted, store.triggers)
         prompts = PromptBuilder(store.turns, store.history, quotes, downloads, signer, settings)
-        recorder = TurnRecorder(store.turns, delivery, channels, watchers, settings)
+        recorder = TurnRecorder(store.turns, downloads, delivery, channels, watchers, settings)
         self._news = news = WorkspaceNews(store.notes("workspace_news"), tasks)
         preparer = Preparer(sessions, prompts, news, recorder)
         self.lanes = lanes = Lanes(channels, access, downloads, recorder, begin, warm_up, settings)

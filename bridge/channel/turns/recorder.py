@@ -7,6 +7,7 @@ from contextlib import asynccontextmanager, suppress
 
 import structlog
 
+from bridge.channel.fetching.downloads import Downloads
 from bridge.channel.outbox.delivery import Delivery, PendingReply
 from bridge.channel.outbox.replies import Addressee
 from bridge.channel.registries import Channels
@@ -33,9 +34,16 @@ def log_fields(turn: Turn) -> dict[str, str]:
 
 class TurnRecorder:
     def __init__(
-        self, turns: Turns, delivery: Delivery, channels: Channels, watchers: Watchers, settings: CurrentSettings
+        self,
+        turns: Turns,
+        downloads: Downloads,
+        delivery: Delivery,
+        channels: Channels,
+        watchers: Watchers,
+        settings: CurrentSettings,
     ) -> None:
         self._turns = turns
+        self._downloads = downloads
         self._delivery = delivery
         self._channels = channels
         self._watchers = watchers
@@ -100,6 +108,9 @@ class TurnRecorder:
         """The replies are sent even if the store refuses them."""
         conversation = turn.conversation
         milliseconds = round((time.monotonic() - turn.waiting_since) * 1000)
+        for record in turn.attachments:
+            if record.file or record.problem:  # Whoever reads the ended turn must find what it was answered from.
+                await self._downloads.until_stored(record)
         try:
             if turn.id == UNSTORED:
                 replies = await self.post(turn, ending.replies)

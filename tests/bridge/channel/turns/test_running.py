@@ -1,9 +1,13 @@
 """One turn: stopping and steering it at each phase, its commits, and its silence clock."""
 
+import asyncio
+import threading
+
 import pytest
 
 from bridge.agents import events
 from bridge.agents.protocol import SessionChanged
+from bridge.channel.fetching import saving
 from bridge.channel.turns.control import Phase
 from bridge.model import TurnState
 from tests.support.core import PICTURE, SECRET, pass_time, permission, run_ready_tasks, until
@@ -195,3 +199,14 @@ async def test_a_session_whose_turn_was_followed_across_a_restart_gets_its_instr
     assert await rig.unread() == ["done"]
     _, prompt = await rig.working_on("second")
     assert "Be brief." not in prompt.prompt.text
+
+
+async def test_a_turn_that_has_ended_has_its_files_stored_however_slow_the_disk(rig, monkeypatch):
+    synced = threading.Event()
+    monkeypatch.setattr(saving, "sync_what_can_be", lambda paths: synced.wait(10) and set(paths))
+    intake, prompt = await rig.working_on("look", PICTURE)
+    prompt.answer("seen")
+    asyncio.get_running_loop().call_later(0.05, synced.set)
+    assert await rig.next_text() == "seen"
+    [message] = (await rig.stored(intake)).messages
+    assert message.attachments[0].file
