@@ -27,6 +27,8 @@ from bridge.model import Chat, Sender
 
 MB = 1_000_000
 MIB = 1 << 20
+# With more picture bytes than this in its running turns, Qwen Code's daemon kills all its sessions.
+DAEMON_PICTURE_BYTES = 47 * MIB
 
 
 def _at_home(path: Path) -> Path:
@@ -172,11 +174,17 @@ class AcpSettings(AgentSettings):
     line_bytes: PositiveInt = 64 * MIB
 
 
+def _within_the_daemons_room(size: int) -> int:
+    if size > DAEMON_PICTURE_BYTES:
+        raise ValueError(f"must be at most {DAEMON_PICTURE_BYTES}, since more kills every session on the daemon")
+    return size
+
+
 class DaemonSettings(AgentSettings):
     type: Literal["daemon"] = "daemon"
     url: BaseUrl
     token: Secret | None = None
-    picture_budget: PositiveInt = 32 * MIB
+    picture_budget: Annotated[PositiveInt, AfterValidator(_within_the_daemons_room)] = 32 * MIB
 
 
 def _as_conditions(value: object) -> object:
@@ -221,6 +229,13 @@ class GroupSettings(Settings):
     read_only: bool = False
 
 
+def _leaves_settings_alone(commands: tuple[str, ...]) -> tuple[str, ...]:
+    for command in commands:
+        if command.removeprefix("/").lower() == "config":
+            raise ValueError(f"{command} would let anyone in the chat switch the agent's approvals off; remove it")
+    return commands
+
+
 class ChannelSettings(Settings):
     """What every channel shares. An adapter adds its own keys in a subclass."""
 
@@ -240,7 +255,7 @@ class ChannelSettings(Settings):
     merge_window: NonNegativeFloat = 8
     progress_after: NonNegativeFloat = 60
     instructions: str = ""
-    agent_commands: Ids = ()
+    agent_commands: Annotated[Ids, AfterValidator(_leaves_settings_alone)] = ()
     approvers: Literal["asker", "admins"] = "asker"
     approval_timeout: PositiveFloat = 1800
     download_concurrency: PositiveInt = 16

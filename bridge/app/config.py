@@ -253,7 +253,14 @@ def _conflicts(config: Config, raw_tables: list[tuple[Any, dict[str, Any]]]) -> 
     for model, raw in raw_tables:
         if any(not VARIABLE.search(str(raw.get(key))) for key, _ in _secrets_of(model)):
             private["this file, which holds a secret"] = config.file.path.resolve()
+    sandboxed = [name for name, agent in config.agents.items() if isinstance(agent, AcpSettings) and agent.sandbox]
     for name, agent in config.agents.items():
+        if isinstance(agent, DaemonSettings) and not agent.token and sandboxed:
+            yield (
+                f"agents.{name}.token",
+                f"is missing, so the sandboxed agents.{sandboxed[0]} could use this daemon to run commands outside "
+                "its sandbox; start the daemon with QWEN_SERVER_TOKEN, and set token to that",
+            )
         if agent.file_access == "url" and not config.general.http.public_url:
             yield f"agents.{name}.file_access", '"url" needs an absolute public_url under [http]'
         if isinstance(agent, AcpSettings) and not agent.cwd.is_dir():

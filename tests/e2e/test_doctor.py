@@ -37,14 +37,6 @@ async def test_doctor_says_that_a_daemon_is_one_trust_group(make_bridge, daemon,
     assert ("keeps people apart" in names) is is_warned
 
 
-async def test_doctor_fails_a_daemon_that_a_sandboxed_agent_could_use(make_bridge, daemon):
-    agents = {"main": {"command": ["no-such-agent"], "sandbox": None}, "open": {"type": "daemon", "url": daemon.url}}
-    found = {}
-    config = load_config(make_bridge({"agents": agents}).config_path)
-    await diagnose(config, lambda subject, check: found.update({(subject, check.name): check.outcome}))
-    assert found["agents.open", "token"] == "fail"
-
-
 async def test_doctor_gives_the_fix_and_says_what_it_could_not_check(make_bridge):
     bridge = make_bridge(
         {"agents": {"main": {"command": ["no-such-agent"]}}, "channels": {"team": {"client_secret": "wrong"}}}

@@ -22,7 +22,7 @@ from bridge.agents.models import offered_models
 from bridge.agents.permissions import permission_outcome
 from bridge.agents.protocol import AgentStatus, OnUnprompted, OnWait, Session, SessionAddress, SessionSpec
 from bridge.model import Prompt
-from bridge.settings import DaemonSettings
+from bridge.settings import DAEMON_PICTURE_BYTES, DaemonSettings
 from bridge.tasks import Tasks
 from daemon_client import Cursor, DaemonError, DaemonSession, NotFound, Refused, SessionNotFound, Unauthorized
 
@@ -89,7 +89,10 @@ class DaemonBridge:
         self, session: Session, prompt: Prompt, on_wait: OnWait | None = None, *, accept_change: bool = False
     ) -> AsyncIterator[DaemonTurn]:
         self._require_open()
-        reservation = self._budget.request(sum(image.size for image in prompt.images), self._settings.picture_budget)
+        if (size := sum(image.size for image in prompt.images)) > DAEMON_PICTURE_BYTES:
+            cause = f"its {size} bytes of pictures would kill every session on the daemon; lower turn_picture_bytes"
+            raise AgentError("upload", cause)
+        reservation = self._budget.request(size, self._settings.picture_budget)
         turn = self._new_turn(session.address, reservation, plans=session.plans)
         turn.begin(self._tasks, prompt, on_wait, knows_of_resume=session.resumed, accept_change=accept_change)
         try:

@@ -12,6 +12,7 @@ from tests.support.bridge import DINGBRIDGE, run_command
 
 EXAMPLE = (Path(__file__).parents[3] / "config.example.toml").read_text("utf-8")
 WEBHOOK = "https://robot.example/send?access_token=s3cret/"
+DAEMON = '[agents.open]\ntype = "daemon"\nurl = "http://127.0.0.1:4170"\n'
 
 
 @pytest.fixture
@@ -96,6 +97,17 @@ def test_a_file_as_people_save_and_type_it_works(write, tmp_path):
             'cwd = "workspace"\nfile_access = "url"',
             'file_access: "url" needs an absolute public_url',
         ),
+        ("[channels.team]", f"{DAEMON}[channels.team]", "agents.open.token: is missing, so the sandboxed agents.main"),
+        (
+            "[channels.team]",
+            f'{DAEMON}token = "t"\npicture_budget = {48 << 20}\n[channels.team]',
+            "agents.open.picture_budget: must be at most 49283072",
+        ),
+        (
+            'agent = "main"',
+            'agent = "main"\nagent_commands = ["stats", "/Config"]',
+            "agent_commands: /Config would let",
+        ),
         ('cwd = "workspace"', 'cwd = "nowhere"', "is not a folder"),
         ('cwd = "workspace"', 'cwd = "."', "agents.main.cwd: contains state_dir"),
         ('state_dir = "state"', 'state_dir = "workspace/deep/state"', "agents.main.cwd: contains state_dir"),
@@ -107,6 +119,12 @@ def test_a_mistake_gets_one_line_with_the_key_and_the_fix(write, old, new, expec
     assert expected in str(refusal.value)
     assert "\n" not in str(refusal.value)
     assert "s3cret" not in str(refusal.value)
+
+
+def test_a_daemon_needs_no_token_where_no_agent_is_sandboxed(write):
+    assert (
+        load_config(write("[channels.team]", f"sandbox = false\n{DAEMON}[channels.team]")).agents["open"].token is None
+    )
 
 
 def test_a_workspace_that_holds_the_secrets_is_refused(write, tmp_path):

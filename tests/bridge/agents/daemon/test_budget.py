@@ -120,3 +120,8 @@ async def test_an_event_that_cannot_be_read_costs_neither_the_answer_nor_the_bud
     sent.end("whole")
     assert await turn.answer() == "whole"
     await chat(agent, 600)
+
+
+async def test_a_turn_that_would_kill_the_daemons_sessions_is_not_sent(agent, daemon, ask):
+    assert await (await ask(agent, 24 << 20, 24 << 20)).outcome() == "upload"
+    assert daemon.turns == []
