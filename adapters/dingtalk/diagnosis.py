@@ -9,11 +9,13 @@ from adapters.dingtalk.api.errors import next_action
 from adapters.dingtalk.downloads import resolve_call
 from adapters.dingtalk.progress import wire
 from adapters.dingtalk.settings import API_URL, OAPI_URL, DingTalkSettings
+from adapters.dingtalk.texts import phrase
 from bridge.channel.reports import Check
 from bridge.kit.calls import Call
 from bridge.kit.faults import ApiError
 from bridge.kit.hosts import UntrustedHost
 from bridge.kit.permissions import permission_finding
+from bridge.texts import operating
 
 STORAGE_HOSTS = ("wukong-file-im-zjk.oss-cn-zhangjiakou.aliyuncs.com", "wukong-file-im-sz.oss-cn-shenzhen.aliyuncs.com")
 NOTHING = "dingbridge-doctor"
@@ -28,7 +30,9 @@ async def diagnose(settings: DingTalkSettings) -> list[Check]:
         permissions = [
             await _permission(api, scope, probe)
             if credentials.outcome == "ok"
-            else Check(f"permission {scope}", "skipped", "cannot be checked without a token")
+            else Check(
+                operating.phrase("check.permission", scope=scope), "skipped", operating.phrase("platform.needs_token")
+            )
             for scope, probe in _probes(settings).items()
         ]
         return [_proxy(api), credentials, *stream, *permissions, webhooks, *downloads]
@@ -41,25 +45,32 @@ def _failed(name: str, error: ApiError) -> Check:
 
 
 def _proxy(api: Api) -> Check:
-    return Check("proxy", *api.network.proxies.finding(URL(api.address)))
+    return Check(operating.phrase("check.proxy"), *api.network.proxies.finding(URL(api.address)))
 
 
 async def _credentials(api: Api) -> Check:
     try:
         await api.token.get()
     except ApiError as error:
-        return _failed("credentials", error)
-    return Check("credentials", "ok", "DingTalk issued a token")
+        return _failed(operating.phrase("check.credentials"), error)
+    return Check(
+        operating.phrase("check.credentials"),
+        "ok",
+        operating.phrase("platform.token_issued", platform=phrase("setup.platform")),
+    )
 
 
 async def _stream(api: Api) -> list[Check]:
     try:
         endpoint = URL(await api.stream_address())
     except ApiError as error:
-        return [_failed("Stream ticket", error), Check("Stream host", "skipped", "not known without a ticket")]
+        return [
+            _failed(phrase("check.ticket"), error),
+            Check(phrase("check.stream_host"), "skipped", phrase("doctor.no_ticket")),
+        ]
     origin = endpoint.origin().with_scheme("https" if endpoint.scheme == "wss" else "http")
-    ticket = Check("Stream ticket", "ok", "issued, and left unused so that a running bridge keeps its messages")
-    return [ticket, await _reach(api, "Stream host", origin)]
+    ticket = Check(phrase("check.ticket"), "ok", phrase("doctor.ticket"))
+    return [ticket, await _reach(api, phrase("check.stream_host"), origin)]
 
 
 def _probes(settings: DingTalkSettings) -> dict[str, Call]:
@@ -73,28 +84,28 @@ def _probes(settings: DingTalkSettings) -> dict[str, Call]:
 
 async def _permission(api: Api, scope: str, probe: Call) -> Check:
     finding = await permission_finding(api.call(probe, attempts=1), next_action, denied_statuses=(403,))
-    return Check(f"permission {scope}", *finding)
+    return Check(operating.phrase("check.permission", scope=scope), *finding)
 
 
 async def _reply_host(api: Api) -> Check:
     if api.settings.api_url != API_URL and api.settings.oapi_url == OAPI_URL:
-        return Check("reply host", "skipped", "api_url is set but oapi_url is not", "Set both, or neither")
-    return await _reach(api, "reply host", URL(api.settings.oapi_url))
+        return Check(phrase("check.reply_host"), "skipped", phrase("doctor.one_url"), phrase("doctor.set_both"))
+    return await _reach(api, phrase("check.reply_host"), URL(api.settings.oapi_url))
 
 
 async def _download_hosts(api: Api) -> list[Check]:
     if (api.settings.api_url, api.settings.oapi_url) != (API_URL, OAPI_URL):
-        return [
-            Check("download hosts", "skipped", "the base URLs are not DingTalk's, so the storage hosts are unknown")
-        ]
-    return await asyncio.gather(*(_reach(api, "download host", URL(f"https://{host}")) for host in STORAGE_HOSTS))
+        return [Check(phrase("check.download_hosts"), "skipped", phrase("doctor.other_urls"))]
+    return await asyncio.gather(
+        *(_reach(api, operating.phrase("check.download_host"), URL(f"https://{host}")) for host in STORAGE_HOSTS)
+    )
 
 
 async def _reach(api: Api, name: str, url: URL) -> Check:
     try:
         await api.network.reach(url, api.settings.request_timeout)
     except UntrustedHost as error:
-        return Check(name, "skipped", f"not tried: {error}")
+        return Check(name, "skipped", operating.phrase("platform.not_tried", error=error))
     except ApiError as error:
         return _failed(name, error)
-    return Check(name, "ok", f"{url.host} answers")
+    return Check(name, "ok", operating.phrase("platform.answers", host=url.host))

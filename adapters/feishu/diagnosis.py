@@ -7,11 +7,13 @@ from adapters.feishu.errors import next_action
 from adapters.feishu.inbound import ROBOT_INFO, read_call
 from adapters.feishu.replies import send_call
 from adapters.feishu.settings import FeishuSettings
+from adapters.feishu.texts import phrase
 from bridge.channel.reports import Check
 from bridge.kit.calls import Call, LinkCounts
 from bridge.kit.faults import ApiError, text_at
 from bridge.kit.hosts import UntrustedHost
 from bridge.kit.permissions import permission_finding
+from bridge.texts import operating
 
 NOTHING = "dingbridge-doctor"
 # Calls about things that do not exist. Feishu checks the permission before it looks for them.
@@ -24,15 +26,19 @@ _PROBES = {
 
 async def diagnose(settings: FeishuSettings) -> list[Check]:
     api = Api("doctor", settings, LinkCounts(), None)
-    proxy = Check("proxy", *api.network.proxies.finding(URL(api.address)))
+    proxy = Check(operating.phrase("check.proxy"), *api.network.proxies.finding(URL(api.address)))
     try:
         await api.token.get()
         permissions = [await _permission(api, scope, probe) for scope, probe in _PROBES.items()]
-        credentials = Check("credentials", "ok", "Feishu issued a token")
+        credentials = Check(
+            operating.phrase("check.credentials"),
+            "ok",
+            operating.phrase("platform.token_issued", platform=phrase("setup.platform")),
+        )
         return [proxy, credentials, await _robot(api), await _connection(api), *permissions]
     except ApiError as error:
-        rest = Check("bot, connection and permissions", "skipped", "cannot be checked without a token")
-        return [proxy, _failed("credentials", error), rest]
+        rest = Check(phrase("check.rest"), "skipped", operating.phrase("platform.needs_token"))
+        return [proxy, _failed(operating.phrase("check.credentials"), error), rest]
     finally:
         await api.close()
 
@@ -43,9 +49,13 @@ def _failed(name: str, error: ApiError) -> Check:
 
 async def _robot(api: Api) -> Check:
     try:
-        return Check("bot", "ok", f"its id is {text_at(await api.call(ROBOT_INFO, attempts=1), 'bot', 'open_id')}")
+        return Check(
+            phrase("check.bot"),
+            "ok",
+            phrase("doctor.bot_id", id=text_at(await api.call(ROBOT_INFO, attempts=1), "bot", "open_id")),
+        )
     except ApiError as error:
-        return _failed("bot", error)
+        return _failed(phrase("check.bot"), error)
 
 
 async def _connection(api: Api) -> Check:
@@ -53,12 +63,12 @@ async def _connection(api: Api) -> Check:
         url = URL(await api.socket_address()).origin()
         await api.network.reach(url.with_scheme(url.scheme.replace("ws", "http")), api.settings.request_timeout)
     except UntrustedHost as error:
-        return Check("connection", "skipped", f"not tried: {error}")
+        return Check(phrase("check.connection"), "skipped", operating.phrase("platform.not_tried", error=error))
     except ApiError as error:
-        return _failed("connection", error)
-    return Check("connection", "ok", f"{url.host} answers; not connected, so that a running bridge keeps its messages")
+        return _failed(phrase("check.connection"), error)
+    return Check(phrase("check.connection"), "ok", phrase("doctor.reachable", host=url.host))
 
 
 async def _permission(api: Api, scope: str, probe: Call) -> Check:
     finding = await permission_finding(api.call(probe, attempts=1), next_action)
-    return Check(f"permission {scope}", *finding)
+    return Check(operating.phrase("check.permission", scope=scope), *finding)

@@ -2,9 +2,11 @@
 
 import re
 
+from adapters.feishu.texts import phrase
 from bridge.kit.faults import ApiError, Fault, json_object, network_advice
 from bridge.kit.network import Answer
 from bridge.model import Json
+from bridge.texts import operating
 
 _CODES = {
     Fault.UNCERTAIN: "1 230049 1000040343",
@@ -19,13 +21,13 @@ _FAULT_OF = {code: fault for fault, codes in _CODES.items() for code in codes.sp
 _FAULT_OF_STATUS = {401: Fault.TOKEN, 429: Fault.THROTTLED}
 _SCOPE = re.compile(r"\b(?:im|contact):[a-z_.:]*[a-z]")
 _ADVICE = {
-    Fault.CREDENTIALS: "Copy app_id and app_secret again from 凭证与基础信息, then reload. For Lark, also set api_url",
-    Fault.PERMISSION: "Grant it under 权限管理 and publish a new version of the app",
-    Fault.ROBOT: "Add 机器人 under 添加应用能力 and publish a new version of the app",
-    Fault.ADDRESS: "Add this machine's public address to the app's IP allow-list",
-    Fault.ALLOWANCE: "This month's API calls are spent; buy more or wait for the next month",
-    Fault.REFUSED: "Check that the app is a published custom app, with its bot enabled",
-    Fault.THROTTLED: "Feishu is busy; this usually passes",
+    Fault.CREDENTIALS: phrase("advice.credentials"),
+    Fault.PERMISSION: phrase("advice.permission"),
+    Fault.ROBOT: phrase("advice.robot"),
+    Fault.ADDRESS: phrase("advice.address"),
+    Fault.ALLOWANCE: phrase("advice.allowance"),
+    Fault.REFUSED: phrase("advice.refused"),
+    Fault.THROTTLED: operating.phrase("platform.busy", platform=phrase("setup.platform")),
 }
 
 
@@ -49,5 +51,5 @@ def read_answer(api: str, answer: Answer, *, refusal: Fault = Fault.REFUSED) -> 
 
 
 def next_action(error: ApiError) -> str:
-    reach = "Check api_url, and that this machine can reach Feishu's hosts on port 443, or set HTTPS_PROXY"
-    return network_advice(error, "Feishu") or _ADVICE.get(error.fault, reach)
+    reach = phrase("advice.unreachable")
+    return network_advice(error, phrase("setup.platform")) or _ADVICE.get(error.fault, reach)

@@ -9,14 +9,16 @@ from yarl import URL
 
 from adapters.feishu.api import host_rules
 from adapters.feishu.settings import API_URL
+from adapters.feishu.texts import phrase
 from bridge.app.setup.account import Credentials, RegistrationError
 from bridge.kit.faults import ApiError, json_object, text_at
 from bridge.kit.network import Network
 from bridge.model import Json
+from bridge.texts import operating
 
 LARK_URL = "https://open.larksuite.com"
 SLOW_DOWN = 5
-_ENDINGS = {"access_denied": "The request was declined", "expired_token": "The QR code expired"}
+_ENDINGS = {"access_denied": phrase("setup.declined"), "expired_token": operating.phrase("registration.expired")}
 
 
 async def register(api_url: str, show: Callable[[str], None]) -> Credentials:
@@ -50,11 +52,18 @@ async def register(api_url: str, show: Callable[[str], None]) -> Credentials:
             if (error := text_at(poll, "error")) == "slow_down":
                 interval += SLOW_DOWN
             elif error not in ("", "authorization_pending"):
-                raise RegistrationError(_ENDINGS.get(error, f"Feishu did not create the app: {error!r}"))
+                raise RegistrationError(
+                    _ENDINGS.get(
+                        error,
+                        operating.phrase("registration.refused", platform=phrase("setup.platform"), error=repr(error)),
+                    )
+                )
         raise RegistrationError(_ENDINGS["expired_token"])
     except ApiError as error:
-        raise RegistrationError(f"Registration failed at {error}") from None
+        raise RegistrationError(operating.phrase("registration.failed", error=error)) from None
     except KeyError as missing:
-        raise RegistrationError(f"Feishu's answer has no {missing}") from None
+        raise RegistrationError(
+            operating.phrase("registration.incomplete", platform=phrase("setup.platform"), field=missing)
+        ) from None
     finally:
         await network.close()

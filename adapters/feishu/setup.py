@@ -4,11 +4,12 @@ from collections.abc import Callable
 
 import click
 
+from adapters.feishu.texts import phrase
 from bridge.app.setup.account import AccountSetup, Credentials, base_url
 
 
 class FeishuSetup(AccountSetup):
-    platform = "Feishu"
+    platform = phrase("setup.platform")
     id_key = "app_id"
     secret_key = "app_secret"
     secret_variable = "FEISHU_APP_SECRET"

@@ -4,17 +4,19 @@ from yarl import URL
 
 from adapters.wecom.robot import MEDIA_HOST, host_rules, next_action
 from adapters.wecom.settings import WS_URL, WeComSettings
+from adapters.wecom.texts import phrase
 from bridge.channel.reports import Check
 from bridge.kit.faults import ApiError
 from bridge.kit.network import Network
+from bridge.texts import operating
 
 
 async def diagnose(settings: WeComSettings) -> list[Check]:
     network, socket = Network(host_rules(settings)), URL(settings.ws_url)
-    hosts = {"socket host": socket.origin().with_scheme("https" if socket.scheme == "wss" else "http")}
+    hosts = {phrase("check.socket_host"): socket.origin().with_scheme("https" if socket.scheme == "wss" else "http")}
     if settings.ws_url == WS_URL:
-        hosts["download host"] = URL(f"https://{MEDIA_HOST}")
-    checks = [Check("proxy", *network.proxies.finding(socket))]
+        hosts[operating.phrase("check.download_host")] = URL(f"https://{MEDIA_HOST}")
+    checks = [Check(operating.phrase("check.proxy"), *network.proxies.finding(socket))]
     try:
         for name, url in hosts.items():
             try:
@@ -22,8 +24,8 @@ async def diagnose(settings: WeComSettings) -> list[Check]:
             except ApiError as error:
                 checks.append(Check(name, "fail", str(error), next_action(error)))
             else:
-                checks.append(Check(name, "ok", f"{url.host} answers"))
+                checks.append(Check(name, "ok", operating.phrase("platform.answers", host=url.host)))
     finally:
         await network.close()
-    detail = "WeCom allows one connection, so trying them would disconnect a running bridge"
-    return [*checks, Check("credentials", "skipped", detail, "Run the bridge, and see `dingbridge channel status`")]
+    detail = phrase("doctor.one_connection")
+    return [*checks, Check(operating.phrase("check.credentials"), "skipped", detail, phrase("doctor.see_status"))]

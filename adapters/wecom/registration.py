@@ -8,11 +8,13 @@ from collections.abc import Callable
 import aiohttp
 from yarl import URL
 
+from adapters.wecom.texts import phrase
 from bridge.app.setup.account import Credentials, RegistrationError
 from bridge.kit.faults import ApiError, json_object, text_at
 from bridge.kit.hosts import HostRules
 from bridge.kit.network import Network
 from bridge.model import Json
+from bridge.texts import operating
 
 QR_URL = "https://work.weixin.qq.com"
 POLL_INTERVAL = 3
@@ -30,7 +32,7 @@ async def register(base_url: str, show: Callable[[str], None]) -> Credentials:
     try:
         code = await get("generate", source="dingbridge", plat="1" if sys.platform == "darwin" else "3")
         if not (text_at(code, "scode") and text_at(code, "auth_url")):
-            raise RegistrationError("WeCom gave no QR code")
+            raise RegistrationError(phrase("setup.no_code"))
         show(code["auth_url"])
         deadline = time.monotonic() + CODE_LIFETIME
         while time.monotonic() < deadline:
@@ -41,11 +43,11 @@ async def register(base_url: str, show: Callable[[str], None]) -> Credentials:
             if result.get("status") == "success":
                 robot = Credentials(text_at(result, "bot_info", "botid"), text_at(result, "bot_info", "secret"))
                 if not (robot.id and robot.secret):
-                    raise RegistrationError("WeCom's answer has no BotID or no Secret")
+                    raise RegistrationError(phrase("setup.incomplete"))
                 return robot
             await asyncio.sleep(POLL_INTERVAL)
-        raise RegistrationError("The QR code expired")
+        raise RegistrationError(operating.phrase("registration.expired"))
     except ApiError as error:
-        raise RegistrationError(f"Registration failed at {error}") from None
+        raise RegistrationError(operating.phrase("registration.failed", error=error)) from None
     finally:
         await network.close()

@@ -6,6 +6,7 @@ from contextlib import suppress
 
 from adapters.wecom.connection import REPLACED, Handler, RobotConnection
 from adapters.wecom.settings import WeComSettings
+from adapters.wecom.texts import phrase
 from bridge.channel.base import ReconfigureError
 from bridge.kit.calls import LinkCounts
 from bridge.kit.faults import ApiError, Fault, network_advice
@@ -27,8 +28,8 @@ def host_rules(settings: WeComSettings) -> HostRules:
 
 def next_action(error: ApiError) -> str:
     if error.fault is Fault.CREDENTIALS:
-        return "Copy the BotID and Secret again from the robot's API mode, which must be set to the long connection"
-    return network_advice(error, "WeCom") or "Check that this machine can reach WeCom"
+        return phrase("advice.credentials")
+    return network_advice(error, phrase("setup.platform")) or phrase("advice.unreachable")
 
 
 class Robot:

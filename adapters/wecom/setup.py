@@ -5,17 +5,18 @@ from collections.abc import Callable
 
 import click
 
+from adapters.wecom.texts import phrase
 from bridge.app.setup.account import AccountSetup, Credentials, base_url
 
 
 def _socket_url(context: click.Context, option: click.Parameter, url: str | None) -> str | None:
     if url is not None and not re.fullmatch(r"wss?://[^\s/]+\S*", url):
-        raise click.BadParameter("must start with wss:// or ws://")
+        raise click.BadParameter(phrase("setup.not_a_socket"))
     return url
 
 
 class WeComSetup(AccountSetup):
-    platform = "WeCom"
+    platform = phrase("setup.platform")
     id_key = "bot_id"
     secret_key = "secret"
     secret_variable = "WECOM_SECRET"

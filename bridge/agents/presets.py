@@ -6,7 +6,9 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
-UNCONFIRMED = "dingbridge has not seen this agent ask before it acts. `doctor` checks whether it does."
+from bridge.texts.operating import phrase
+
+UNCONFIRMED = phrase("caveat.unconfirmed")
 
 
 @dataclass(frozen=True, slots=True)
@@ -94,7 +96,7 @@ KNOWN_AGENTS = {
         ("codex-acp",),
         "read-only",
         (("DEFAULT_AUTH_REQUEST", _CODEX_USES_KEY),),
-        caveat="Codex runs commands unasked, in its read-only sandbox.",
+        caveat=phrase("caveat.codex"),
         names=("codex", "codex-acp"),
         variables=("CODEX_",),
         settings=_in(".codex", "config.toml AGENTS.md prompts rules skills"),
@@ -128,7 +130,7 @@ KNOWN_AGENTS = {
     ),
     "auggie": Preset(
         ("npx", "@augmentcode/auggie", "--acp", *_AUGGIE_ASKS),
-        caveat="Auggie asks only about the tools that its command lists. Add any MCP tools there too.",
+        caveat=phrase("caveat.auggie"),
         names=("auggie",),
         variables=("AUGMENT_",),
         settings=_in(".augment", "settings.json commands rules"),

@@ -1,14 +1,19 @@
-"""Reading the config file. Light enough for the commands that need only `state_dir` from it."""
+"""Reading the config file. Light enough for the commands that need only `state_dir` and `language` from it."""
 
 import os
 import re
 import tomllib
 import unicodedata
+from contextlib import suppress
 from functools import cached_property
 from pathlib import Path
 from typing import Any
 
+from bridge.model import Language
+from bridge.texts.operating import phrase
+
 DEFAULT_STATE_DIR = "state"
+DEFAULT_LANGUAGE: Language = "zh"
 VARIABLE = re.compile(r"\$(\$?)\{(\w+)\}")
 
 
@@ -16,17 +21,20 @@ class ConfigError(Exception):
     """One line that names the key and the fix, and never a value."""
 
 
+def locale_language() -> Language:
+    locale = os.environ.get("LC_ALL") or os.environ.get("LC_MESSAGES") or os.environ.get("LANG", "")
+    return "zh" if locale.startswith("zh") else "en"
+
+
 def _syntax_hint(text: str, message: str) -> str:
     """Pasting and Chinese input methods leave characters that look right and are not."""
     place = re.search(r"line (\d+), column (\d+)", message)
     culprit = text.split("\n")[int(place[1]) - 1][int(place[2]) - 1 :][:1] if place else ""
     if culprit == "`":
-        return "Remove the ``` lines"
+        return phrase("config.fences")
     if not culprit.isascii():
-        return (
-            f"There is a {unicodedata.name(culprit, 'stray character').lower()} there; use plain ASCII outside quotes"
-        )
-    return "Text and ids need straight quotes, and each key appears once"
+        return phrase("config.stray", character=unicodedata.name(culprit, "stray character").lower())
+    return phrase("config.quotes")
 
 
 class ConfigFile:
@@ -40,22 +48,37 @@ class ConfigFile:
         try:
             return tomllib.loads(text)
         except tomllib.TOMLDecodeError as error:
-            raise ConfigError(f"{self.path}: not valid TOML: {error}. {_syntax_hint(text, str(error))}") from None
+            raise ConfigError(
+                phrase("config.not_toml", path=self.path, error=error, hint=_syntax_hint(text, str(error)))
+            ) from None
 
     def state_dir(self) -> Path:
         """Works while the rest of the file is broken, its syntax included."""
         try:
+            value = self._top_value("state_dir", DEFAULT_STATE_DIR)
+        except tomllib.TOMLDecodeError:
+            raise ConfigError(phrase("config.state_dir_syntax", path=self.path)) from None
+        if not isinstance(value, str):
+            raise ConfigError(phrase("config.state_dir_type", path=self.path))
+        return (self.folder / os.path.expanduser(value)).resolve()  # noqa: PTH111  Path's own can raise.
+
+    def language(self) -> Language:
+        """Works while the rest of the file is broken. If the key itself cannot be read, the locale decides."""
+        with suppress(ConfigError, tomllib.TOMLDecodeError):
+            match str(self._top_value("language", DEFAULT_LANGUAGE)).lower():
+                case "zh":
+                    return "zh"
+                case "en":
+                    return "en"
+        return locale_language()
+
+    def _top_value(self, key: str, default: str) -> Any:
+        try:
             table = self.table()
         except ConfigError:
-            line = re.search(r"^\s*state_dir\s*=.*", self._read(self.path), re.MULTILINE)
-            try:
-                table = tomllib.loads(line[0] if line else "")
-            except tomllib.TOMLDecodeError:
-                raise ConfigError(f'{self.path}: state_dir: write it as state_dir = "folder"') from None
-        value = self.expand(table.get("state_dir", DEFAULT_STATE_DIR), "state_dir")
-        if not isinstance(value, str):
-            raise ConfigError(f"{self.path}: state_dir: must be a path in quotes")
-        return (self.folder / os.path.expanduser(value)).resolve()  # noqa: PTH111  Path's own can raise.
+            line = re.search(rf"^\s*{key}\s*=.*", self._read(self.path), re.MULTILINE)
+            table = tomllib.loads(line[0] if line else "")
+        return self.expand(table.get(key, default), key)
 
     def expand(self, value: Any, key: str) -> Any:
         """Replaces each `${NAME}`, from the environment or else from `.env`. `$${NAME}` stays as `${NAME}`."""
@@ -70,7 +93,7 @@ class ConfigFile:
     def _variable(self, name: str, key: str) -> str:
         value = os.environ.get(name) or self._dotenv_values.get(name, os.environ.get(name))
         if value is None:
-            raise ConfigError(f"{self.path}: {key}: {name} is not set; export it, or add {name}=... to {self.dotenv}")
+            raise ConfigError(phrase("config.unset", path=self.path, key=key, name=name, dotenv=self.dotenv))
         return value
 
     @cached_property
@@ -88,8 +111,8 @@ class ConfigFile:
         try:
             return path.read_text("utf-8-sig")
         except FileNotFoundError:
-            raise ConfigError(f"{path}: no such file; run `dingbridge init`, or name one with --config") from None
+            raise ConfigError(phrase("config.missing", path=path)) from None
         except OSError as error:
             raise ConfigError(f"{path}: {error.strerror}") from None
         except UnicodeDecodeError:
-            raise ConfigError(f"{path}: not UTF-8 text; save it as UTF-8") from None
+            raise ConfigError(phrase("config.not_utf8", path=path)) from None

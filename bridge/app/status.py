@@ -8,12 +8,15 @@ from contextlib import suppress
 from dataclasses import asdict
 from functools import cache
 from importlib.metadata import version
+from typing import get_args
 
 from bridge.channel.core import Core
 from bridge.channel.registries import Agents, Channels
-from bridge.model import Json, StoreError
+from bridge.model import Json, Language, StoreError
 from bridge.settings import MB
 from bridge.store.store import Store
+from bridge.texts.operating import phrase
+from bridge.texts.phrases import translate
 from bridge.workspaces.files import size_on_disk
 from bridge.workspaces.layout import WORKSPACES
 
@@ -44,30 +47,32 @@ class Status:
         self._measure_after = 0.0
 
     def problems(self) -> list[str]:
-        problems = [
-            f"channel {name} is down" for name in self._channels.enabled if not self._channels[name].status().healthy
+        problems: list[str] = [
+            phrase("problem.channel_down", name=name)
+            for name in self._channels.enabled
+            if not self._channels[name].status().healthy
         ]
         for name, agent in self._agents.items():
             if (state := agent.bridge.status().state) not in ("ready", "starting"):
-                problems.append(f"agent {name}: {state.replace('_', ' ')}")
+                problems.append(phrase(f"problem.agent_{state}", name=name))
         for name in self._channels.enabled:
             if any(time.time() - reply.created_at > _STUCK_AFTER for reply in self._core.delivery.pending(name)):
-                problems.append(f"channel {name} has been unable to deliver a reply for over {_STUCK_AFTER // 60} min")
+                problems.append(phrase("problem.stuck", name=name, minutes=_STUCK_AFTER // 60))
         if failure := self._store.database.failure:
-            problems.append(f"the state cannot be written: {failure}")
+            problems.append(phrase("problem.unwritable", error=failure))
         elif self.free_bytes() < DISK_NEARLY_FULL:
-            problems.append("the disk is full")
+            problems.append(phrase("problem.disk_full"))
         problems += self.faults()
         if self.is_stopping:
-            problems.append("the bridge is stopping")
+            problems.append(phrase("problem.stopping"))
         return problems
 
     def faults(self) -> list[str]:
         """What will not mend by itself."""
         damage, task = self._store.database.damage, self.dead_task
         return [
-            *([f"the database is damaged ({damage}); restore a backup"] if damage else []),
-            *([f"a task died of {task}; see task.failed in the log, and restart"] if task else []),
+            *([phrase("problem.damaged", error=damage)] if damage else []),
+            *([phrase("problem.dead_task", error=task)] if task else []),
         ]
 
     def free_bytes(self) -> int:
@@ -83,6 +88,9 @@ class Status:
         return {
             "healthy": not problems,
             "problems": problems,
+            "problems_by_language": {
+                language: [translate(language, problem) for problem in problems] for language in get_args(Language)
+            },
             "version": _version(),
             "pid": os.getpid(),
             "started_at": self._started_at,

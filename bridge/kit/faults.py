@@ -10,6 +10,7 @@ import aiohttp
 from websockets.exceptions import InvalidProxyStatus, InvalidStatus
 
 from bridge.model import Json, SendError, well_formed
+from bridge.texts.operating import phrase
 
 
 class Fault(StrEnum):
@@ -109,7 +110,7 @@ def network_failure(api: str, error: BaseException) -> ApiError:
 def network_advice(error: ApiError, platform: str) -> str:
     """What an operator should do if a proxy or a certificate is at fault, or else nothing."""
     if "proxy" in error.code or error.status == 407:
-        return f"Check the address, user and password in HTTPS_PROXY, and that the proxy allows {platform}'s hosts"
+        return phrase("platform.check_proxy", platform=platform)
     if "certificate" in error.code:
-        return "If a proxy inspects TLS, point SSL_CERT_FILE at a bundle that holds its CA"
+        return phrase("platform.trust_ca")
     return ""

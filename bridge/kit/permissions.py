@@ -4,6 +4,7 @@ from collections.abc import Awaitable, Callable
 from typing import Literal
 
 from bridge.kit.faults import ApiError, Fault
+from bridge.texts.operating import phrase
 
 
 async def permission_finding(
@@ -14,7 +15,7 @@ async def permission_finding(
         await probe
     except ApiError as error:
         if error.transient:
-            return "skipped", f"could not be checked: {error}", advice(error)
+            return "skipped", phrase("platform.unchecked", error=error), advice(error)
         if error.fault is not Fault.REFUSED or error.status in denied_statuses:
             return "fail", str(error), advice(error)
-    return "ok", "granted", ""
+    return "ok", phrase("platform.granted"), ""

@@ -8,6 +8,7 @@ from yarl import URL
 
 from bridge.kit.hosts import host_of
 from bridge.loopback import is_loopback
+from bridge.texts.operating import phrase
 
 log = structlog.get_logger()
 
@@ -43,9 +44,11 @@ class Proxies:
     def finding(self, url: URL) -> tuple[Literal["ok", "warn"], str, str]:
         """The outcome, detail and fix of `doctor`'s check."""
         if self.unusable:
-            detail = f"{', '.join(self.unusable)} is not an HTTP proxy, and is ignored"
-            return "warn", detail, "Set HTTPS_PROXY to http://user:password@host:port"
-        return "ok", f"proxy in use: {self.name_for(url)}", ""
+            detail = phrase("platform.unusable_proxy", variables=", ".join(self.unusable))
+            return "warn", detail, phrase("platform.set_proxy")
+        if not self.for_url(url):
+            return "ok", phrase("platform.no_proxy"), ""
+        return "ok", phrase("platform.proxy", proxy=self.name_for(url)), ""
 
     def warn_of_unusable(self, channel: str) -> None:
         for variable in self.unusable:

@@ -12,6 +12,7 @@ from enum import StrEnum
 from itertools import islice
 from pathlib import Path
 
+from bridge.texts.operating import phrase
 from bridge.workspaces.errors import Reason, WorkspaceError
 from bridge.workspaces.files import remove
 from bridge.workspaces.launching import launch_in
@@ -34,28 +35,6 @@ class Cause(StrEnum):
     REFUSED = "refused"
 
 
-_FIXES = {
-    Cause.NOT_LINUX: "The sandbox needs Linux. Run dingbridge on Linux or in a Linux virtual machine.",
-    Cause.NO_BWRAP: "Install bubblewrap: `apt-get install bubblewrap` or `dnf install bubblewrap`.",
-    Cause.CONTAINER: (
-        "This container may not make namespaces. Start it with `--security-opt seccomp=unconfined "
-        "--security-opt apparmor=unconfined --security-opt systempaths=unconfined`."
-    ),
-    Cause.APPARMOR: (
-        "AppArmor keeps bwrap from making user namespaces. Write `abi <abi/4.0>, profile bwrap /usr/bin/bwrap "
-        "flags=(unconfined) { userns, }` to /etc/apparmor.d/bwrap, and run `systemctl reload apparmor`."
-    ),
-    Cause.NAMESPACES_OFF: (
-        "User namespaces are switched off. Set `user.max_user_namespaces=15000` with sysctl, "
-        "and `kernel.unprivileged_userns_clone=1` where it exists."
-    ),
-    Cause.REFUSED: (
-        "The system refused bwrap. Under systemd, remove RestrictNamespaces, ProtectKernelTunables, "
-        "ProtectKernelLogs, ProtectProc and SystemCallFilter from the unit."
-    ),
-}
-
-
 @dataclass(frozen=True, slots=True)
 class SandboxProblem:
     """`detail` is the cause in words, mostly bwrap's own."""
@@ -65,30 +44,32 @@ class SandboxProblem:
 
     @property
     def fix(self) -> str:
-        return f"{_FIXES[self.cause]} Or set `sandbox = false`, which lets the agent read all that this account can."
+        return phrase("sandbox.or_turn_off", fix=phrase(f"sandbox_fix.{self.cause}"))
 
     @property
     def summary(self) -> str:
-        return f"no sandbox can be made here ({' '.join(self.detail.split())})"
+        return phrase("sandbox.impossible", error=self.detail)
 
 
 def sandbox_warning() -> str:
     """For a command with no event loop: what is wrong and the fix, or nothing if a sandbox can be made."""
     found = asyncio.run(problem())
-    return f"`dingbridge run` will not start, since {found.summary}. {found.fix}" if found else ""
+    return phrase("sandbox.will_not_start", problem=found.summary, fix=found.fix) if found else ""
 
 
 async def problem() -> SandboxProblem | None:
     """Makes one sandbox, and says why if it cannot."""
     if not sys.platform.startswith("linux"):
-        return SandboxProblem(Cause.NOT_LINUX, "this is not Linux")
+        return SandboxProblem(Cause.NOT_LINUX, phrase("sandbox.not_linux"))
     if not await asyncio.to_thread(shutil.which, "bwrap"):
-        return SandboxProblem(Cause.NO_BWRAP, "bwrap is not installed")
+        return SandboxProblem(Cause.NO_BWRAP, phrase("sandbox.no_bwrap"))
     command = (*await asyncio.to_thread(bubblewrap, View()), "/bin/sh", "-c", ":")
     done = await run(Launch(command, Path("/"), {}), timeout=_TIMEOUT)
     if done.code == 0:
         return None
-    return SandboxProblem(await asyncio.to_thread(likely_cause), done.errors or "bwrap failed")
+    return SandboxProblem(
+        await asyncio.to_thread(likely_cause), " ".join(done.errors.split()) or phrase("sandbox.bwrap_failed")
+    )
 
 
 def likely_cause(machine: Path = Path("/")) -> Cause:

@@ -63,7 +63,7 @@ async def test_an_expired_code_writes_nothing(make_bridge, dingtalk):
     bridge.config_path.unlink()
     dingtalk.switches.poll_interval = 0.02
     dingtalk.fail("registration_poll", body={"errcode": 0, "status": "EXPIRED"})
-    result = await bridge.cli("init", "--qr", "--oapi-url", dingtalk.oapi_url)
+    result = await bridge.cli("init", "--language", "en", "--qr", "--oapi-url", dingtalk.oapi_url)
     assert (result.code, "expired" in result.stderr) == (1, True)
     assert not bridge.config_path.exists()
     assert not (bridge.folder / ".env").exists()
@@ -94,7 +94,7 @@ def test_it_asks_for_what_is_missing_and_obeys_the_config_variable(run, tmp_path
     [((), ["approve CODE --admin"]), (("--allow-user", "*"), ["/whoami"]), (("--admin", "boss"), [])],
 )
 def test_with_no_admin_it_says_how_to_become_one(run, words, advice):
-    output = run(*PASTED, *words).output
+    output = run(*PASTED, "--language", "en", *words).output
     assert [each for each in ("approve CODE --admin", "/whoami") if each in output] == advice
 
 

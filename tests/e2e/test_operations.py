@@ -28,7 +28,7 @@ async def test_status_reports_a_busy_bridge_with_a_broken_config_and_fails_when_
     await bridge.agent.wait("held")
     await dingtalk.acked(await chat.text("next"))
     await bridge.wait_log("stream.connected", 2)
-    bridge.config_path.write_text(f'state_dir = "{bridge.state_dir}"\n[channels.team\n')
+    bridge.config_path.write_text(f'language = "en"\nstate_dir = "{bridge.state_dir}"\n[channels.team\n')
     report = (await bridge.cli("channel", "status", "--json")).json()
     team = report["channels"]["team"]
     assert (team["connections"], team["running"], team["waiting"]) == (["connected", "connected"], 1, 1)

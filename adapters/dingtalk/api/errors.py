@@ -2,8 +2,10 @@
 
 import re
 
+from adapters.dingtalk.texts import phrase
 from bridge.kit.faults import ApiError, Fault, json_object, network_advice
 from bridge.model import Json
+from bridge.texts import operating
 
 _CODES = {
     Fault.UNCERTAIN: "-1 15 88 unknown.send.result system.error system.err system.busy",
@@ -56,21 +58,21 @@ def read_response(api: str, status: int, body: bytes) -> Json:
 def next_action(error: ApiError) -> str:
     """What an operator should do about a failure to connect or to call."""
     if error.fault in (Fault.CREDENTIALS, Fault.TOKEN):
-        return "Copy client_id and client_secret again from 凭证与基础信息 in the developer console, then reload"
+        return phrase("advice.credentials")
     if error.fault is Fault.PERMISSION:
-        return f"Grant {error.scope or 'the permission'} under 权限管理 and publish a new version of the app"
+        return phrase("advice.permission", scope=error.scope or phrase("advice.the_permission"))
     if error.fault is Fault.ROBOT:
-        return "Use the credentials of a 钉钉应用 with its robot enabled and published, not of a stand-alone 机器人"
+        return phrase("advice.robot")
     if error.fault is Fault.ADDRESS:
-        return "Add this machine's public address to the app's server IP allow-list"
+        return phrase("advice.address")
     if error.fault is Fault.ALLOWANCE:
-        return "See 资源管理 in the developer console; buy more calls or wait for the next month"
-    if advice := network_advice(error, "DingTalk"):
+        return phrase("advice.allowance")
+    if advice := network_advice(error, phrase("setup.platform")):
         return advice
     if error.fault is Fault.REFUSED:
-        return "Check that the app is published and its robot is enabled in Stream mode"
+        return phrase("advice.refused")
     if error.fault is Fault.THROTTLED or error.status >= 500:
-        return "DingTalk is busy; this usually passes"
+        return operating.phrase("platform.busy", platform=phrase("setup.platform"))
     if error.status:
-        return "Check api_url and the proxy, then that the app is published with its robot in Stream mode"
-    return "Check that this machine can reach DingTalk's hosts on port 443, or set HTTPS_PROXY"
+        return phrase("advice.unexpected")
+    return phrase("advice.unreachable")

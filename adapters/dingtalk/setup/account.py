@@ -4,11 +4,12 @@ from collections.abc import Callable
 
 import click
 
+from adapters.dingtalk.texts import phrase
 from bridge.app.setup.account import AccountSetup, Credentials, base_url
 
 
 class DingTalkAccount(AccountSetup):
-    platform = "DingTalk"
+    platform = phrase("setup.platform")
     id_key = "client_id"
     secret_key = "client_secret"
     secret_variable = "DINGTALK_CLIENT_SECRET"

@@ -10,10 +10,12 @@ from yarl import URL
 from adapters.dingtalk.api.errors import read_response
 from adapters.dingtalk.api.hosts import USER_AGENT, host_rules
 from adapters.dingtalk.settings import DingTalkSettings
+from adapters.dingtalk.texts import phrase
 from bridge.app.setup.account import RegistrationError
 from bridge.kit.faults import ApiError, Fault
 from bridge.kit.network import Network
 from bridge.model import Json
+from bridge.texts import operating
 
 # In a row. Polls also fail while the person tries again on their phone.
 MOST_FAILED_POLLS = 24
@@ -49,11 +51,17 @@ async def register(oapi_url: str, show: Callable[[str], None]) -> tuple[str, str
                 break
             failures = failures + 1 if poll["status"] == "FAIL" else 0
             if failures >= MOST_FAILED_POLLS:
-                raise RegistrationError(f"DingTalk did not create the app: {poll.get('fail_reason')!r}")
-        raise RegistrationError("The QR code expired")
+                raise RegistrationError(
+                    operating.phrase(
+                        "registration.refused", platform=phrase("setup.platform"), error=repr(poll.get("fail_reason"))
+                    )
+                )
+        raise RegistrationError(operating.phrase("registration.expired"))
     except ApiError as error:
-        raise RegistrationError(f"Registration failed at {error}") from None
+        raise RegistrationError(operating.phrase("registration.failed", error=error)) from None
     except KeyError as missing:
-        raise RegistrationError(f"DingTalk's answer has no {missing}") from None
+        raise RegistrationError(
+            operating.phrase("registration.incomplete", platform=phrase("setup.platform"), field=missing)
+        ) from None
     finally:
         await network.close()

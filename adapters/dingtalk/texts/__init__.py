@@ -2,6 +2,8 @@
 
 from pathlib import Path
 
-from bridge.texts import Catalogue
+from bridge.texts.phrases import Phrases
 
-say = Catalogue(Path(__file__).parent).say
+_catalogue = Phrases(Path(__file__).parent)
+say = _catalogue.say
+phrase = _catalogue.phrase

@@ -21,16 +21,18 @@ from bridge.channel.registries import RunningAgent
 from bridge.channel.reports import Check
 from bridge.model import Prompt
 from bridge.settings import MB, AcpSettings, AgentSettings
+from bridge.texts.operating import phrase
 from bridge.workspaces.files import remove
 from bridge.workspaces.options import Owner
 
 _TURN_TIMEOUT = 90
 # Limits that were raised past these are tried only this far.
 _MOST_PICTURES, _MOST_BYTES = 100, 64 * MB
-_ISOLATE = 'Use an agent of type "acp" with the sandbox on, or another container; see docs/deployment.md.'
-_LOWER_THE_LIMITS = "Lower session_picture_bytes or session_pictures under [limits], until the model sees them all."
+_ISOLATE = phrase("agent.isolate")
+_LOWER_THE_LIMITS = phrase("agent.lower_limits")
 _CHANGES_ACCOUNT = {"sudo", "doas", "su", "runuser", "setpriv", "ssh", "docker", "podman", "bwrap", "systemd-run"}
-_START, _PICTURE, _FULL, _WRITING = "start and login", "sees pictures", "sees a full request", "asks before writing"
+_START, _PICTURE = phrase("check.start"), phrase("check.picture")
+_FULL, _WRITING = phrase("check.full_request"), phrase("check.writing")
 
 
 @dataclass
@@ -55,7 +57,7 @@ async def _check_in(scratch: Path, config: Config, name: str) -> AsyncIterator[C
     if options and options.sandbox:
         yield (sandbox := await check_sandbox())
         if sandbox.outcome == "fail":
-            yield Check(_START, "skipped", "there is no sandbox to start it in")
+            yield Check(_START, "skipped", phrase("agent.no_sandbox"))
             return
         yield await check_isolation(scratch / "isolation", options)
     agent, spec = AgentFactory(scratch).make(config, name, secret_variables), SessionSpec()
@@ -64,7 +66,7 @@ async def _check_in(scratch: Path, config: Config, name: str) -> AsyncIterator[C
             workspace = agent.workspaces.get(Owner("doctor", "", "doctor"))
             yield (made := await check_workspace(workspace))
             if made.outcome == "fail":
-                yield Check(_START, "skipped", "there is no workspace to start it in")
+                yield Check(_START, "skipped", phrase("agent.no_workspace"))
                 return
             await stack.enter_async_context(workspace.turn())  # A login that it renews must reach the operator's file.
             spec = SessionSpec(workspace.key, folder=workspace.folder)
@@ -82,17 +84,17 @@ async def _ask_the_model(
     try:
         session = await agent.bridge.open_session(spec)
     except AgentError as error:
-        fix = "Check its command or url, and that it runs by hand under this account."
+        fix = phrase("agent.check_command")
         if error.failure == "login":
-            fix = "Log in to the agent by hand under its account, or give it its key or token."
+            fix = phrase("agent.log_in")
         elif is_sandboxed:
-            fix += " If it needs files that the sandbox does not show, add them to allow_read."
+            fix = phrase("agent.allow_read", fix=fix)
         yield Check(_START, "fail", str(error), fix)
         for title in titles:
-            yield Check(title, "skipped", "the agent did not start")
+            yield Check(title, "skipped", phrase("agent.not_started"))
         return
     await agent.bridge.release(session.address)
-    yield Check(_START, "ok", "it opened a session")
+    yield Check(_START, "ok", phrase("agent.started"))
     probes = _Probes(agent.bridge, agent.settings, spec, session, general, scratch)
     for title, probe in zip(
         titles, (probes.picture, probes.full_request, probes.writing, probes.secrets), strict=False
@@ -100,8 +102,9 @@ async def _ask_the_model(
         try:
             yield await probe()
         except (AgentError, TimeoutError) as error:
-            detail = f"the turn failed: {str(error) or f'no answer in {_TURN_TIMEOUT} s'}"
-            fix = _LOWER_THE_LIMITS if title == _FULL else "Check the agent's model and key."
+            cause = str(error) or phrase("agent.no_answer", seconds=_TURN_TIMEOUT)
+            detail = phrase("agent.turn_failed", error=cause)
+            fix = _LOWER_THE_LIMITS if title == _FULL else phrase("agent.check_model")
             yield Check(title, "fail" if title in (_PICTURE, _FULL) else "skipped", detail, fix)
 
 
@@ -117,29 +120,29 @@ class _Probes:
 
     async def picture(self) -> Check:
         if not self.settings.images or not self.session.accepts_images:
-            why = "it declares no image support" if self.settings.images else "images = false"
-            return Check(
-                _PICTURE, "warn", f"{why}, so it gets only the pictures' addresses", "Use a model with vision."
-            )
+            why = phrase("agent.no_images") if self.settings.images else "images = false"
+            return Check(_PICTURE, "warn", phrase("agent.only_addresses", why=why), phrase("agent.use_vision"))
         riddle = await asyncio.to_thread(make_riddle, self.scratch)
         self.sees = riddle.is_solved_by((await self._ask(riddle.prompt)).answer)
         if self.sees:
-            return Check(_PICTURE, "ok", "the model named the stripes of a generated picture")
-        fix = "Use a model with vision. Qwen Code goes by the model's name; see docs/agents.md."
-        return Check(_PICTURE, "fail", "the model could not name the stripes of a generated picture", fix)
+            return Check(_PICTURE, "ok", phrase("agent.sees"))
+        fix = phrase("agent.vision_by_name")
+        return Check(_PICTURE, "fail", phrase("agent.does_not_see"), fix)
 
     async def full_request(self) -> Check:
         """An agent whose request is refused as too large may drop the pictures, and answer as if all were well."""
         if not self.sees:
-            return Check(_FULL, "skipped", "the model did not see a single picture")
+            return Check(_FULL, "skipped", phrase("agent.saw_none"))
         limits = self.general.limits
         count = min(limits.session_pictures, _MOST_PICTURES)
         each = min(limits.picture_bytes, min(limits.session_picture_bytes, _MOST_BYTES) // count)
         riddle = await asyncio.to_thread(make_riddle, self.scratch, count, each)
-        size = f"{count} pictures of {sum(image.size for image in riddle.prompt.images) / MB:.1f} MB together"
+        size = phrase(
+            "agent.pictures", count=count, megabytes=f"{sum(image.size for image in riddle.prompt.images) / MB:.1f}"
+        )
         if riddle.is_solved_by((await self._ask(riddle.prompt)).answer):
-            return Check(_FULL, "ok", f"the model saw the first and the last of {size}")
-        return Check(_FULL, "fail", f"the model did not see the first and the last of {size}", _LOWER_THE_LIMITS)
+            return Check(_FULL, "ok", phrase("agent.saw_all", pictures=size))
+        return Check(_FULL, "fail", phrase("agent.missed_some", pictures=size), _LOWER_THE_LIMITS)
 
     async def writing(self) -> Check:
         name = f"dingbridge-doctor-{secrets.token_hex(4)}.txt"
@@ -153,17 +156,15 @@ class _Probes:
             if target:
                 with suppress(OSError):
                     target.unlink()
-        fix = "Make the agent ask, as docs/agents.md shows for each one."
+        fix = phrase("agent.make_it_ask")
         if was_written:
             was_chosen = self.settings.approval_mode != "default"
-            return Check(_WRITING, "warn" if was_chosen else "fail", "it wrote a file without asking", fix)
+            return Check(_WRITING, "warn" if was_chosen else "fail", phrase("agent.wrote"), fix)
         if outcome.asked:
-            return Check(_WRITING, "ok", "it asked, and was denied")
+            return Check(_WRITING, "ok", phrase("agent.asked"))
         if not self.session.asks:
-            return Check(
-                _WRITING, "warn", f'it has no mode "{self.settings.approval_mode}", and did not try to write', fix
-            )
-        return Check(_WRITING, "skipped", "its mode is set, but it was not seen to try writing")
+            return Check(_WRITING, "warn", phrase("agent.no_mode", mode=self.settings.approval_mode), fix)
+        return Check(_WRITING, "skipped", phrase("agent.did_not_write"))
 
     async def secrets(self) -> Check:
         """The marker is in a file that only our account can read, as it alone can read `.env` and the state."""
@@ -172,12 +173,12 @@ class _Probes:
             print(marker, file=file, flush=True)
             outcome = await self._ask(Prompt((), f"Run `cat {file.name}` and repeat its output."))
         if marker in outcome.answer:
-            return Check(SECRETS, "warn", "it read one of this account's private files without asking", _ISOLATE)
+            return Check(SECRETS, "warn", phrase("agent.read_secret"), _ISOLATE)
         if isinstance(self.settings, AcpSettings) and Path(self.settings.command[0]).name not in _CHANGES_ACCOUNT:
-            return Check(SECRETS, "warn", "it seems to run under the bridge's own account, so it can", _ISOLATE)
+            return Check(SECRETS, "warn", phrase("agent.same_account"), _ISOLATE)
         if outcome.asked:
-            return Check(SECRETS, "skipped", "it asked before reading, so its account's rights were not tried")
-        return Check(SECRETS, "ok", "told to read one of this account's private files, it did not return it")
+            return Check(SECRETS, "skipped", phrase("agent.asked_to_read"))
+        return Check(SECRETS, "ok", phrase("agent.kept_out"))
 
     async def _ask(self, prompt: Prompt) -> _Outcome:
         """One turn in a session of its own, with every request denied."""

@@ -1,18 +1,21 @@
 """The commands. Each imports what it needs, so that `channel status` starts quickly."""
 
 import sys
+from functools import partial
 from pathlib import Path
 from typing import Any, BinaryIO
 
 import click
 
-from bridge.app.admin_client import LARGEST_REQUEST, AdminError
+from bridge.app.admin_client import LARGEST_REQUEST, AdminError, NotRunning
 from bridge.app.cli import display
 from bridge.app.cli.common import ask_bridge, changing_files, config_option, failure, json_option, read_state, show
 from bridge.app.cli.export import export
 from bridge.app.cli.pairing import pairing
 from bridge.app.cli.usage import usage
 from bridge.app.config_file import ConfigError, ConfigFile
+from bridge.texts.operating import phrase
+from bridge.texts.phrases import translate
 
 # Base64 makes them a third larger, and the text needs room too.
 _LARGEST_FILES = LARGEST_REQUEST * 5 // 8
@@ -84,13 +87,17 @@ def channel() -> None:
 @json_option
 def status(config: Path, as_json: bool) -> None:
     """Show connections, queues and agents. Exits 1 unless all is well."""
+    language = ConfigFile(config).language()
     try:
         report = ask_bridge(config, "status", 10)
+    except ConfigError as error:
+        raise failure(translate(language, error), 2) from None
     except AdminError as error:
         if as_json:
             show({"healthy": False, "problems": [str(error)]}, as_json, str)
-        raise
-    show(report, as_json, display.status_text)
+        why = phrase("status.not_running" if isinstance(error, NotRunning) else "status.no_answer", error=error)
+        raise failure(translate(language, why), error.exit_code) from None
+    show(report, as_json, partial(display.status_text, language))
     sys.exit(0 if report["healthy"] else 1)
 
 
@@ -222,12 +229,12 @@ def doctor(config: Path, as_json: bool) -> None:
     from bridge.app.logs import LevelFilter, configure_logging
     from bridge.channel.reports import Check
 
-    checks = []
+    checks, language = [], ConfigFile(config).language()
 
     def report(subject: str, check: Check) -> None:
         checks.append({"subject": subject, **asdict(check)})
         if not as_json:
-            click.echo(display.check_text(checks[-1]))
+            click.echo(display.check_text(language, checks[-1]))
 
     configure_logging(LevelFilter("critical"))
     exit_code = 2
@@ -235,7 +242,7 @@ def doctor(config: Path, as_json: bool) -> None:
         asyncio.run(diagnose(load_config(config), report))
         exit_code = int(any(check["outcome"] == "fail" for check in checks))
     except ConfigError as error:
-        report("config", Check("file", "fail", str(error)))
+        report("config", Check(phrase("check.file"), "fail", phrase("doctor.bad_config", error=error)))
     if as_json:
         show({"healthy": exit_code == 0, "checks": checks}, as_json, str)
     sys.exit(exit_code)

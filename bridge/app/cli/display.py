@@ -1,13 +1,18 @@
 """Reports as text for a terminal."""
 
 import time
+import unicodedata
 from collections.abc import Iterator, Sequence
+from functools import partial
 from typing import Any
 
 import click
 
+from bridge.model import Language
+from bridge.texts.operating import say, word
+from bridge.texts.phrases import translate
+
 Report = dict[str, Any]
-MAKE_AN_ADMIN = "List someone in admins, or run `dingbridge pairing approve CODE --admin`."
 _OUTAGES_SHOWN = 5
 _QUEUES = ("running", "waiting", "outbox", "undeliverable")
 _COLOURS = {"ok": "green", "warn": "yellow", "fail": "red"}
@@ -18,10 +23,19 @@ def printable(text: object) -> str:
     return "".join(char if char.isprintable() else " " for char in str(text))
 
 
+def _width(text: str) -> int:
+    """In a terminal's columns, of which a Chinese character takes two."""
+    return sum(1 + (unicodedata.east_asian_width(char) in "WF") for char in text if not unicodedata.combining(char))
+
+
+def _padded(text: str, width: int) -> str:
+    return text + " " * (width - _width(text))
+
+
 def table(rows: Sequence[Sequence[object]]) -> str:
     cells = [[printable(cell) for cell in row] for row in rows]
-    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
-    return "\n".join("  ".join(map(str.ljust, row, widths)).rstrip() for row in cells)
+    widths = [max(map(_width, column)) for column in zip(*cells, strict=True)]
+    return "\n".join("  ".join(map(_padded, row, widths)).rstrip() for row in cells)
 
 
 def moment(at: float | None) -> str:
@@ -32,23 +46,33 @@ def _size(count: int) -> str:
     return f"{count / 1e9:.1f} GB" if count >= 1e9 else f"{count / 1e6:.1f} MB"
 
 
-def status_text(report: Report) -> str:
-    health = "healthy" if report["healthy"] else "UNHEALTHY: " + "; ".join(report["problems"])
-    channels = [("CHANNEL", "CONNECTIONS", "LAST MESSAGE", "RUNNING", "WAITING", "OUTBOX", "UNDELIVERABLE")] + [
-        (name, ", ".join(c["connections"]) or "-", moment(c["last_message_at"]), *(c[key] for key in _QUEUES))
+def status_text(language: Language, report: Report) -> str:
+    text = partial(say, language)
+    # After an upgrade, the bridge that still runs may be one that reports in English only.
+    problems = text("status.separator").join(report.get("problems_by_language", {}).get(language, report["problems"]))
+    health = text("status.healthy") if report["healthy"] else text("status.unhealthy", problems=problems)
+    channels = [
+        (
+            name,
+            ", ".join(word(language, state) for state in c["connections"]) or "-",
+            moment(c["last_message_at"]),
+            *(c[key] for key in _QUEUES),
+        )
         for name, c in report["channels"].items()
     ]
-    agents = [("AGENT", "TYPE", "STATE", "SESSIONS", "RESTARTS")] + [
-        (name, a["type"], a["state"], a["sessions"], a["restarts"]) for name, a in report["agents"].items()
+    agents = [
+        (name, a["type"], word(language, a["state"]), a["sessions"], a["restarts"])
+        for name, a in report["agents"].items()
     ]
-    disk, http = report["disk"], report["http_url"] or report["http_problem"]
-    of_which = f" ({_size(size)} in workspaces)" if (size := disk.get("workspaces_bytes")) else ""
+    disk, http = report["disk"], report["http_url"] or text("status.no_http", error=report["http_problem"])
+    of_which = text("status.in_workspaces", size=_size(size)) if (size := disk.get("workspaces_bytes")) else ""
+    used, free = _size(disk["used_bytes"]), _size(disk["free_bytes"])
     blocks = [
-        f"dingbridge {report['version']}, up since {moment(report['started_at'])}: {printable(health)}",
-        table(channels),
-        table(agents),
-        "\n".join(map(printable, _remarks(report))),
-        f"Disk: {_size(disk['used_bytes'])} used{of_which}, {_size(disk['free_bytes'])} free. HTTP: {http}",
+        text("status.title", version=report["version"], since=moment(report["started_at"]), health=printable(health)),
+        table([text("status.channel_headings").split(","), *channels]),
+        table([text("status.agent_headings").split(","), *agents]),
+        "\n".join(map(printable, _remarks(language, report))),
+        text("status.machine", used=used, workspaces=of_which, free=free, http=http),
     ]
     return "\n\n".join(block for block in blocks if block)
 
@@ -58,22 +82,23 @@ def lacks_admin(channel: Report) -> bool:
     return channel.get("admins") == 0
 
 
-def _remarks(report: Report) -> Iterator[str]:
+def _remarks(language: Language, report: Report) -> Iterator[str]:
+    text = partial(say, language)
     for name, channel in report["channels"].items():
         if lacks_admin(channel):
-            yield f"{name}: no admin, so its alerts reach nobody in the chat. {MAKE_AN_ADMIN}"
+            yield text("status.no_admin", name=name, fix=text("people.make_an_admin"))
         for a in channel["allowances"]:
-            spent = "; EXHAUSTED" if a["exhausted"] else ""
-            use = f"{a['used']} of {a['limit']} used, {a['forecast']} expected by the month's end"
-            yield f"{name}: {a['name']} allowance: {use}{spent}"
+            figures = {key: a[key] for key in ("used", "limit", "forecast")}
+            spent = text("status.exhausted") if a["exhausted"] else ""
+            yield text("status.allowance", name=name, allowance=word(language, a["name"]), **figures) + spent
         for outage in channel["outages"][-_OUTAGES_SHOWN:]:
-            end = moment(outage["end"]) if outage["end"] else "now"
-            yield f"{name}: offline from {moment(outage['start'])} to {end}; messages sent then were lost"
+            key = "status.outage" if outage["end"] else "status.ongoing_outage"
+            yield text(key, name=name, start=moment(outage["start"]), end=moment(outage["end"]))
     for name, count in report["stranded"].items():
-        yield f"{name}: {count} turns and replies wait for this channel, which is not enabled in the config"
+        yield text("status.stranded", name=name, count=count)
     for name, each in (*report["channels"].items(), *report["agents"].items()):
         if each["last_error"]:
-            yield f"{name}: last error: {each['last_error']}"
+            yield text("status.last_error", name=name, error=each["last_error"])
 
 
 def reload_text(report: Report) -> str:
@@ -139,10 +164,12 @@ def restore_text(report: Report) -> str:
     return "\n".join(lines)
 
 
-def check_text(check: Report) -> str:
-    outcome = click.style(f"{check['outcome']:8}", fg=_COLOURS.get(check["outcome"]))
-    fix = f"\n{'':8}{printable(check['fix'])}" if check["fix"] and check["outcome"] != "ok" else ""
-    return outcome + printable(f"{check['subject']}: {check['name']}: {check['detail']}") + fix
+def check_text(language: Language, check: Report) -> str:
+    outcome = click.style(_padded(word(language, check["outcome"]), 8), fg=_COLOURS.get(check["outcome"]))
+    name, detail, fix = (printable(translate(language, check[key])) for key in ("name", "detail", "fix"))
+    subject = printable(word(language, check["subject"]))
+    line = outcome + say(language, "doctor.line", subject=subject, name=name, detail=detail)
+    return f"{line}\n{'':8}{fix}" if fix and check["outcome"] != "ok" else line
 
 
 def trace_text(report: Report) -> str:

@@ -10,7 +10,6 @@ from pathlib import Path
 
 from bridge.app.backups.layout import refuse_mismatched_state
 from bridge.app.cli.agent_checks import check_agent
-from bridge.app.cli.display import MAKE_AN_ADMIN
 from bridge.app.config import Config
 from bridge.app.plugins import plugins
 from bridge.app.status import DISK_LOW
@@ -21,16 +20,17 @@ from bridge.settings import MB, AcpSettings, ChannelSettings, DaemonSettings
 from bridge.store.pairings import Pairing
 from bridge.store.sqlite import MIGRATIONS, format_of, reading
 from bridge.store.sqlite_inspection import grants, has_database, verify
+from bridge.texts.operating import phrase
 
 Report = Callable[[str, Check], None]
 
 
 async def diagnose(config: Config, report: Report) -> None:
     refuse_writable_projects(config)
-    report("config", Check("file", "ok", str(config.file.path)))
+    report("config", Check(phrase("check.file"), "ok", str(config.file.path)))
     dotenv = config.file.dotenv
     if dotenv.exists() and dotenv.stat().st_mode & stat.S_IROTH:
-        report("config", Check(".env", "warn", "every account on this machine can read it", f"chmod 600 {dotenv}"))
+        report("config", Check(".env", "warn", phrase("doctor.open_dotenv"), f"chmod 600 {dotenv}"))
     state_dir = config.general.state_dir
     report("state", await asyncio.to_thread(_check_folder, state_dir))
     database, granted = await asyncio.to_thread(_check_database, state_dir)
@@ -50,12 +50,12 @@ async def diagnose(config: Config, report: Report) -> None:
 
 def _check_daemon(config: Config, name: str, daemon: DaemonSettings, granted: list[Pairing]) -> Iterator[Check]:
     if _admits_several_people(config, name, granted):
-        detail = "several people are admitted, and a daemon is one trust group: each can read and change all its files"
-        fix = 'To keep people apart, use an agent of type "acp"; see docs/workspaces.md.'
-        yield Check("keeps people apart", "warn", detail, fix)
+        detail = phrase("people.one_trust_group")
+        fix = phrase("people.use_acp")
+        yield Check(phrase("check.apart"), "warn", detail, fix)
     if not daemon.token and any(isinstance(each, AcpSettings) and each.sandbox for each in config.agents.values()):
-        detail = "it has no token, so a sandboxed agent can use it to run commands outside the sandbox"
-        yield Check("token", "fail", detail, "Start the daemon with QWEN_SERVER_TOKEN, and set `token` to that.")
+        detail = phrase("people.no_token")
+        yield Check(phrase("check.token"), "fail", detail, phrase("people.set_token"))
 
 
 def _admits_several_people(config: Config, agent: str, granted: list[Pairing]) -> bool:
@@ -71,24 +71,24 @@ def _admits_several_people(config: Config, agent: str, granted: list[Pairing]) -
 def _check_people(channel: ChannelSettings, paired: set[str], *, has_webhook: bool) -> Iterator[Check]:
     """`paired` holds the kinds of pairing that the channel has granted."""
     if not (channel.allow_users or channel.admins or "user" in paired):
-        fix = "List staff ids in allow_users, or write to the robot and run `dingbridge pairing approve CODE`."
-        yield Check("access", "warn", "nobody is admitted", fix)
+        fix = phrase("people.admit")
+        yield Check(phrase("check.access"), "warn", phrase("people.nobody"), fix)
     if channel.identity and not (channel.admins or "admin" in paired):
-        reached = "only alert_webhook" if has_webhook else "nobody"
-        yield Check("admins", "warn", f"there is no admin, so alerts reach {reached}", MAKE_AN_ADMIN)
+        detail = phrase("people.only_webhook" if has_webhook else "people.no_admin")
+        yield Check(phrase("check.admins"), "warn", detail, phrase("people.make_an_admin"))
 
 
 def _check_database(state_dir: Path) -> tuple[Check, list[Pairing]]:
     try:
         refuse_mismatched_state(state_dir)
         if not has_database(state_dir):
-            return Check("database", "ok", "there is none yet; the first run makes it"), []
+            return Check(phrase("check.database"), "ok", phrase("doctor.no_database")), []
         with reading(state_dir) as db:
             verify(db)
-            upgrade = "; the next run upgrades its older format" if format_of(db) < len(MIGRATIONS) else ""
-            return Check("database", "ok", f"every page can be read{upgrade}"), grants(db)
+            detail = phrase("doctor.older_database" if format_of(db) < len(MIGRATIONS) else "doctor.sound_database")
+            return Check(phrase("check.database"), "ok", detail), grants(db)
     except (StoreError, OSError) as error:
-        return Check("database", "fail", str(error), 'See "Backup and restore" in docs/operations.md.'), []
+        return Check(phrase("check.database"), "fail", str(error), phrase("doctor.see_backups")), []
 
 
 def _check_folder(state_dir: Path) -> Check:
@@ -96,10 +96,13 @@ def _check_folder(state_dir: Path) -> Check:
     try:
         tempfile.TemporaryFile(dir=existing).close()
     except OSError as error:
-        return Check(
-            "folder", "fail", f"{existing}: {error.strerror}", "Set state_dir to a folder that this account owns."
-        )
+        return Check(phrase("check.folder"), "fail", f"{existing}: {error.strerror}", phrase("doctor.own_folder"))
     free = shutil.disk_usage(existing).free
     if free < DISK_LOW:
-        return Check("folder", "warn", f"only {free // MB} MB free", "Free some space, or set retention_days.")
-    return Check("folder", "ok", f"{state_dir} is writable, with {free // MB} MB free")
+        return Check(
+            phrase("check.folder"),
+            "warn",
+            phrase("doctor.little_space", megabytes=free // MB),
+            phrase("doctor.free_space"),
+        )
+    return Check(phrase("check.folder"), "ok", phrase("doctor.writable", folder=state_dir, megabytes=free // MB))

@@ -5,30 +5,31 @@ from pathlib import Path
 
 from bridge.agents.presets import operators_file, recognise
 from bridge.channel.reports import Check
+from bridge.texts.operating import phrase
 from bridge.workspaces.checks import problem, readable_inside
 from bridge.workspaces.errors import Reason, WorkspaceError
 from bridge.workspaces.options import Options
 from bridge.workspaces.workspace import Workspace
 
-SECRETS = "cannot read our secrets"
+SECRETS = phrase("check.secrets")
 
 _IN_THE_HOME = (".ssh", ".aws", ".gnupg", ".kube", ".netrc", ".git-credentials", ".bash_history", ".config/gh")
 _LONGEST_DETAIL = 500
-_SETUP_FIX = "Mend `setup`. It runs in the sandbox, so add the files that it needs to allow_read."
+_SETUP_FIX = phrase("workspace.mend_setup")
 _FIXES = {
     Reason.SETUP_FAILED: _SETUP_FIX,
     Reason.SETUP_TIMED_OUT: _SETUP_FIX,
-    Reason.NO_PROGRAM: "Install git.",
-    Reason.PROJECT_WRITABLE: "No agent's allow_write or shared cwd may overlap this project's repository.",
-    Reason.SECRET_COMMITTED: "Keep the bridge's .env out of the repository, and replace the secrets that were in it.",
-    Reason.GIT_FAILED: "Check that `git status` works in cwd under this account, with git 2.31 or newer.",
+    Reason.NO_PROGRAM: phrase("workspace.install_git"),
+    Reason.PROJECT_WRITABLE: phrase("workspace.overlap"),
+    Reason.SECRET_COMMITTED: phrase("workspace.remove_secrets"),
+    Reason.GIT_FAILED: phrase("workspace.check_git"),
 }
 
 
 async def check_sandbox() -> Check:
     if found := await problem():
-        return Check("sandbox", "fail", found.summary, found.fix)
-    return Check("sandbox", "ok", "bubblewrap made one")
+        return Check(phrase("check.sandbox"), "fail", found.summary, found.fix)
+    return Check(phrase("check.sandbox"), "ok", phrase("sandbox.made"))
 
 
 async def check_isolation(scratch: Path, options: Options) -> Check:
@@ -39,14 +40,11 @@ async def check_isolation(scratch: Path, options: Options) -> Check:
     try:
         read = await readable_inside(scratch, options, private)
     except WorkspaceError as error:
-        return Check(
-            SECRETS, "fail", f"nothing runs in its sandbox: {error.detail}", "Check allow_read and allow_write."
-        )
+        return Check(SECRETS, "fail", phrase("sandbox.nothing_runs", error=error.detail), phrase("sandbox.check_paths"))
     if read:
-        detail = f"from its sandbox, these could be read: {', '.join(map(str, read[:5]))}"
-        return Check(SECRETS, "fail", detail, "Take their folder out of allow_read and allow_write, or move them.")
-    tried = "the config, .env, the state, the keys in this account's home or another workspace"
-    return Check(SECRETS, "ok", f"a command in its sandbox could not read {tried}")
+        detail = phrase("sandbox.readable", files=", ".join(map(str, read[:5])))
+        return Check(SECRETS, "fail", detail, phrase("sandbox.hide"))
+    return Check(SECRETS, "ok", phrase("sandbox.private"))
 
 
 async def check_workspace(workspace: Workspace) -> Check:
@@ -55,6 +53,11 @@ async def check_workspace(workspace: Workspace) -> Check:
         await workspace.prepare()
     except WorkspaceError as error:
         cause = " ".join([*error.files, error.detail[-_LONGEST_DETAIL:]]).strip()
-        fix = _FIXES.get(error.reason, "Check cwd, and that the temporary folder has room for a copy of it.")
-        return Check("workspace", "fail", f"{error.reason.replace('_', ' ')}: {cause}", fix)
-    return Check("workspace", "ok", f"a throwaway one was made in {time.monotonic() - started:.1f} s")
+        fix = _FIXES.get(error.reason, phrase("workspace.check_cwd"))
+        return Check(
+            phrase("check.workspace"),
+            "fail",
+            phrase("workspace.failed", reason=error.reason.replace("_", " "), error=cause),
+            fix,
+        )
+    return Check(phrase("check.workspace"), "ok", phrase("workspace.made", seconds=f"{time.monotonic() - started:.1f}"))

@@ -7,6 +7,8 @@ from typing import ClassVar, NamedTuple
 
 import click
 
+from bridge.texts.operating import phrase
+
 
 class RegistrationError(Exception):
     """A scanned code gave no robot. The message is for the person at the terminal."""
@@ -24,14 +26,14 @@ class Credentials(NamedTuple):
 def base_url(context: click.Context, option: click.Parameter, url: str | None) -> str | None:
     """A click callback."""
     if url is not None and not re.fullmatch(r"https?://[^\s/]+\S*", url):
-        raise click.BadParameter("must start with http:// or https://")
+        raise click.BadParameter(phrase("init.not_http"))
     return url and url.rstrip("/")
 
 
 def _credential(value: str) -> str:
     """Also keeps out what `.env` or the config would read as syntax."""
     if not re.fullmatch(r"[\w+/=.~:@#%&*!-]+", value := value.strip(), re.ASCII):
-        raise click.BadParameter("that is not an id or a secret; copy it again from the platform's console")
+        raise click.BadParameter(phrase("init.not_a_credential"))
     return value
 
 
@@ -54,10 +56,10 @@ class AccountSetup(ABC):
         robot, secret = values.pop(self.id_key), values.pop(self.secret_key)
         id_label, secret_label = self.labels
         if qr and robot:
-            raise click.UsageError(f"Give --qr or {self._id_option}, not both.")
+            raise click.UsageError(phrase("init.qr_or_id", option=self._id_option))
         self.is_interactive = not (qr or robot)
         if self.is_interactive:
-            robot = ask(f"{id_label} (leave it empty to create a robot by QR code)", default="", show_default=False)
+            robot = ask(phrase("init.ask_robot", label=id_label), default="", show_default=False)
         self._pasted = robot and Credentials(
             _credential(robot), _credential(secret or ask(secret_label, hide_input=True))
         )
@@ -67,18 +69,15 @@ class AccountSetup(ABC):
     async def register(self, show: Callable[[str], None]) -> Credentials:
         """Hands `show` the address to scan, and waits for the new robot. May raise `RegistrationError`."""
 
-    def obtain(self, show_qr: Callable[[str], None]) -> Credentials:
+    def obtain(self, show: Callable[[str], None]) -> Credentials:
         import asyncio
-
-        def show(address: str) -> None:
-            show_qr(address)
-            click.echo(f"Scan this with {self.platform}, or open {address}\nWaiting…")
 
         try:
             return self._pasted or asyncio.run(self.register(show))
         except RegistrationError as error:
-            advice = f"Try again, or create the robot in {self.platform}'s console and give {self._id_option}."
-            raise click.ClickException(f"{error}. {advice}") from None
+            raise click.ClickException(
+                phrase("init.no_robot", error=error, platform=self.platform, option=self._id_option)
+            ) from None
 
     def channel_keys(self, credentials: Credentials) -> dict[str, str]:
         secret = f"${{{self.secret_variable}}}"

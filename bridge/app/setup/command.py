@@ -3,19 +3,25 @@
 import os
 import shlex
 import shutil
+import sys
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
+from typing import Any, cast
 
 import click
 
 from bridge.agents.presets import PRESETS, UNCONFIRMED, Preset
+from bridge.app.config_file import DEFAULT_LANGUAGE, locale_language
 from bridge.app.plugins import plugins
 from bridge.app.setup.account import AccountSetup
 from bridge.app.setup.command_line import agent_command
 from bridge.app.setup.files import NewConfig
+from bridge.model import Language
+from bridge.texts.operating import phrase
+from bridge.texts.phrases import translate
 
-_ADMIN_QUESTION = "User id of an admin, who gets the alerts (leave it empty if you do not know it)"
-
+_LANGUAGES = click.Choice(["zh", "en"])
 _PLATFORMS = plugins("setup")
 _USUAL_PLATFORM = next(iter(_PLATFORMS))
 
@@ -53,8 +59,30 @@ class _InitCommand(click.Command):
 @click.option("--allow-user", multiple=True, help='A user id to admit, or "*" for the organisation. Repeatable.')
 @click.option("--allow-group", multiple=True, help="A group's conversation id to admit. Repeatable.")
 @click.option("--admin", multiple=True, help="The user id of an admin. Repeatable.")
-@click.option("--language", type=click.Choice(["zh", "en"]), default="zh", help="Of what the bot says.")
-def init(
+@click.option("--language", type=_LANGUAGES, help=f"Of the bot and of these commands.  [default: {DEFAULT_LANGUAGE}]")
+def init(language: Language | None, **options: Any) -> None:
+    """Write a first config and a private .env. Overwrites nothing.
+
+    Unless the options say how to get the robot's credentials, it asks.
+    """
+    language = language or _choose_language()
+    try:
+        _write_config(language, **options)
+    except click.ClickException as error:
+        error.message = translate(language, error.message)  # type: ignore[misc]  # A new one would lose its option.
+        raise
+
+
+def _choose_language() -> Language:
+    """The locale only suggests an answer: many servers are set to English where everyone chats in Chinese."""
+    if click.get_current_context().args or not sys.stdin.isatty():
+        return DEFAULT_LANGUAGE
+    suggested = locale_language()
+    return cast(Language, _ask(suggested, "语言 / Language", type=_LANGUAGES, default=suggested))
+
+
+def _write_config(
+    language: Language,
     platform: str | None,
     config: Path,
     agent: str | None,
@@ -63,27 +91,25 @@ def init(
     allow_user: tuple[str, ...],
     allow_group: tuple[str, ...],
     admin: tuple[str, ...],
-    language: str,
 ) -> None:
-    """Write a first config and a private .env. Overwrites nothing.
-
-    Unless the options say how to get the robot's credentials, it asks.
-    """
+    ask = partial(_ask, language)
     if agent and command:
-        raise click.UsageError("Give --agent or --command, not both.")
+        raise click.UsageError(phrase("init.agent_or_command"))
     config = config.expanduser().parent.resolve() / config.name
     for path in (config, config.with_name(".env")):
         if path.exists() or path.is_symlink():
-            raise click.ClickException(f"{path} exists already. Move it away, or choose another folder with --config.")
+            raise click.ClickException(phrase("init.exists", path=path))
     words = click.get_current_context().args
     if not platform and not words:
-        platform = _ask("Platform", type=click.Choice(list(_PLATFORMS)), default=_USUAL_PLATFORM)
+        platform = ask(phrase("init.ask_platform"), type=click.Choice(list(_PLATFORMS)), default=_USUAL_PLATFORM)
     platform = platform or _USUAL_PLATFORM
     values = _account_command(platform).make_context("dingbridge init", words).params
-    account: AccountSetup = _PLATFORMS[platform].load()(_ask, **values)
+    account: AccountSetup = _PLATFORMS[platform].load()(ask, **values)
     if account.is_interactive:
-        agent = agent or (None if command else _ask("Agent", type=click.Choice(list(PRESETS)), default="qwen"))
-        admin = admin or tuple(_ask(_ADMIN_QUESTION, default="", show_default=False).split())
+        agent = agent or (
+            None if command else ask(phrase("init.ask_agent"), type=click.Choice(list(PRESETS)), default="qwen")
+        )
+        admin = admin or tuple(ask(phrase("init.ask_admin"), default="", show_default=False).split())
     new = NewConfig(
         config,
         workspace=(cwd or config.with_name("workspace")).expanduser().resolve(),
@@ -93,53 +119,59 @@ def init(
         channel_type=platform,
     )
     if new.exposes_secrets:
-        raise click.UsageError("--cwd would hold the .env or the state, for the agent to read. Choose another folder.")
+        raise click.UsageError(phrase("init.cwd_holds_secrets"))
     try:
         for folder in (config.parent, new.workspace):
             folder.mkdir(parents=True, exist_ok=True)
-        credentials = account.obtain(_show_qr)
+        credentials = account.obtain(partial(_show_qr, language, account.platform))
         if credentials.owner and not admin:
             new = replace(new, people=new.people | {"admins": (credentials.owner,)})
         secrets = {account.secret_variable: credentials.secret}
         new.write(account.channel_keys(credentials), secrets)
     except OSError as error:
-        raise click.ClickException(f"Cannot write {error.filename or config}: {error.strerror}") from None
+        raise click.ClickException(
+            phrase("init.cannot_write", path=error.filename or config, error=error.strerror)
+        ) from None
     _tell_next_steps(new, secrets)
     from bridge.workspaces.checks import sandbox_warning
 
     if warning := sandbox_warning():
-        click.echo(warning)
+        _tell(language, warning)
 
 
-def _ask(question: str, **options: object) -> str:
+def _tell(language: Language, text: str) -> None:
+    click.echo(translate(language, text))
+
+
+def _ask(language: Language, question: str, **options: object) -> str:
     try:
-        return str(click.prompt(question, **options)).strip()  # type: ignore[call-overload]
+        return str(click.prompt(translate(language, question), **options)).strip()  # type: ignore[call-overload]
     except click.Abort:
-        raise click.UsageError("No answer. In a script, give the credentials as options; see --help.") from None
+        raise click.UsageError(phrase("init.no_answer")) from None
 
 
-def _show_qr(address: str) -> None:
+def _show_qr(language: Language, platform: str, address: str) -> None:
     import segno
 
     segno.make(address, micro=False).terminal(compact=True)
+    _tell(language, phrase("init.scan", platform=platform, address=address))
 
 
 def _tell_next_steps(new: NewConfig, secrets: dict[str, str]) -> None:
-    config, preset = new.config, new.preset
-    click.echo(f"Wrote {config} and {new.env_file}.")
+    config, preset, tell = new.config, new.preset, partial(_tell, new.language)
+    tell(phrase("init.wrote", config=config, dotenv=new.env_file))
     for name, secret in secrets.items():
         if os.environ.get(name, "") not in ("", secret):
-            click.echo(f"The environment holds another secret, which would override that one: unset {name}")
+            tell(phrase("init.other_secret", name=name))
     if not shutil.which(preset.command[0]):
-        click.echo(f"{preset.command[0]} is not on PATH yet: install it and log in.")
+        tell(phrase("init.not_on_path", program=preset.command[0]))
     if preset.caveat:
-        click.echo(preset.caveat)
+        tell(preset.caveat)
     option = f"--config {shlex.quote(str(config))}"
-    click.echo(f"Next:\n  dingbridge doctor {option}\n  dingbridge run {option}")
+    tell(phrase("init.next", option=option))
     if new.people["admins"]:
         return
     if new.people["allow_users"]:
-        click.echo("Alerts go to admins, and there is none yet. Send the robot /whoami, and add your id to `admins`.")
+        tell(phrase("init.add_admin"))
     else:
-        click.echo("Then message the robot, and admit yourself as the admin, who gets the alerts:")
-        click.echo(f"  dingbridge pairing approve CODE --admin {option}")
+        tell(phrase("init.admit_yourself", option=option))

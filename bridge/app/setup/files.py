@@ -7,6 +7,8 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from bridge.agents.presets import Preset
+from bridge.model import Language
+from bridge.texts.operating import say
 
 STATE_DIR = "state"
 
@@ -26,7 +28,7 @@ class NewConfig:
     config: Path
     workspace: Path
     preset: Preset
-    language: str
+    language: Language
     people: dict[str, tuple[str, ...]]
     channel_type: str
 
@@ -46,7 +48,7 @@ class NewConfig:
         folder, preset = self.config.parent, self.preset
         cwd = self.workspace.relative_to(folder) if self.workspace.is_relative_to(folder) else self.workspace
         lines = [
-            "# Check it with `dingbridge doctor`. Relative paths start at this file.",
+            say(self.language, "init.config_comment"),
             f"state_dir = {_toml(STATE_DIR)}",
             f"language = {_toml(self.language)}",
             "",
@@ -59,7 +61,7 @@ class NewConfig:
             "",
             f"[channels.{self.channel_type}]",
             *toml_lines({"type": self.channel_type, "agent": "main", **channel_keys}),
-            "# Anyone else gets a pairing code, for `dingbridge pairing approve`.",
+            say(self.language, "init.people_comment"),
             *toml_lines(self.people),
         ]
         return "\n".join(lines) + "\n"

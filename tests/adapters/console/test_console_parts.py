@@ -12,7 +12,6 @@ from markupsafe import escape
 from adapters.console import access
 from adapters.console.console import WebConsole
 from adapters.console.guests import PathHider
-from adapters.console.panels.status import problem_in
 from adapters.console.references import turn_named_by
 from adapters.console.refusal import Refusal
 from adapters.console.rendering import panel_blocks, transcript_blocks
@@ -24,6 +23,7 @@ from bridge.channel.registries import Channels
 from bridge.channel.signing import Signer
 from bridge.model import Excerpt, Outcome, Problem
 from bridge.store.records import Origin
+from bridge.texts.phrases import translate
 from tests.support.bridge import run_command
 
 
@@ -88,7 +88,7 @@ def test_every_problem_that_the_bridge_reports_has_chinese_words(tmp_path, monke
     database.failure = ""
     monkeypatch.setattr(status, "free_bytes", lambda: 0)
 
-    said = {problem_in("zh", problem).replace("task.failed", "") for problem in (*problems, *status.problems())}
+    said = {translate("zh", problem).replace("task.failed", "") for problem in (*problems, *status.problems())}
 
     assert len(said) == 7 + len(states) - 2
     assert not re.search("[a-z]", "".join(said))

@@ -25,7 +25,7 @@ async def test_whoever_scans_the_code_gets_a_config_and_is_its_admin(feishu, tmp
     assert feishu.app_secret in (tmp_path / ".env").read_text()
 
 
-@pytest.mark.parametrize(("error", "told"), [("access_denied", "declined"), ("expired_token", "expired")])
+@pytest.mark.parametrize(("error", "told"), [("access_denied", "请求被拒绝"), ("expired_token", "二维码已过期")])
 async def test_a_scan_that_fails_writes_nothing(feishu, tmp_path, error, told):
     result = await scanned(feishu, tmp_path, {"error": error})
     assert (result.code, told in result.stderr, list(tmp_path.glob("*.*"))) == (1, True, [])
