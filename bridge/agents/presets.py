@@ -18,6 +18,8 @@ class Preset:
     command: tuple[str, ...] = ()
     approval_mode: str = "default"
     env: tuple[tuple[str, str], ...] = ()
+    # Added to a command that lacks the key, which shows that the operator has set the same thing.
+    asking_arguments: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
     caveat: str = ""
     # Its programs and packages, and the prefixes of the environment variables that it reads.
     names: tuple[str, ...] = ()
@@ -39,7 +41,6 @@ class Preset:
         return {self.password_variable: secrets.token_hex(16)} if self.password_variable else {}
 
 
-_OPENCODE_ASKS = '{"permission":{"edit":"ask","bash":"ask","webfetch":"ask"}}'
 # Unless it is logged in, Codex reads an API key from the environment only when told to.
 _CODEX_USES_KEY = '{"methodId":"api-key"}'
 # Auggie's default mode never asks, and a rule covers one tool.
@@ -70,7 +71,6 @@ KNOWN_AGENTS = {
     "opencode": Preset(
         ("opencode", "acp"),
         "build",
-        (("OPENCODE_CONFIG_CONTENT", _OPENCODE_ASKS),),
         password_variable="OPENCODE_SERVER_PASSWORD",
         names=("opencode", "opencode-ai"),
         variables=("OPENCODE_",),
@@ -122,6 +122,7 @@ KNOWN_AGENTS = {
     ),
     "qoder": Preset(
         ("npx", "@qoder-ai/qodercli", "--acp", "--permission-mode", "default"),
+        asking_arguments={"--permission-mode": ("--permission-mode", "default")},
         caveat=UNCONFIRMED,
         names=("qodercli",),
         variables=("QODER_",),
@@ -131,6 +132,7 @@ KNOWN_AGENTS = {
     "auggie": Preset(
         ("npx", "@augmentcode/auggie", "--acp", *_AUGGIE_ASKS),
         caveat=phrase("caveat.auggie"),
+        asking_arguments={f"{tool}:": (rule,) for tool, rule in zip(_AUGGIE_TOOLS, _AUGGIE_ASKS, strict=True)},
         names=("auggie",),
         variables=("AUGMENT_",),
         settings=_in(".augment", "settings.json commands rules"),

@@ -1,5 +1,6 @@
 """Making an agent's back end and workspaces from its settings."""
 
+import asyncio
 import os
 from collections.abc import Collection, Mapping
 from contextlib import suppress
@@ -8,6 +9,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 from weakref import WeakKeyDictionary
 
+from bridge.agents.asking import made_to_ask
 from bridge.agents.events import AgentError
 from bridge.agents.presets import recognise
 from bridge.agents.protocol import AgentBridge, Launch, Launcher
@@ -56,11 +58,14 @@ class AgentFactory:
             return RunningAgent(name, settings, AcpBridge(name, settings, launcher))
         workspaces = Workspaces(folder / WORKSPACES, options)
         most = settings.max_processes or _processes_that_fit()
-        bridge = AcpBridge(name, settings, partial(self._launch_in, workspaces), most, keeps_shared_process=False)
+        launcher = partial(self._launch_in, workspaces, settings, options.environment)
+        bridge = AcpBridge(name, settings, launcher, most, keeps_shared_process=False)
         self._with_workspaces[bridge] = workspaces
         return RunningAgent(name, settings, bridge, workspaces)
 
-    async def _launch_in(self, workspaces: Workspaces, process_key: str) -> Launch:
+    async def _launch_in(
+        self, workspaces: Workspaces, settings: AcpSettings, inherited: Mapping[str, str], process_key: str
+    ) -> Launch:
         """First ends the workspace's process in another back end, unless that one is busy."""
         workspace = workspaces.by_key(process_key)
         others = [bridge for bridge, theirs in self._with_workspaces.items() if theirs is not workspaces]
@@ -70,7 +75,8 @@ class AgentFactory:
         except WorkspaceError as error:
             cause = f"command not found: {error.detail}" if error.reason is Reason.NO_PROGRAM else error.reason
             raise AgentError("unavailable", f"it cannot start in its workspace: {cause}") from None
-        return Launch(found.command, found.cwd, _showing_our_tools(found.environment, workspace.tools))
+        launch = Launch(found.command, found.cwd, _showing_our_tools(found.environment, workspace.tools))
+        return await asyncio.to_thread(made_to_ask, launch, settings, inherited)
 
 
 def plain_launcher(settings: AcpSettings, secret_variables: Collection[str], own_folder: Path) -> Launcher:
@@ -79,7 +85,8 @@ def plain_launcher(settings: AcpSettings, secret_variables: Collection[str], own
 
     async def launch(_process_key: str) -> Launch:
         environment = recognise(settings.command)[0].new_password() | inherited | settings.env
-        return Launch(settings.command, settings.cwd, _showing_our_tools(environment, own_folder))
+        plain = Launch(settings.command, settings.cwd, _showing_our_tools(environment, own_folder))
+        return await asyncio.to_thread(made_to_ask, plain, settings, inherited)
 
     return launch
 
