@@ -59,7 +59,7 @@ survive a restart once they have been prompted. Directives stand anywhere in the
     <<withdraw CMD>>      asks permission, takes the request back once `release("withdraw")`, and says `CMD: OUTCOME`
 
 Flags: --no-images, --no-modes, --config-modes (modes through configOptions), --refuse-mode, --load-only, --no-resume,
---terse-resume (lists no modes on a resume), --deaf (stops reading once it has set a session's mode),
+--terse-resume (lists no modes on a resume), --deaf (stops reading once it has set a session's mode), --no-asking-mode,
 --no-close, --qwen-close (Qwen Code's private call instead), --login (wants a login until `release("login")`),
 --key-login (wants `authenticate`, and OPENAI_API_KEY=good, as Codex wants a key),
 --broken (exits at start until `release("start")`), --gated (does not answer `initialize` until `release("start")`).

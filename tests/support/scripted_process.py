@@ -171,11 +171,12 @@ class Agent:
     def modes(self, current):
         if "--no-modes" in self.flags:
             return {}
+        modes = [mode for mode in MODES if mode != "default" or "--no-asking-mode" not in self.flags]
         if "--config-modes" in self.flags:
-            choices = [{"value": mode, "name": mode} for mode in MODES]
+            choices = [{"value": mode, "name": mode} for mode in modes]
             option = {"id": "approval", "category": "mode", "type": "select", "name": "Mode", "options": choices}
             return {"configOptions": [{**option, "currentValue": current}]}
-        return {"modes": {"currentModeId": current, "availableModes": [{"id": mode, "name": mode} for mode in MODES]}}
+        return {"modes": {"currentModeId": current, "availableModes": [{"id": mode, "name": mode} for mode in modes]}}
 
 
 class Turn(threading.Thread):

@@ -1,10 +1,14 @@
-"""Reads which approval modes an agent offers, in either of the two ways that ACP has."""
+"""Reads which approval modes an agent offers, in either of the two ways that ACP has, and chooses among them."""
 
 from dataclasses import dataclass
 
 from bridge.agents.config_options import config_choices, config_options
+from bridge.agents.presets import recognise
 from bridge.agents.updates import object_at, objects_at, text_at
 from bridge.model import Json
+from bridge.settings import AcpSettings
+
+ASKING_MODE = "default"
 
 
 @dataclass(frozen=True, slots=True)
@@ -48,3 +52,19 @@ def offered_modes(opened: Json) -> dict[str, ModeSwitch]:
 
 def current_mode(opened: Json) -> str:
     return text_at(opened.get("modes"), "currentModeId") or ModeSwitch("").mode_in(opened)
+
+
+def wanted_mode(settings: AcpSettings) -> str:
+    """The default stands for the mode that asks, whatever a known agent calls it."""
+    is_chosen = settings.approval_mode != ASKING_MODE
+    return settings.approval_mode if is_chosen else recognise(settings.command)[0].approval_mode
+
+
+def may_run_in_its_own_mode(settings: AcpSettings, *, has_modes: bool) -> bool:
+    """For an agent that has neither the wanted mode nor one named "default".
+
+    One with no modes has a single way of working, which `doctor` tries. One with modes may well start in a mode that
+    never asks, so it needs a private sandbox. A mode that the operator chose is never just left out.
+    """
+    is_confined = settings.sandbox and settings.workspace == "private"
+    return settings.approval_mode == ASKING_MODE and (is_confined or not has_modes)

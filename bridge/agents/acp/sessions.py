@@ -10,7 +10,14 @@ from typing import Any, TypeVar
 import structlog
 
 from bridge.agents.acp.agent_process import AgentProcess
-from bridge.agents.acp.modes import ModeSwitch, current_mode, offered_modes
+from bridge.agents.acp.modes import (
+    ASKING_MODE,
+    ModeSwitch,
+    current_mode,
+    may_run_in_its_own_mode,
+    offered_modes,
+    wanted_mode,
+)
 from bridge.agents.acp.output import SessionOutput
 from bridge.agents.acp.rpc import AUTH_REQUIRED, RpcError
 from bridge.agents.acp.tool_servers import ToolServers
@@ -24,7 +31,6 @@ from bridge.model import Json
 log = structlog.get_logger()
 T = TypeVar("T")
 
-_ASKING_MODE = "default"
 # Only an agent that cannot close or resume its sessions ever has this many.
 MOST_SESSIONS = 10_000
 _MODE_CHARS = 40
@@ -238,7 +244,7 @@ class AcpSessions:
     async def _set_up(self, session_id: str, spec: SessionSpec, opened: Json, *, resumed: bool) -> LiveSession:
         await self.tools.until_listed(spec.tool_servers)
         try:
-            switch = await self._set_mode(session_id)
+            switch = await self._set_mode(session_id, spec)
             working = switch or self._own_working_switch(opened, resumed=resumed)
             if working and not switch and working.mode != current_mode(opened):
                 await self._apply(working, session_id)
@@ -246,7 +252,7 @@ class AcpSessions:
             await self._close(session_id)
             cause = self.process.explain(error, "unavailable")
             raise AgentError(cause.failure, f"the approval mode could not be set: {cause}") from None
-        asks = switch is not None and switch.mode == self.process.settings.approval_mode
+        asks = switch is not None and switch.mode == wanted_mode(self.process.settings)
         if not asks:
             self._on_missing_mode(list(self._modes or ()))
         menu = offered_models(opened)
@@ -266,16 +272,27 @@ class AcpSessions:
         modes, mode = self._modes or {}, current_mode(opened)
         return next(iter(modes.values()), None) if resumed and mode == PLANNING_MODE else modes.get(mode)
 
-    async def _set_mode(self, session_id: str) -> ModeSwitch | None:
-        wanted = self.process.settings.approval_mode
+    async def _set_mode(self, session_id: str, spec: SessionSpec) -> ModeSwitch | None:
+        settings = self.process.settings
+        wanted = wanted_mode(settings)
         if self._modes is None:
-            # A resume need not list the modes, so only trying tells whether the agent has this one.
+            # A resume need not list the modes. If trying fails, a new session tells whether the agent has this one.
             with suppress(RpcError):
                 return await self._apply(ModeSwitch(wanted), session_id)
-            return None
+            params = {"cwd": str(self.folder_for(spec)), "mcpServers": []}
+            opened = await self.process.request_logged_in("session/new", params)
+            self._modes = offered_modes(opened)
+            await self._close(text_at(opened, "sessionId"))
         # A misspelt approval_mode must not leave the agent free to act.
-        switch = self._modes.get(wanted) or self._modes.get(_ASKING_MODE)
-        return await self._apply(switch, session_id) if switch else None
+        if switch := self._modes.get(wanted) or self._modes.get(ASKING_MODE):
+            return await self._apply(switch, session_id)
+        if may_run_in_its_own_mode(settings, has_modes=bool(self._modes)):
+            return None
+        await self._close(session_id)
+        offered = ", ".join(mode[:100] for mode in list(self._modes)[:20])
+        fix = f"its modes are {offered}; set approval_mode to the one that asks"
+        fix = fix if offered else "it has no modes; remove approval_mode"
+        raise AgentError("unavailable", f'it has no mode "{wanted}", and might act without asking: {fix}')
 
     async def _apply(self, switch: ModeSwitch, session_id: str) -> ModeSwitch:
         if switch.contradicted_by(await self.process.request(*switch.request(session_id))):

@@ -9,6 +9,7 @@ import structlog
 
 from bridge.agents.acp.agent_process import AgentProcess
 from bridge.agents.acp.health import Health
+from bridge.agents.acp.modes import wanted_mode
 from bridge.agents.acp.sessions import AcpSessions, LiveSession
 from bridge.agents.events import AgentError
 from bridge.agents.model_errors import MODEL_REFUSALS
@@ -177,4 +178,4 @@ class Supervisor:
     def _log_missing_mode(self, offered: list[str]) -> None:
         if not self._health.logged_missing_mode:
             self._health.logged_missing_mode = True
-            log.warning("agent.mode_missing", agent=self._name, mode=self._settings.approval_mode, offered=offered[:20])
+            log.warning("agent.mode_missing", agent=self._name, mode=wanted_mode(self._settings), offered=offered[:20])

@@ -32,9 +32,38 @@ async def test_the_operators_mode_is_used_and_a_misspelt_one_still_asks(start, a
 
 
 async def test_an_agent_without_modes_runs_and_that_is_logged_once(start, logs):
-    backend = start("--no-modes")
+    backend = start("--no-modes", sandbox=False)
     assert [(await used_session(backend)).asks for _ in range(2)] == [False, False]
     assert [entry["agent"] for entry in logs if entry["event"] == "agent.mode_missing"] == ["main"]
+
+
+@pytest.mark.parametrize(
+    ("flag", "settings"),
+    [
+        ("--no-modes", {"approval_mode": "careful"}),
+        ("--no-asking-mode", {"approval_mode": "careful"}),
+        ("--no-asking-mode", {"sandbox": False}),
+        ("--no-asking-mode", {"workspace": "shared"}),
+    ],
+)
+async def test_an_agent_that_might_act_unasked_gets_no_session(start, agent, flag, settings):
+    backend = start(flag, **settings)
+    with pytest.raises(AgentError, match=r"no modes|its modes are auto, plan, yolo"):
+        await backend.open_session(SessionSpec())
+    assert (len(agent.records("close")), backend.status().sessions) == (1, 0)
+
+
+async def test_an_agent_whose_asking_mode_is_unknown_runs_in_a_private_sandbox(start):
+    assert not (await used_session(start("--no-asking-mode"))).asks
+
+
+async def test_a_resume_that_lists_no_modes_does_not_hide_a_refused_mode(start):
+    known = await used_session(first := start())
+    await first.close()
+    with pytest.raises(AgentError, match="approval mode"):
+        await start("--terse-resume", "--refuse-mode").open_session(SessionSpec(resume=known.address.id))
+    modeless = start("--terse-resume", "--no-modes", sandbox=False)
+    assert (await modeless.open_session(SessionSpec(resume=known.address.id))).resumed
 
 
 async def test_a_session_whose_mode_cannot_be_set_is_closed_unused(start, agent):
