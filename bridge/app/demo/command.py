@@ -30,9 +30,10 @@ def _regular_files(context: click.Context, argument: click.Parameter, paths: tup
 @click.argument("files", nargs=-1, type=click.Path(exists=True, path_type=Path), callback=_regular_files)
 @click.option("--text", default="", help="The words to send with the files.")
 @click.option("--agent", metavar="COMMAND", callback=_installed_agent, help='Your own ACP agent, such as "qwen --acp".')
+@click.option("--no-sandbox", is_flag=True, help="Let your own agent read and change all that this account can.")
 @click.option("--once", is_flag=True, help="Exit after the answer, even on a terminal.")
 @click.option("--config", expose_value=False, hidden=True)  # Every command takes it; this one makes its own.
-def demo(files: tuple[Path, ...], text: str, agent: tuple[str, ...], once: bool) -> None:
+def demo(files: tuple[Path, ...], text: str, agent: tuple[str, ...], no_sandbox: bool, once: bool) -> None:
     """Try the bridge with no account, key or network.
 
     Sends FILES, or sample pictures, from a simulated chat through the real bridge to an agent, and prints
@@ -40,4 +41,6 @@ def demo(files: tuple[Path, ...], text: str, agent: tuple[str, ...], once: bool)
     """
     from bridge.app.demo.exchange import run
 
-    sys.exit(0 if run(files, text, agent, stay=sys.stdout.isatty() and not once) else 1)
+    # The built-in agent runs no tools, so the plain demo needs no bubblewrap.
+    sandbox = agent != BUILT_IN_AGENT and not no_sandbox
+    sys.exit(0 if run(files, text, agent, sandbox=sandbox, stay=sys.stdout.isatty() and not once) else 1)

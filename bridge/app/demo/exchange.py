@@ -16,22 +16,27 @@ from bridge.app.demo.samples import draw_samples
 from bridge.app.demo.screen import show, show_event
 from bridge.app.plugins import plugins
 from bridge.model import Json
+from bridge.workspaces.checks import problem
 
 _PICTURE_SUFFIXES = {".png", ".jpg", ".jpeg", ".webp", ".gif", ".bmp", ".tif", ".tiff", ".heic", ".heif"}
 _DEFAULT_TEXT = "What do you see?"
 
 
-def run(files: Sequence[Path], text: str, agent: Sequence[str], *, stay: bool) -> bool:
+def run(files: Sequence[Path], text: str, agent: Sequence[str], *, sandbox: bool, stay: bool) -> bool:
     """Whether the answer came back."""
+    if sandbox and (found := asyncio.run(problem())):
+        show("demo", f"Stopped: {found.summary}. {found.fix} To run your agent without one, add --no-sandbox.")
+        return False
     with tempfile.TemporaryDirectory(prefix="dingbridge-") as scratch:
         folder = Path(scratch)
-        return asyncio.run(_run(folder, files or draw_samples(folder), text.strip() or _DEFAULT_TEXT, agent, stay))
+        files = files or draw_samples(folder)
+        return asyncio.run(_run(folder, files, text.strip() or _DEFAULT_TEXT, agent, sandbox, stay))
 
 
-async def _run(folder: Path, files: Sequence[Path], text: str, agent: Sequence[str], stay: bool) -> bool:
+async def _run(folder: Path, files: Sequence[Path], text: str, agent: Sequence[str], sandbox: bool, stay: bool) -> bool:
     channel_type, point = next(iter(plugins("demo").items()))
     async with point.load()() as chat:
-        demo = Demo(chat, BridgeProcess(folder, {"type": channel_type, **chat.channel_keys}, agent))
+        demo = Demo(chat, BridgeProcess(folder, {"type": channel_type, **chat.channel_keys}, agent, sandbox=sandbox))
         playing = asyncio.create_task(demo.play(files, text, stay=stay))
         for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
             asyncio.get_running_loop().add_signal_handler(number, playing.cancel)

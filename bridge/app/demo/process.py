@@ -26,7 +26,7 @@ listen = "127.0.0.1:0"
 [agents.main]
 type = "acp"
 workspace = "shared"
-sandbox = false
+sandbox = {sandbox}
 command = {command}
 cwd = "workspace"
 
@@ -52,11 +52,12 @@ def _event_in(line: bytes) -> Json:
 
 
 class BridgeProcess:
-    def __init__(self, folder: Path, channel_keys: Json, agent: Sequence[str]) -> None:
+    def __init__(self, folder: Path, channel_keys: Json, agent: Sequence[str], *, sandbox: bool) -> None:
         (folder / "workspace").mkdir()
         self._config = folder / "config.toml"
         keys = "\n".join(toml_lines(channel_keys))
-        text = _CONFIG.format(command=json.dumps(agent, ensure_ascii=False), channel=CHANNEL, keys=keys)
+        command = json.dumps(agent, ensure_ascii=False)
+        text = _CONFIG.format(command=command, sandbox=json.dumps(sandbox), channel=CHANNEL, keys=keys)
         self._config.write_text(text, encoding="utf-8")
 
     async def run(self, on_event: Callable[[Json], None]) -> None:

@@ -113,7 +113,7 @@ async def test_your_own_files_are_sent_and_a_bad_one_is_named(demo, tmp_path):
 
 async def test_with_no_terminal_a_request_is_denied_and_the_whole_answer_printed_as_text(demo, agent):
     text = "<<ask rm -rf build>><<say \x1b]0;title\x07>><<big 400 100>><<say the end>>"
-    result = await demo("--agent", shlex.join(agent.command()), "--text", text)
+    result = await demo("--no-sandbox", "--agent", shlex.join(agent.command()), "--text", text)
     assert result.code == 0, result.stdout
     assert len(agent.prompts[0]["images"]) > 6
     assert re.search(r"wants to run.*rm -rf build: reject.*399 x.*the end.*came back", result.stdout, re.DOTALL)
@@ -126,8 +126,14 @@ async def test_with_no_terminal_a_request_is_denied_and_the_whole_answer_printed
     ids=["agent does not start", "agent says nothing"],
 )
 async def test_it_fails_and_says_why_when_no_answer_comes_back(demo, agent, flags, text, explanation):
-    result = await demo("--agent", shlex.join(agent.command(*flags)), "--text", text)
+    result = await demo("--no-sandbox", "--agent", shlex.join(agent.command(*flags)), "--text", text)
     assert (result.code, explanation in result.stdout, result.stderr) == (1, True, ""), result.stdout
+
+
+async def test_your_own_agent_is_not_started_where_no_sandbox_can_be_made(demo, env, agent, tmp_path):
+    env["PATH"] = str(tmp_path)
+    result = await demo("--agent", shlex.join(agent.command()))
+    assert (result.code, "add --no-sandbox" in result.stdout, agent.records()) == (1, True, [])
 
 
 @pytest.mark.parametrize(
@@ -150,7 +156,9 @@ async def test_on_a_terminal_it_stays_up_with_a_console_link_until_interrupted(t
 
 
 async def test_on_a_terminal_you_settle_requests_and_once_exits(terminal, env, agent):
-    await terminal.start(env, "--once", "--agent", shlex.join(agent.command()), "--text", "<<ask make test>>")
+    await terminal.start(
+        env, "--once", "--no-sandbox", "--agent", shlex.join(agent.command()), "--text", "<<ask make test>>"
+    )
     await terminal.shows("Type your reply")
     terminal.type("/approve")
     await terminal.shows("make test: once")
@@ -158,7 +166,7 @@ async def test_on_a_terminal_you_settle_requests_and_once_exits(terminal, env, a
 
 
 async def test_an_interrupt_before_the_answer_fails_and_leaves_nothing(terminal, env, agent):
-    await terminal.start(env, "--agent", shlex.join(agent.command()), "--text", "<<hold>>")
+    await terminal.start(env, "--no-sandbox", "--agent", shlex.join(agent.command()), "--text", "<<hold>>")
     await agent.wait("held")
     assert await terminal.interrupt() == 1
 
