@@ -103,19 +103,25 @@ class ScriptSender:
         return {"state": "sent", "error": ""}
 
     async def group_id(self, channel: str, wanted: str) -> str:
-        """`wanted` is the name of an admitted group that the bridge has met, or else an id. Raises `BadRequest`."""
+        """`wanted` is the name under which a group was admitted by its code, or else an id. Raises `BadRequest`.
+
+        Members can rename a group, so only the name that an admin has approved leads to it.
+        """
         settings = self._channels.settings(channel)
-        paired = (each for each in self._access.pairings() if (each.channel, each.kind) == (channel, "group"))
-        titles = {each.subject: each.label for each in paired}
+        paired = [each for each in self._access.pairings() if (each.channel, each.kind) == (channel, "group")]
+        titles = {}
         with suppress(StoreError):  # An id needs no lookup.
-            titles |= await self._conversations.group_titles(channel)
-        # Members choose a group's name, so a name never wins over an id.
-        if wanted in (*titles, *settings.allow_groups, *settings.groups):
+            titles = await self._conversations.group_titles(channel)
+        if wanted in (*titles, *(each.subject for each in paired), *settings.allow_groups, *settings.groups):
             return wanted
-        named = [id_ for id_, title in titles.items() if title == wanted and self._access.admits_group(channel, id_)]
-        if len(named) > 1:
+        named = sorted(each.subject for each in paired if each.approved_at and each.label == wanted)
+        if len(named) == 1:
+            return named[0]
+        if named:
             raise BadRequest(f"group: {len(named)} groups have that name; give one of their ids: {', '.join(named)}")
-        return named[0] if named else wanted
+        if ids := [id_ for id_, title in titles.items() if title == wanted and self._access.admits_group(channel, id_)]:
+            raise BadRequest(f"group: any member could have chosen that name; give the id instead: {', '.join(ids)}")
+        return wanted
 
 
 def _parse(body: bytes, limits: Limits) -> SendRequest:

@@ -62,13 +62,16 @@ async def test_members_are_admitted_in_their_group_and_nowhere_else(start_core, 
     assert rig.core.access.admits(CHANNEL, rig.envelope("hello", chat=GROUP)) is by_config
 
 
-async def test_a_groups_name_finds_only_one_admitted_group_and_never_beats_an_id(start_core):
-    rig = await start_core(channel={"allow_groups": ["g1", "g2", "g3", "g4", "quiet"]})
-    titles = [("g1", "Old"), ("g1", "后端"), ("g2", "Twins"), ("g3", "Twins"), ("g4", "quiet"), ("stranger", "后端")]
-    for chat_id, title in titles:
+async def test_a_group_is_found_by_the_name_under_which_it_was_admitted_and_never_by_a_later_one(start_core):
+    rig = await start_core(channel={"allow_groups": ["listed", "quiet"]})
+    for chat_id, title in [("g1", "后端"), ("g2", "Twins"), ("g3", "Twins"), ("g4", "quiet")]:
+        await rig.say(f"/admit {await code_for(rig, chat=Chat(chat_id, True, title))}", by="boss")
+        await rig.unread()
+    for chat_id, title in [("g1", "Renamed"), ("g2", "后端"), ("listed", "Finance"), ("stranger", "后端")]:
         await rig.reply_to("/whoami", chat=Chat(chat_id, True, title))
     sender = ScriptSender(None, rig.store.conversations, rig.core.access, rig.channels, None, None)
-    found = [await sender.group_id(CHANNEL, wanted) for wanted in ("后端", "g2", "quiet", "Old")]
-    assert found == ["g1", "g2", "quiet", "Old"]
-    with pytest.raises(BadRequest, match="g2, g3"):
-        await sender.group_id(CHANNEL, "Twins")
+    found = [await sender.group_id(CHANNEL, wanted) for wanted in ("后端", "g2", "quiet", "unknown")]
+    assert found == ["g1", "g2", "quiet", "unknown"]
+    for name, ids in [("Twins", "g2, g3"), ("Finance", "listed"), ("Renamed", "g1")]:
+        with pytest.raises(BadRequest, match=f": {ids}$"):
+            await sender.group_id(CHANNEL, name)
