@@ -87,6 +87,7 @@ class PermissionRequest:
 
     `kind` is ACP's kind of tool. `command` is set only if running it in `folder` is all that is asked. `paths` are
     all that an edit, read, delete or move touches, as the agent wrote them, or none if that is not certain.
+    `is_background`: it comes from work that an earlier prompt left running, whichever turn gets it.
     """
 
     id: str
@@ -98,6 +99,7 @@ class PermissionRequest:
     command: str = ""
     folder: str = ""
     paths: tuple[str, ...] = ()
+    is_background: bool = False
 
 
 @dataclass(frozen=True, slots=True)

@@ -122,7 +122,10 @@ class SessionOutput:
             self.requests.hold(rpc_id, params, partial(self.ask, rpc_id, params, may_wait=False))
             return True
         call = self.requests.whole_call(params)
-        request = self.requests.open(rpc_id, params | {"toolCall": call}, lacks_folder=lacks_folder)
+        is_unprompted = not (turn and turn.call)
+        request = self.requests.open(
+            rpc_id, params | {"toolCall": call}, lacks_folder=lacks_folder, is_background=is_unprompted
+        )
         allow = option_of_kind(request, "allow_once")
         if allow and self.requests.is_approved_tool(call, self._servers, self._program):
             self.requests.decide(request.id, allow)

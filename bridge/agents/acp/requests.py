@@ -99,9 +99,9 @@ class AcpRequests:
         if isinstance(rpc_id, RequestId):
             self._release(rpc_id, is_wanted=False)
 
-    def open(self, rpc_id: RequestId, params: Json, *, lacks_folder: bool) -> PermissionRequest:
+    def open(self, rpc_id: RequestId, params: Json, *, lacks_folder: bool, is_background: bool) -> PermissionRequest:
         """The agent's own ids start again with each process, so it gets one of ours."""
-        request = interpret_permission(_new_id(), params)
+        request = replace(interpret_permission(_new_id(), params), is_background=is_background)
         if lacks_folder:
             request = replace(request, command="")  # So no rule approves it, and its approval is not remembered.
         self._open[request.id] = (rpc_id, request)
@@ -109,7 +109,9 @@ class AcpRequests:
 
     def reissue(self) -> list[PermissionRequest]:
         """The open requests under new ids, so that the turn which has lost them can no longer settle them."""
-        renamed = [(rpc_id, replace(request, id=_new_id())) for rpc_id, request in self._open.values()]
+        renamed = [
+            (rpc_id, replace(request, id=_new_id(), is_background=True)) for rpc_id, request in self._open.values()
+        ]
         self._open = {request.id: (rpc_id, request) for rpc_id, request in renamed}
         return [request for _, request in renamed]
 

@@ -4,11 +4,12 @@ import asyncio
 import time
 from collections.abc import Callable
 from contextlib import aclosing, suppress
+from dataclasses import replace
 
 from bridge.agents import unprompted
 from bridge.agents.daemon.link import RETRIES
 from bridge.agents.daemon.requests import DaemonRequests
-from bridge.agents.events import AgentError, AgentEvent, Ended, ToolCall, Working
+from bridge.agents.events import AgentError, AgentEvent, Ended, PermissionRequest, ToolCall, Working
 from bridge.agents.updates import interpret_update, is_background, object_at, text_at
 from bridge.agents.usage import round_usage, with_usage
 from daemon_client import Cursor, DaemonError, DaemonSession, Event, SessionNotFound
@@ -48,13 +49,13 @@ class Background:
         self._turn, self._working_since = turn, None
         self.unprompted.give_way(turn)
         for request in self.requests.reissue():
-            turn(request)
+            self._add(request)
 
     def detach(self, turn: Emit) -> None:
         if self._turn == turn:
             self._turn = None
             for request in self.requests.reissue():
-                self.unprompted.add(request)
+                self._add(request)
 
     def stop(self, ending: Ended | AgentError) -> None:
         """What is left of the agent's own turn is dropped."""
@@ -142,6 +143,8 @@ class Background:
                 self._in_backlog = self._missed_events = False
 
     def _add(self, event: AgentEvent) -> None:
+        if isinstance(event, PermissionRequest):
+            event = replace(event, is_background=True)
         if not self._turn:
             self.unprompted.add(event)
         else:

@@ -34,7 +34,15 @@ class Rules:
         self._key = (turn.conversation.id, agent.name, turn.sender_id)
         self._workspace = workspace_of(turn.conversation, agent, turn.asked_by.envelope)
         self._is_isolated = agent.isolates_people
-        self._remembers = self._is_isolated and channel.approvers == "asker"
+        self._is_shared = not turn.conversation.owner
+        # A hook's or a script's data may tell the agent what to run, and the person has not read it.
+        trigger = turn.asked_by.envelope.trigger
+        is_own_words = trigger is None or trigger.origin == "schedule"
+        self._remembers = self._is_isolated and channel.approvers == "asker" and is_own_words
+
+    def may_be_a_colleagues(self, request: PermissionRequest) -> bool:
+        """An agent does not say whose prompt began its work in the background, so no earlier approval covers it."""
+        return self._is_shared and request.is_background
 
     async def verdict(self, request: PermissionRequest) -> Literal["approve", "deny"] | None:
         """None if a person has to decide."""
@@ -42,11 +50,13 @@ class Rules:
             return None
         if self._plans and request.kind not in _READING:
             return "deny"
+        if self.may_be_a_colleagues(request):
+            return "approve" if request.command and self._is_listed(request, await self._folder_of(request)) else None
         check = self._is_known_command if request.command else self._touches_only_own_files
         return "approve" if await check(request) else None
 
     async def note_approved(self, request: PermissionRequest) -> None:
-        if self._remembers and request.command:
+        if self._remembers and request.command and not self.may_be_a_colleagues(request):
             with suppress(StoreError):
                 await self._remembered.note_approved(*self._key, _digest(request, await self._folder_of(request)))
 
@@ -62,10 +72,13 @@ class Rules:
             await asyncio.to_thread(are_ordinary, folder, files) and await checkpoints_cover(self._workspace, files)
         )
 
-    async def _is_known_command(self, request: PermissionRequest) -> bool:
+    def _is_listed(self, request: PermissionRequest, folder: Path | None) -> bool:
         """The operator's list is for the project: `make test` in another folder is another program."""
+        return folder is not None and is_listed(request.command, self._agent.settings.allow_commands)
+
+    async def _is_known_command(self, request: PermissionRequest) -> bool:
         folder = await self._folder_of(request)
-        if folder and is_listed(request.command, self._agent.settings.allow_commands):
+        if self._is_listed(request, folder):
             return True
         with suppress(StoreError):
             return self._remembers and await self._remembered.was_approved(*self._key, _digest(request, folder))

@@ -63,6 +63,7 @@ async def test_a_prompt_takes_over_the_stretch_and_waits_for_the_agents_own_turn
     turn = RunningTurn(backend, session, "<<say answer>>")
     request = await turn.until(PermissionRequest)
     assert (await stretch.answer(), len(agent.prompts)) == ("before", 1)
+    assert stale.is_background and request.is_background
     await backend.decide(session.address, stale.id, None)
     await backend.decide(session.address, request.id, "once")
     await turn.finish()
@@ -71,6 +72,19 @@ async def test_a_prompt_takes_over_the_stretch_and_waits_for_the_agents_own_turn
         Text("answer"),
     ]
     assert [each["outcome"] for each in agent.records("permission")] == ["once"]
+
+
+async def test_a_request_is_from_the_background_until_the_prompt_has_left(backend, session, stretches, agent):
+    await run_turn(backend, session, "<<background>><<say a>><<hold own>><<ask-quietly theirs>>")
+    await stretches.next()  # By now the bridge knows of the agent's own turn.
+    turn = RunningTurn(backend, session, "<<ask-quietly mine>>")
+    await turn.until(Prepared)
+    agent.release("own")
+    for expected in (True, False):
+        request = await turn.until(PermissionRequest)
+        assert request.is_background is expected
+        await backend.decide(session.address, request.id, "once")
+    await turn.finish()
 
 
 async def test_a_prompt_that_is_never_sent_gives_back_what_it_took_over(backend, session, stretches, agent):

@@ -51,6 +51,7 @@ async def test_a_prompt_takes_over_an_open_request(agent, working, stretches, da
     stale = await (await stretches.next()).next(PermissionRequest)
     listener = await ask(agent, session=working.id)
     request = await listener.next(PermissionRequest)
+    assert stale.is_background and request.is_background
     await agent.decide(at(working.id), stale.id, None)
     await agent.decide(at(working.id), request.id, "proceed_once")
     assert [vote["outcome"]["outcome"] for vote in daemon.votes] == ["selected"] and len(daemon.turns) == 1

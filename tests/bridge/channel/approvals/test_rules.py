@@ -1,6 +1,7 @@
 """Which requests go unasked, in a real checkout. tests/real has the same with real agents and the sandbox."""
 
 import os
+from dataclasses import replace
 from types import SimpleNamespace
 
 import pytest
@@ -9,7 +10,7 @@ from bridge.agents.events import PermissionRequest
 from bridge.channel.approvals.rules import Rules
 from bridge.channel.registries import RunningAgent
 from bridge.channel.workspaces import workspace_of
-from bridge.model import Sender
+from bridge.model import Sender, Trigger
 from bridge.records import Message
 from bridge.settings import AcpSettings, ChannelSettings
 from bridge.store.records import Turn
@@ -36,8 +37,9 @@ async def team(rig, tmp_path):
     def agent(name="main", **keys):
         return RunningAgent(name, AcpSettings(command="sh", cwd=site.project, **keys), None, workspaces)
 
-    def rules(by="ann", approvers="asker", plans=False, conversation=first, **keys):
-        turn = Turn(1, conversation, [], Message(1, rig.envelope("", by=by, chat=GROUP), 0), 0)
+    def rules(by="ann", approvers="asker", plans=False, conversation=first, trigger=None, **keys):
+        envelope = replace(rig.envelope("", by=by, chat=GROUP), trigger=trigger and Trigger(trigger, ""))
+        turn = Turn(1, conversation, [], Message(1, envelope, 0), 0)
         channel = ChannelSettings(type="fake", agent="main", approvers=approvers)
         return Rules(rig.store.requests, turn, agent(**keys), channel, plans=plans)
 
@@ -95,3 +97,21 @@ async def test_the_operators_list_holds_in_the_project_and_never_while_planning(
     planning = team.rules(plans=True, allow_commands=["make *"])
     requests = [running("make test"), running("ls"), on_files("src/app.py"), on_files("src/app.py", kind="read")]
     assert [await planning.verdict(request) for request in requests] == ["deny", "deny", "deny", "approve"]
+
+
+async def test_a_turn_on_data_from_outside_neither_uses_nor_adds_to_a_persons_approvals(team):
+    await team.rules().note_approved(running("make deploy"))
+    verdicts = [await team.rules(trigger=each).verdict(running("make deploy")) for each in ("schedule", "hook", "ask")]
+    assert verdicts == ["approve", None, None]
+    await team.rules(trigger="hook").note_approved(running("make clean"))
+    assert await team.rules().verdict(running("make clean")) is None
+    assert await team.rules(trigger="hook", allow_commands=["make *"]).verdict(running("make test")) == "approve"
+
+
+async def test_in_a_shared_conversation_only_the_operators_list_covers_work_in_the_background(team):
+    command, edit = (replace(each, is_background=True) for each in (running("make test"), on_files("src/app.py")))
+    await team.rules().note_approved(running("make test"))
+    assert [await team.rules().verdict(each) for each in (command, edit)] == [None, None]
+    assert await team.rules(allow_commands=["make *"]).verdict(command) == "approve"
+    own = team.rules(conversation=replace(team.conversation, owner="ann"))
+    assert await own.verdict(command) == "approve"
