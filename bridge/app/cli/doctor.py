@@ -16,7 +16,7 @@ from bridge.app.status import DISK_LOW
 from bridge.app.workspace_options import refuse_writable_projects
 from bridge.channel.reports import Check
 from bridge.model import StoreError
-from bridge.settings import MB, AcpSettings, ChannelSettings, DaemonSettings
+from bridge.settings import MB, ChannelSettings, DaemonSettings
 from bridge.store.pairings import Pairing
 from bridge.store.sqlite import MIGRATIONS, format_of, reading
 from bridge.store.sqlite_inspection import grants, has_database, verify
@@ -42,20 +42,17 @@ async def diagnose(config: Config, report: Report) -> None:
         for check in await plugins("channels")[channel.type].load().diagnose(channel):
             report(f"channels.{name}", check)
     for name, agent in config.agents.items():
-        for check in _check_daemon(config, name, agent, granted) if isinstance(agent, DaemonSettings) else ():
+        for check in _check_daemon(config, name, granted) if isinstance(agent, DaemonSettings) else ():
             report(f"agents.{name}", check)
         async for check in check_agent(config, name):
             report(f"agents.{name}", check)
 
 
-def _check_daemon(config: Config, name: str, daemon: DaemonSettings, granted: list[Pairing]) -> Iterator[Check]:
+def _check_daemon(config: Config, name: str, granted: list[Pairing]) -> Iterator[Check]:
     if _admits_several_people(config, name, granted):
         detail = phrase("people.one_trust_group")
         fix = phrase("people.use_acp")
         yield Check(phrase("check.apart"), "warn", detail, fix)
-    if not daemon.token and any(isinstance(each, AcpSettings) and each.sandbox for each in config.agents.values()):
-        detail = phrase("people.no_token")
-        yield Check(phrase("check.token"), "fail", detail, phrase("people.set_token"))
 
 
 def _admits_several_people(config: Config, agent: str, granted: list[Pairing]) -> bool:
