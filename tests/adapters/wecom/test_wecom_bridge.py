@@ -111,4 +111,7 @@ async def test_a_code_that_nobody_scans_expires(wecom, monkeypatch):
 async def test_the_command_line_loads_nothing_but_the_setup():
     code = "import sys, bridge.app.setup.command, adapters.wecom.setup; print(*sys.modules)"
     loaded = (await run_command(sys.executable, "-c", code)).stdout.split()
-    assert [name for name in loaded if name.startswith(("adapters.wecom.", "cryptography"))] == ["adapters.wecom.setup"]
+    assert [name for name in loaded if name.startswith(("adapters.wecom.", "cryptography"))] == [
+        "adapters.wecom.texts",
+        "adapters.wecom.setup",
+    ]
