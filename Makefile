@@ -15,7 +15,7 @@ test: .venv/.dev
 	@$(BIN)/python -m compileall -q bridge adapters daemon_client
 	$(PYTEST) -n 4 --ignore tests/real --ignore $(ENDURANCE) -m 'not slow'
 
-# Needs Node 22, Qwen Code, OpenCode, bubblewrap, tesseract and browsers on PATH, and names any that is missing. See docs/development.md.
+# Needs Node 22, Qwen Code, OpenCode, bubblewrap, tesseract, PostgreSQL and browsers, and names any that is missing. See docs/development.md.
 test-real: .venv/.dev
 	$(PYTEST) -n 4 --ignore tests/real -m slow
 	$(PYTEST) -n 2 tests/real $(ENDURANCE)

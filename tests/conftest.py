@@ -4,6 +4,7 @@ import pytest
 import pytest_asyncio
 
 from adapters.dingtalk.simulator import Simulator
+from bridge.store.sqlite import SqliteEngine
 from tests.support.bridge import Bridge
 
 LOG_LINES_SHOWN = 200
@@ -40,6 +41,47 @@ def start_bridge(make_bridge):
 @pytest.fixture
 async def bridge(start_bridge):
     return await start_bridge()
+
+
+@pytest.fixture(scope="session")
+def postgres():
+    """Only tests that are marked `slow` may use it, since `make test` needs no server."""
+    from tests.support.postgres import Postgres
+
+    server = Postgres()
+    yield server
+    server.close()
+
+
+@pytest.fixture(params=["sqlite", pytest.param("postgres", marks=pytest.mark.slow)])
+def open_engine(request, tmp_path):
+    """Runs a test on both stores. Each call opens the same state again, for `Database` or `Store`."""
+    if request.param == "sqlite":
+        return lambda: SqliteEngine(tmp_path)
+    from tests.support.postgres import engine_opener
+
+    return engine_opener(request.getfixturevalue("postgres").new_database(), tmp_path)
+
+
+@pytest.fixture
+async def make_cluster(dingtalk, postgres):
+    """Makes a `Cluster` with no node yet, on an empty database."""
+    from tests.support.nodes import Cluster
+
+    made = []
+
+    def make(overrides=None, **options):
+        made.append(Cluster(dingtalk, postgres.new_database(), overrides, **options))
+        return made[-1]
+
+    yield make
+    for cluster in made:
+        await cluster.close()
+
+
+@pytest.fixture
+def start_nodes(make_cluster):
+    return lambda *names, overrides=None, **options: make_cluster(overrides, **options).add(*names)
 
 
 @pytest_asyncio.fixture(scope="module", loop_scope="module")

@@ -34,6 +34,7 @@ log = structlog.get_logger()
 class WeComChannel(ChannelBase[WeComSettings]):
     settings_model = WeComSettings
     platform = "WeCom"
+    has_one_connection = True
 
     def __init__(self, name: str, settings: WeComSettings, host: Host) -> None:
         super().__init__(name, settings, host)

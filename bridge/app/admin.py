@@ -1,14 +1,10 @@
-"""The admin API, on a Unix socket in the state folder, which only its owner can reach."""
+"""What the command line can ask of a running bridge."""
 
-import asyncio
 import json
-import socket
 from collections.abc import Awaitable, Callable
-from contextlib import chdir, suppress
 from dataclasses import asdict
-from pathlib import Path
 
-from bridge.app.admin_client import LARGEST_REQUEST, SOCKET_NAME, AdminError
+from bridge.app.admin_client import AdminError
 from bridge.app.asking import Asker
 from bridge.app.config_file import ConfigError
 from bridge.app.reloading import ReloadReport
@@ -19,10 +15,9 @@ from bridge.channel.admission import Admission
 from bridge.channel.console import Console
 from bridge.channel.settings import CurrentSettings
 from bridge.model import Json, StoreError
-from bridge.tasks import Tasks
 
 
-class AdminServer:
+class AdminCommands:
     def __init__(
         self,
         access: Access,
@@ -44,36 +39,8 @@ class AdminServer:
         self._console = console
         self._settings = settings
         self._status = status
-        self._tasks = Tasks()
-        self._server: asyncio.Server | None = None
 
-    async def start(self) -> None:
-        listener = socket.socket(socket.AF_UNIX)
-        with chdir(self._settings().state_dir):  # A socket's path may hold only about 100 bytes.
-            Path(SOCKET_NAME).unlink(missing_ok=True)
-            listener.bind(SOCKET_NAME)
-            Path(SOCKET_NAME).chmod(0o600)
-        self._server = await asyncio.start_server(self._accept, sock=listener, limit=LARGEST_REQUEST)
-
-    async def close(self) -> None:
-        if self._server:
-            self._server.close()
-        await self._tasks.close()
-        (self._settings().state_dir / SOCKET_NAME).unlink(missing_ok=True)
-
-    def _accept(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
-        self._tasks.spawn(self._serve(reader, writer))
-
-    async def _serve(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
-        try:
-            with suppress(ConnectionError, asyncio.IncompleteReadError, asyncio.LimitOverrunError):
-                command, body = await reader.readuntil(), await reader.readuntil()
-                writer.write(json.dumps(await self._reply(command.decode().strip(), body)).encode() + b"\n")
-                await writer.drain()
-        finally:
-            writer.close()
-
-    async def _reply(self, command: str, body: bytes) -> Json:
+    async def reply(self, command: str, body: bytes) -> Json:
         try:
             return {"result": await self._run(command, body)}
         except (ConfigError, BadRequest) as error:

@@ -52,11 +52,10 @@ class AgentFactory:
         from bridge.agents.acp.bridge import AcpBridge
 
         assert isinstance(settings, AcpSettings)
-        folder = self._own_folder or config.general.state_dir
         if not (options := workspace_options(config, name, secret_variables)):
-            launcher = plain_launcher(settings, secret_variables, folder)
+            launcher = plain_launcher(settings, secret_variables, self._own_folder or config.general.state_dir)
             return RunningAgent(name, settings, AcpBridge(name, settings, launcher))
-        workspaces = Workspaces(folder / WORKSPACES, options)
+        workspaces = Workspaces((self._own_folder or config.general.files_dir) / WORKSPACES, options)
         most = settings.max_processes or _processes_that_fit()
         launcher = partial(self._launch_in, workspaces, settings, options.environment)
         bridge = AcpBridge(name, settings, launcher, most, keeps_shared_process=False)

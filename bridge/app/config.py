@@ -2,17 +2,26 @@
 
 import difflib
 import re
+import socket
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated, Any, Literal, TypeVar
-from urllib.parse import urlsplit
+from urllib.parse import unquote, urlsplit
 from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
 
 from pydantic import AfterValidator, Field, NonNegativeFloat, PositiveFloat, SecretStr, ValidationError
 
-from bridge.app.config_file import DEFAULT_STATE_DIR, VARIABLE, ConfigError, ConfigFile
+from bridge.app.config_file import (
+    DATABASE_ADDRESS,
+    DATABASE_ADVICE,
+    DEFAULT_LANGUAGE,
+    DEFAULT_STATE_DIR,
+    VARIABLE,
+    ConfigError,
+    ConfigFile,
+)
 from bridge.app.plugins import plugins
 from bridge.model import Language
 from bridge.settings import (
@@ -33,6 +42,7 @@ from bridge.settings import (
 
 M = TypeVar("M", bound=Settings)
 AGENT_TYPES: dict[str, type[AgentSettings]] = {"acp": AcpSettings, "daemon": DaemonSettings}
+_DATABASE_VARIABLES = ("PGPASSWORD", "PGPASSFILE", "PGSERVICEFILE", "PGSSLKEY")
 
 
 def _host_and_port(listen: str) -> str:
@@ -58,6 +68,15 @@ def _time_zone(name: str) -> str:
         raise ValueError('must name a time zone that this machine knows, such as "Asia/Shanghai"') from None
 
 
+def _database_address(url: SecretStr) -> SecretStr:
+    try:
+        if not (DATABASE_ADDRESS.fullmatch(url.get_secret_value()) and urlsplit(url.get_secret_value())):
+            raise ValueError
+    except ValueError:  # Its message may quote a part of the address.
+        raise ValueError(DATABASE_ADVICE) from None
+    return url
+
+
 class HttpSettings(Settings):
     listen: Annotated[str, AfterValidator(_host_and_port)] = "127.0.0.1:8765"
     public_url: Annotated[BaseUrl, AfterValidator(_origin)] | None = None
@@ -67,7 +86,11 @@ class HttpSettings(Settings):
 
 class General(Settings):
     state_dir: ConfigPath = Field(Path(DEFAULT_STATE_DIR), validate_default=True)
-    language: Language = "zh"
+    database: Annotated[Secret, AfterValidator(_database_address)] | None = None
+    node: Annotated[Id, Field(max_length=100)] | None = None
+    node_timeout: Annotated[float, Field(ge=1, le=3600)] = 5
+    shared_dir: ConfigPath | None = None
+    language: Language = DEFAULT_LANGUAGE
     log_level: Literal["debug", "info", "warning", "error"] = "info"
     shutdown_grace: NonNegativeFloat = 20
     retention_days: PositiveFloat | None = None
@@ -76,6 +99,21 @@ class General(Settings):
     hooks: dict[str, HookSettings] = Field(default_factory=dict)
     http: HttpSettings = Field(default_factory=HttpSettings)
     limits: Limits = Field(default_factory=Limits)
+
+    @property
+    def files_dir(self) -> Path:
+        """Where the media and the workspaces are."""
+        return self.shared_dir or self.state_dir
+
+    @property
+    def node_name(self) -> str:
+        return self.node or socket.gethostname()
+
+    def database_passwords(self) -> set[str]:
+        """As written in the address, and as the server gets it."""
+        address = urlsplit(self.database.get_secret_value() if self.database else "")
+        written = [address.password, *re.findall("(?:^|&)(?:ssl)?password=([^&]*)", address.query)]
+        return {form for password in written if password for form in (password, unquote(password))}
 
 
 @dataclass(frozen=True)
@@ -96,7 +134,8 @@ class Config:
             *self.agents.values(),
             *self.channels.values(),
         )
-        return {value.get_secret_value() for model in models for _, value in _secrets_of(model)}
+        values = {value.get_secret_value() for model in models for _, value in _secrets_of(model)}
+        return values | self.general.database_passwords()
 
     def secret_variables(self, environment: Mapping[str, str]) -> set[str]:
         """The variables that an agent must not inherit, whatever they are called."""
@@ -104,7 +143,9 @@ class Config:
         return {
             name
             for name, value in environment.items()
-            if name in self.secret_names or any(s == value.strip() or (len(s) >= 16 and s in value) for s in secrets)
+            if name in self.secret_names
+            or (self.general.database and name in _DATABASE_VARIABLES)
+            or any(s == value.strip() or (len(s) >= 16 and s in value) for s in secrets)
         }
 
 
@@ -226,8 +267,15 @@ def _conflicts_of_hooks(config: Config, channel_names: list[str]) -> Iterator[tu
 
 
 def _conflicts(config: Config, raw_tables: list[tuple[Any, dict[str, Any]]]) -> Iterator[tuple[str, str]]:
-    if config.file.folder.resolve().is_relative_to(config.general.state_dir):
+    general = config.general
+    if config.file.folder.resolve().is_relative_to(general.state_dir):
         yield "state_dir", 'must be a folder of its own, such as "state"'
+    if general.shared_dir and not general.database:
+        yield "shared_dir", "works only together with database; on one machine with SQLite, leave it out"
+    if shared := general.shared_dir:
+        is_nested = shared.is_relative_to(general.state_dir) or general.state_dir.is_relative_to(shared)
+        if is_nested or config.file.folder.resolve().is_relative_to(shared):
+            yield "shared_dir", 'must be a folder of its own, apart from state_dir, such as "/mnt/dingbridge"'
     for name, channel in config.channels.items():
         if "*" in channel.admins:
             yield f"channels.{name}.admins", 'must name each admin; "*" works only in the allow lists'
@@ -247,7 +295,8 @@ def _conflicts(config: Config, raw_tables: list[tuple[Any, dict[str, Any]]]) -> 
                     f"channels.{name}",
                     f"is the same robot as channels.{other_name}; each would get half of its messages",
                 )
-    private = {"state_dir": config.general.state_dir}
+    private = {"shared_dir": general.files_dir} if general.shared_dir else {}
+    private["state_dir"] = general.state_dir
     if config.file.dotenv.exists():
         private[".env"] = config.file.dotenv.resolve()
     for model, raw in raw_tables:

@@ -1,4 +1,4 @@
-"""Reading the config file. Light enough for the commands that need only `state_dir` and `language` from it."""
+"""Reading the config file. Light enough for the commands that need only a top-level key or two from it."""
 
 import os
 import re
@@ -15,6 +15,12 @@ from bridge.texts.operating import phrase
 DEFAULT_STATE_DIR = "state"
 DEFAULT_LANGUAGE: Language = "zh"
 VARIABLE = re.compile(r"\$(\$?)\{(\w+)\}")
+# An @ or a / in a password would make the rest of it count as the host, which error messages quote.
+DATABASE_ADDRESS = re.compile(r"postgres(?:ql)?://(?:[^@/?#\[\]\s]*@)?[^@/?\s]*(?:/[^@?\s]*)?(?:\?[^@\s]*)?")
+DATABASE_ADVICE = (
+    'must look like "postgresql://user:password@host/name". In a password, write @ as %40, / as %2F, ? as %3F '
+    "and # as %23"
+)
 
 
 class ConfigError(Exception):
@@ -60,7 +66,28 @@ class ConfigFile:
             raise ConfigError(phrase("config.state_dir_syntax", path=self.path)) from None
         if not isinstance(value, str):
             raise ConfigError(phrase("config.state_dir_type", path=self.path))
-        return (self.folder / os.path.expanduser(value)).resolve()  # noqa: PTH111  Path's own can raise.
+        return self._beside(value)
+
+    def files_dir(self) -> Path:
+        """Where the media and the workspaces are."""
+        shared = self._optional_text("shared_dir")
+        return self._beside(shared) if shared else self.state_dir()
+
+    def database(self) -> str | None:
+        """PostgreSQL's address, or None for SQLite."""
+        address = self._optional_text("database")
+        if address is not None and not DATABASE_ADDRESS.fullmatch(address):
+            raise ConfigError(f"{self.path}: database: {DATABASE_ADVICE}")
+        return address
+
+    def _optional_text(self, key: str) -> str | None:
+        with suppress(tomllib.TOMLDecodeError):
+            if isinstance(value := self._top_value(key, None), str | None):
+                return value and value.strip()
+        raise ConfigError(f"{self.path}: {key}: must be text in quotes")
+
+    def _beside(self, path: str) -> Path:
+        return (self.folder / os.path.expanduser(path)).resolve()  # noqa: PTH111  Path's own can raise.
 
     def language(self) -> Language:
         """Works while the rest of the file is broken. If the key itself cannot be read, the locale decides."""
@@ -72,7 +99,7 @@ class ConfigFile:
                     return "en"
         return locale_language()
 
-    def _top_value(self, key: str, default: str) -> Any:
+    def _top_value(self, key: str, default: str | None) -> Any:
         try:
             table = self.table()
         except ConfigError:

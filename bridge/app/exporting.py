@@ -19,7 +19,7 @@ _PAGE, _FILES = "conversation.md", "files"
 _MARKUP = re.compile(r"[\\`*\[\]<>&#|~$]|(?<![^\W_])_|_(?![^\W_])|^ *[-+=]", re.MULTILINE)
 
 
-def export_conversation(db: Connection, state_dir: Path, conversation_id: int, folder: Path) -> Json | None:
+def export_conversation(db: Connection, files_dir: Path, conversation_id: int, folder: Path) -> Json | None:
     """None if there is no such conversation. The page gets its name only once it is whole."""
     if (title := title_of(db, conversation_id)) is None:
         return None
@@ -27,7 +27,7 @@ def export_conversation(db: Connection, state_dir: Path, conversation_id: int, f
     entries, partial = _Entries(folder), folder / f"{_PAGE}.partial"
     with partial.open("w", encoding="utf-8") as page:
         page.write(f"# {conversation_key(conversation_id)} {_line(title)}\n")
-        for said in all_said(db, state_dir, conversation_id):
+        for said in all_said(db, files_dir, conversation_id):
             page.write(well_formed(f"\n{entries.markdown(said)}\n"))
     partial.rename(folder / _PAGE)
     return {"file": str(folder / _PAGE), "files": entries.copied, "missing": entries.missing}

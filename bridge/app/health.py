@@ -14,6 +14,7 @@ from bridge.model import StoreError
 from bridge.settings import MB
 from bridge.store.store import Store
 from bridge.texts import local_time
+from bridge.texts.phrases import translate
 
 _WATCH_EVERY = 2
 _AGENT_DOWN_BEFORE_ALERT = 3
@@ -47,13 +48,13 @@ class HealthWatch:
             for name, agent in self._agents.items():
                 self._check_agent(name, agent.bridge.status().state)
             for name, channel in self._channels.enabled.items():
-                link = channel.status()
+                link = self._status.link_of(channel)
                 for outage in link.outages:
                     self._check_outage(name, outage)
                 for allowance in link.allowances:
                     self._check_forecast(name, allowance)
             for fault in self._status.faults():
-                self._alert(f"fault:{fault}", "fault", detail=fault)
+                self._alert_about_node(f"fault:{fault}", "fault", detail=translate(self._settings().language, fault))
             await self._check_disk()
 
     def _check_agent(self, name: str, state: str) -> None:
@@ -62,7 +63,9 @@ class HealthWatch:
         elif state != "starting":
             since = self._down_since.setdefault(name, time.monotonic())
             if state != "down" or time.monotonic() - since > _AGENT_DOWN_BEFORE_ALERT:
-                self._alert(f"agent:{name}", "agent", name=name, state=self._settings().say(f"agent.{state}"))
+                self._alert_about_node(
+                    f"agent:{name}", "agent", name=name, state=self._settings().say(f"agent.{state}")
+                )
 
     def _check_outage(self, name: str, outage: Outage) -> None:
         if outage.end is None:
@@ -81,10 +84,13 @@ class HealthWatch:
     async def _check_disk(self) -> None:
         cannot_write = self._store.database.failure
         if (free := self._status.free_bytes()) < DISK_LOW or cannot_write:
-            self._alert("disk", "disk", megabytes=free // MB)
+            self._alert_about_node("disk", "disk", megabytes=free // MB)
         if cannot_write:
             with suppress(StoreError):  # The first write that works makes the bridge healthy again.
                 await self._store.notes("bridge").put("written_at", time.time())
+
+    def _alert_about_node(self, key: str, text_key: str, **values: object) -> None:
+        self._alerts.alert_about_node(key, self._settings().say(f"alert.{text_key}", **values))
 
     def _alert(self, key: str, text_key: str, **values: object) -> None:
         self._alerts.alert(key, self._settings().say(f"alert.{text_key}", **values))

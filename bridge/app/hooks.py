@@ -100,7 +100,10 @@ class Hooks:
         intake = await self._triggers.start(message_id, task)
         if intake.reason:
             raise Refusal(429, f"its chat takes no more messages now ({intake.reason})", _HOUR)
-        return _accepted("queued" if intake.turn_id else "repeated", intake.turn_id)
+        if intake.outcome == "duplicate":  # Another node took the same call at the same moment.
+            (earlier,) = await self._records.runs([message_id])
+            return _accepted("repeated", earlier.turn_id if earlier else None)
+        return _accepted("queued", intake.turn_id)
 
 
 def message_id_for(sender: str, key: str | None) -> str:

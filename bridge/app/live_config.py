@@ -5,7 +5,8 @@ from bridge.app.known_secrets import secret_values
 from bridge.channel.settings import CoreSettings
 from bridge.masking import Secrets
 
-NEED_A_RESTART = ("state_dir", "http.listen")
+_KEPT_UNTIL_A_RESTART = ("state_dir", "database", "node", "node_timeout", "shared_dir")
+NEED_A_RESTART = (*_KEPT_UNTIL_A_RESTART, "http.listen")
 
 
 class LiveConfig:
@@ -25,13 +26,14 @@ class LiveConfig:
     def replace_general(self, new: General) -> None:
         """Keeps the old values of the keys in `NEED_A_RESTART`."""
         http = new.http.model_copy(update={"listen": self.general.http.listen})
-        self.general = new.model_copy(update={"state_dir": self.general.state_dir, "http": http})
+        kept = {key: getattr(self.general, key) for key in _KEPT_UNTIL_A_RESTART}
+        self.general = new.model_copy(update={**kept, "http": http})
         self._take_snapshot()
 
     def _take_snapshot(self) -> None:
         general, http = self.general, self.general.http
         self._snapshot = CoreSettings(
-            general.state_dir,
+            general.files_dir,
             general.language,
             general.limits,
             http.public_url,

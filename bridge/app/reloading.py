@@ -20,6 +20,7 @@ from bridge.channel.base import ReconfigureError
 from bridge.channel.core import Core
 from bridge.channel.host import Host
 from bridge.channel.registries import Channel, Channels, RunningAgent
+from bridge.cluster.alone import Alone
 from bridge.settings import ChannelSettings, Settings
 from bridge.tasks import Tasks
 from bridge.workspaces.errors import WorkspaceError
@@ -71,7 +72,9 @@ class Reloader:
         core: Core,
         host: Host,
         log_level: LevelFilter,
+        sharing: Alone,
     ) -> None:
+        self._sharing = sharing
         self._path = path
         self._live = live
         self._channels = channels
@@ -146,8 +149,8 @@ class Reloader:
                 added.append((channel_object, was_known))
         self._core.lanes.drop_revoked()
         if added:
-            await self._core.recovery.resume([channel.name for channel, was_known in added if not was_known])
-            await asyncio.gather(*(channel.connect() for channel, _ in added))
+            unrecovered = [channel.name for channel, was_known in added if not was_known]
+            await self._sharing.open_channels([channel for channel, _ in added], unrecovered)
         if only is None:
             # A channel whose new settings failed still needs its old agent.
             in_use = {name for channel in self._channels.enabled.values() for name in channel.settings.all_agents}
@@ -172,7 +175,7 @@ class Reloader:
             old.apply(settings)
             result.changes += [f"agents.{name}.{key}: changed" for key in keys]
             return
-        config = replace(config, general=self._live.general)  # A new state_dir waits for a restart.
+        config = replace(config, general=self._live.general)  # New folders wait for a restart.
         agent = self._agents[name] = self._factory.make(config, name, self._secret_variables)
         agent.bridge.start(partial(self._core.unprompted.take, agent))
         self._tasks.spawn(_read_project(agent), detached=True)
@@ -185,7 +188,9 @@ class Reloader:
     async def _apply_channel(self, name: str, settings: ChannelSettings | None, result: ReloadReport) -> Channel | None:
         """Returns a channel that is new, and not yet connected."""
         old = self._channels.enabled.get(name)
-        if old and settings and old.settings.type == settings.type:
+        # A standby channel is made anew, since applying new settings might connect it.
+        is_replaced = old and old.settings != settings and self._sharing.is_standby(old)
+        if old and settings and old.settings.type == settings.type and not is_replaced:
             if keys := changed_keys(old.settings, settings):
                 try:
                     await old.reconfigure(settings)

@@ -1,51 +1,33 @@
-"""The life of `dingbridge run`: wiring, signals, and the order of starting and stopping."""
+"""The life of `dingbridge run`: the process, its signals, and joining the other nodes again after a loss."""
 
 import asyncio
 import fcntl
-import gc
 import os
-import secrets
 import signal
 import sys
-from contextlib import AsyncExitStack, suppress
-from functools import partial
+from contextlib import suppress
 from pathlib import Path
-from typing import Any
 
 import structlog
 import uvloop
 
-from bridge.app import upkeep
-from bridge.app.admin import AdminServer
-from bridge.app.alert_webhook import post_alert
-from bridge.app.asking import Asker
-from bridge.app.config import Config
+from bridge.app.admin_server import AdminServer
+from bridge.app.config import Config, load_config
 from bridge.app.config_file import ConfigError
-from bridge.app.health import HealthWatch
-from bridge.app.hooks import Hooks
-from bridge.app.http import HttpServer
 from bridge.app.live_config import LiveConfig
-from bridge.app.logs import LevelFilter, configure_logging, log_loop_error
+from bridge.app.logs import LevelFilter, configure_logging
 from bridge.app.metrics import Metrics
-from bridge.app.plugins import plugins
-from bridge.app.reloading import Reloader, ReloadReport
-from bridge.app.sending import ScriptSender
-from bridge.app.status import Status
+from bridge.app.service import Process, serve
 from bridge.app.workspace_options import refuse_unusable_workspaces
-from bridge.channel.console import Console, ConsoleHost
-from bridge.channel.core import Core
-from bridge.channel.core_host import CoreHost
-from bridge.channel.registries import Channels, RunningAgent
-from bridge.channel.signing import Signer
-from bridge.model import StoreError
-from bridge.store.store import Store
-from bridge.tasks import TASK_FAILED, Tasks
+from bridge.kit.backoff import Backoff
+from bridge.model import Json, StoreError
+from bridge.store.connection import Unwritable
 
 log = structlog.get_logger()
 
-_LAST_SENDS = 5
 # After each system call, the loop waits this long for a busy thread to hand back the GIL.
 _LONGEST_WAIT_FOR_THREADS = 0.001
+_JOINING_PAUSES = Backoff(0.1, 2, jitter=0.25)
 
 
 def run(config: Config) -> None:
@@ -53,7 +35,7 @@ def run(config: Config) -> None:
     _claim(config.general.state_dir)
     _keep_buffers_in_the_heap()
     sys.setswitchinterval(_LONGEST_WAIT_FOR_THREADS)
-    uvloop.run(_serve(config))
+    uvloop.run(_run(config))
 
 
 def _keep_buffers_in_the_heap() -> None:
@@ -73,72 +55,68 @@ def _claim(state_dir: Path) -> None:
         raise StoreError(f"state_dir: cannot use {state_dir}: {error.strerror}") from None
 
 
-async def _signer(store: Store) -> Signer:
-    notes = store.notes("bridge")
-    if not (key := (await notes.all()).get("signing_key")):
-        await notes.put("signing_key", key := secrets.token_hex(32))
-    return Signer(bytes.fromhex(key))
-
-
-async def _serve(config: Config) -> None:
-    loop, live = asyncio.get_running_loop(), LiveConfig(config)
-    stopping = _stop_on_signals(loop)
-    metrics, level = Metrics(), LevelFilter(config.general.log_level)
-    configure_logging(level, metrics.observe)
-
+async def _run(config: Config) -> None:
+    process = Process(LiveConfig(config), Metrics(), LevelFilter(config.general.log_level), _stop_on_signals())
+    configure_logging(process.log_level, process.metrics.observe)
     await refuse_unusable_workspaces(config)  # Before the state is upgraded, so that going back stays possible.
-    async with AsyncExitStack() as running:
-        store = Store(config.general.state_dir)
-        running.push_async_callback(store.database.close)
-        signer, settings, channels, background = await _signer(store), live.snapshot, Channels(), Tasks()
-        agents: dict[str, RunningAgent] = {}
-
-        def post_to_webhook(key: str, text: str) -> None:
-            if url := live.general.alert_webhook:
-                background.spawn(post_alert(url.get_secret_value(), key, text))
-
-        core = Core(store, channels, agents, settings, signer, lambda: console, post_to_webhook)
-        status = Status(store, channels, agents, core)
-        host: ConsoleHost = CoreHost(core, store, channels, settings, signer, status.report)
-        console: Console | None = next((point.load()(host) for point in plugins("console").values()), None)
-        reloader = Reloader(config.file.path, live, channels, agents, core, host, level)
-        sender = ScriptSender(store.outbox, store.conversations, core.access, channels, core.delivery, settings)
-        asker = Asker(core.triggers, store, channels, core.watchers, settings)
-        hooks = Hooks(core.triggers, store.triggers, core.alerts, lambda: live.general.hooks, settings)
-        reload = partial(_reload, reloader, core)
-        admin = AdminServer(
-            core.access, core.admission, core.drop_revoked, reload, status, sender, asker, console, settings
-        )
-        http = HttpServer(store.inbox, signer, status, metrics, sender, hooks, console, lambda: live.general.http)
-        for close in (admin.close, reloader.close, core.close, http.close, background.close):
-            running.push_async_callback(close)
-        loop.set_exception_handler(partial(_on_loop_error, status))
-        loop.add_signal_handler(signal.SIGHUP, lambda: background.spawn(_reload_on_signal(reloader, core)))
-
-        await core.load()
-        await admin.start()
-        await http.start()
-        await reloader.start(config)
-        await core.after_configuring()
-        scheduling = background.spawn(core.scheduler.run())
-        background.spawn(upkeep.sample_loop_lag(metrics))
-        background.spawn(HealthWatch(store, channels, agents, status, core.alerts, settings).run())
-        background.spawn(upkeep.sweep_forever(store, core.deletion, core.access, lambda: live.general))
-        gc.freeze()  # What start-up made lives for good; a full collection over it would stall the loop.
-        gc.enable()
-        log.info("bridge.ready", http_url=status.http_url, channels=list(channels), pid=os.getpid())
-        for name, count in (await status.stranded()).items():
-            log.warning("channel.missing", channel=name, unfinished=count, fix="enable a channel of this name")
-
-        await stopping.wait()
-        status.is_stopping = True
-        scheduling.cancel()
-        await _wind_down(core, reloader, live.general.shutdown_grace)
+    await (_run_as_node(config, process) if config.general.database else serve(config, process, None))
     log.info("bridge.stopped")
 
 
-def _stop_on_signals(loop: asyncio.AbstractEventLoop) -> asyncio.Event:
-    stopping = asyncio.Event()
+async def _run_as_node(config: Config, process: Process) -> None:
+    """A node that loses its lease drops all that it holds, as a crash would, and starts afresh."""
+    from bridge.cluster.joining import join
+    from bridge.cluster.shared_folder import remove_mark
+    from bridge.store.postgres.engine import PostgresEngine
+    from bridge.store.postgres.lease import Lease
+
+    general = config.general
+
+    async def joined(earlier_run: str) -> PostgresEngine:
+        assert general.database
+        lease = Lease(general.node_name, general.node_timeout)
+        return await asyncio.to_thread(join, general.database.get_secret_value(), lease, general.files_dir, earlier_run)
+
+    async def joined_again(lost: Lease) -> PostgresEngine | None:
+        cause, failures = lost.cause, 0
+
+        async def refuse(_command: str, _arguments: bytes) -> Json:
+            return {
+                "error": f"node {general.node_name} has lost the database, and keeps trying: {cause}",
+                "exit_code": 1,
+            }
+
+        await (admin := AdminServer(general.state_dir, refuse)).start()
+        try:
+            while not process.stopping.is_set():
+                try:
+                    return await joined(lost.run)
+                except StoreError as error:
+                    if str(error) != cause:
+                        log.error("node.cannot_join", detail=(cause := str(error)))
+                with suppress(TimeoutError):
+                    await asyncio.wait_for(process.stopping.wait(), _JOINING_PAUSES.after(failures := failures + 1))
+            return None
+        finally:
+            await admin.close()
+
+    engine: PostgresEngine | None = await joined("")
+    while engine:
+        log.info("node.joined", name=general.node_name)
+        with suppress(Unwritable):  # The lease ran out as it was starting.
+            await serve(config, process, engine)
+        if process.stopping.is_set():
+            remove_mark(general.files_dir, engine.lease.run)
+            return
+        lost, engine = engine.lease, await joined_again(engine.lease)
+        remove_mark(general.files_dir, lost.run)
+        with suppress(ConfigError):  # It has missed any reload that came meanwhile.
+            await refuse_unusable_workspaces(latest := await asyncio.to_thread(load_config, config.file.path))
+            config = latest
+
+
+def _stop_on_signals() -> asyncio.Event:
+    loop, stopping = asyncio.get_running_loop(), asyncio.Event()
 
     def stop() -> None:
         if stopping.is_set():
@@ -149,36 +127,3 @@ def _stop_on_signals(loop: asyncio.AbstractEventLoop) -> asyncio.Event:
     loop.add_signal_handler(signal.SIGTERM, stop)
     loop.add_signal_handler(signal.SIGINT, stop)
     return stopping
-
-
-async def _wind_down(core: Core, reloader: Reloader, grace: float) -> None:
-    """The platform keeps no messages for us, so they are taken until everything slow has been done."""
-    log.info("bridge.stopping", grace=grace)
-    core.lanes.start_no_more()
-    reloader.refuse_reloads()
-    with suppress(TimeoutError):
-        await asyncio.wait_for(core.lanes.until_idle(), grace)
-    await core.lanes.close()
-    with suppress(TimeoutError):
-        await asyncio.wait_for(core.flush(), _LAST_SENDS)
-    await reloader.close_agents()
-    await reloader.stop_intake()
-
-
-def _on_loop_error(status: Status, loop: asyncio.AbstractEventLoop, context: dict[str, Any]) -> None:
-    if context["message"] == TASK_FAILED:
-        log.error("task.failed", exc_info=context["exception"])
-        status.dead_task = type(context["exception"]).__name__
-    else:
-        log_loop_error(loop, context)
-
-
-async def _reload(reloader: Reloader, core: Core, only: str | None) -> ReloadReport:
-    report = await reloader.reload(only)
-    await core.after_configuring()
-    return report
-
-
-async def _reload_on_signal(reloader: Reloader, core: Core) -> None:
-    with suppress(ConfigError):  # It is in the log.
-        await _reload(reloader, core, None)

@@ -17,7 +17,6 @@ from bridge.channel.settings import CurrentSettings
 from bridge.model import Chat, Json, Reply, StoreError
 from bridge.settings import Id, Limits, Settings
 from bridge.store.conversations import Conversations
-from bridge.store.outbox import Outbox
 
 
 class BadRequest(Exception):
@@ -57,14 +56,12 @@ class SendRequest(Settings):
 class ScriptSender:
     def __init__(
         self,
-        outbox: Outbox,
         conversations: Conversations,
         access: Access,
         channels: Channels,
         delivery: Delivery,
         settings: CurrentSettings,
     ) -> None:
-        self._outbox = outbox
         self._conversations = conversations
         self._access = access
         self._channels = channels
@@ -84,8 +81,8 @@ class ScriptSender:
             else Addressee.privately(channel, request.user or "")
         )
         try:
-            replies = await asyncio.to_thread(_replies, request, to, settings.state_dir / "media" / "sent")
-            queued = self._delivery.send(await self._outbox.add(channel.name, None, replies))
+            replies = await asyncio.to_thread(_replies, request, to, settings.files_dir / "media" / "sent")
+            queued = await self._delivery.store_and_send(channel.name, None, replies)
         except (OSError, StoreError) as failure:
             return {"state": "undeliverable", "error": f"the message could not be stored: {failure}"}
         with suppress(TimeoutError):

@@ -12,6 +12,7 @@ from typing import get_args
 
 from bridge.channel.core import Core
 from bridge.channel.registries import Agents, Channels
+from bridge.cluster.alone import Alone
 from bridge.model import Json, Language, StoreError
 from bridge.settings import MB
 from bridge.store.store import Store
@@ -32,7 +33,9 @@ def _version() -> str:
 
 
 class Status:
-    def __init__(self, store: Store, channels: Channels, agents: Agents, core: Core) -> None:
+    def __init__(self, store: Store, channels: Channels, agents: Agents, core: Core, sharing: Alone) -> None:
+        self.link_of = sharing.link_of
+        self._sharing = sharing
         self.http_url: str | None = None
         self.http_problem = ""
         self.is_stopping = False
@@ -50,7 +53,7 @@ class Status:
         problems: list[str] = [
             phrase("problem.channel_down", name=name)
             for name in self._channels.enabled
-            if not self._channels[name].status().healthy
+            if not self.link_of(self._channels[name]).healthy
         ]
         for name, agent in self._agents.items():
             if (state := agent.bridge.status().state) not in ("ready", "starting"):
@@ -76,7 +79,7 @@ class Status:
         ]
 
     def free_bytes(self) -> int:
-        return shutil.disk_usage(self._store.database.state_dir).free
+        return shutil.disk_usage(self._store.database.files_dir).free
 
     async def report(self) -> Json:
         undeliverable: dict[str, int] = {}
@@ -104,6 +107,7 @@ class Status:
             },
             "channels": {name: self._channel(name, undeliverable.get(name, 0)) for name in self._channels.enabled},
             "stranded": stranded,
+            "nodes": self._sharing.describe_nodes(),
             "agents": {
                 name: {"type": agent.settings.type, **asdict(agent.bridge.status())}
                 for name, agent in self._agents.items()
@@ -121,7 +125,7 @@ class Status:
     def _channel(self, name: str, undeliverable: int) -> Json:
         core, channel = self._core, self._channels[name]
         lanes = list(core.lanes.all(name))
-        link = asdict(channel.status())
+        link = asdict(self.link_of(channel))
         return {
             "type": channel.settings.type,
             "agent": channel.settings.agent,
@@ -141,9 +145,9 @@ class Status:
             self._measuring = asyncio.get_running_loop().run_in_executor(None, self._measure)
         if self._measuring:
             await asyncio.wait([self._measuring], timeout=_LONGEST_WAIT_FOR_SIZE)
-        return sum(self._sizes.values()) or sum(map(size_on_disk, self._store.database.state_dir.glob("*.db")))
+        return sum(self._sizes.values()) or sum(map(size_on_disk, self._store.database.files_dir.glob("*.db")))
 
     def _measure(self) -> None:
         started = time.monotonic()
-        self._sizes = {entry.name: size_on_disk(entry) for entry in self._store.database.state_dir.glob("*")}
+        self._sizes = {entry.name: size_on_disk(entry) for entry in self._store.database.files_dir.glob("*")}
         self._measure_after = time.monotonic() + 100 * (time.monotonic() - started)

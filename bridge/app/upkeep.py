@@ -55,12 +55,12 @@ async def _sweep(store: Store, deletion: Deletion, retention_days: float | None)
         for path in await store.outbox.forget_loose(cutoff):
             await asyncio.to_thread(path.unlink, missing_ok=True)
     orphans = await deletion.remove_orphans()
-    await asyncio.to_thread(_remove_leftovers, store.database.state_dir, now - 7 * DAY)
+    await asyncio.to_thread(_remove_leftovers, store.database.files_dir, now - 7 * DAY)
     await store.inbox.forget_seen(now - 7 * DAY)
     log.info("sweep.done", expired=expired, orphans=orphans)
 
 
-def _remove_leftovers(state_dir: Path, before: float) -> None:
-    for path in (state_dir / SPOOL).glob("*"):
+def _remove_leftovers(files_dir: Path, before: float) -> None:
+    for path in (files_dir / SPOOL).glob("*"):
         if path.stat().st_mtime < before:
             path.unlink()

@@ -32,7 +32,7 @@ def workspace_options(config: Config, name: str, secret_variables: Collection[st
         allow_write=settings.allow_write,
         setup=settings.setup,
         push_remote=settings.push_remote,
-        hidden=(config.general.state_dir, config.file.path, config.file.dotenv),
+        hidden=(*{config.general.state_dir, config.general.files_dir}, config.file.path, config.file.dotenv),
         other_projects=tuple(other.cwd for other in others if other.cwd),
         written_by_others=tuple(path for other in others for _, path in _written_by(other)),
         programs=(os.path.realpath(sys.executable),),  # It runs the relay to our tools.

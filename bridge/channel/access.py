@@ -31,7 +31,7 @@ class Access:
         self._pairings: dict[tuple[str, str, str], Pairing] = {}
 
     async def load(self) -> None:
-        self._pairings = {_key(pairing): pairing for pairing in await self._store.all()}
+        self._pairings = {_key(pairing): pairing for pairing in await self._store.all_in_order()}
 
     def stranger(self, channel: str, envelope: Envelope) -> Stranger | None:
         """The group or the sender that is not admitted, the group first."""
@@ -71,6 +71,7 @@ class Access:
         request = Pairing(channel, stranger.kind, stranger.subject, stranger.label[:80], code, time.time())
         self._pairings[_key(request)] = request
         await self._store.save(request)
+        self._pairings[_key(request)] = request  # A `load` may have come in between.
         log.info("pairing.requested", kind=stranger.kind, subject=stranger.subject)
         return request
 
@@ -110,7 +111,7 @@ class Access:
 
     async def sweep(self) -> None:
         for pairing in list(self._pairings.values()):
-            if not pairing.is_live and self._pairings.get(_key(pairing)) is pairing:
+            if not pairing.is_live and self._pairings.get(_key(pairing)) == pairing:
                 await self._forget(pairing)
 
     def _admits_members(self, channel: str, chat_id: str) -> bool:
@@ -122,7 +123,7 @@ class Access:
 
     async def _forget(self, pairing: Pairing) -> None:
         await self._store.delete(pairing)
-        if self._pairings.get(_key(pairing)) is pairing:
+        if self._pairings.get(_key(pairing)) == pairing:
             del self._pairings[_key(pairing)]
 
 

@@ -65,7 +65,7 @@ class Admission:
         """Approves a request, and tells whoever made it."""
         grants = await self._access.approve(code, extra=extra, channel=channel)
         if grants and (grant := grants[-1]).channel in self._channels.enabled:
-            self._replies = [each for each in self._replies if each[:2] != (grant.channel, grant.subject)]
+            self._give_places_back()
             to = Addressee.privately(self._channels[grant.channel], grant.subject)
             if grant.kind in ("group", "members"):
                 to = Addressee(to.channel, Chat(grant.subject, is_group=True), None, {})
@@ -91,9 +91,13 @@ class Admission:
         self._news.setdefault(channel, []).append(request)
         return request
 
+    def _give_places_back(self) -> None:
+        admitted = {(each.channel, each.subject) for each in self._access.pairings() if each.approved_at}
+        self._replies = [each for each in self._replies if time.time() - each[3] < 86400 and each[:2] not in admitted]
+
     def _may_reply(self, channel: str, subject: str, what: str) -> bool:
         now = time.time()
-        self._replies = [each for each in self._replies if now - each[3] < 86400]
+        self._give_places_back()  # Another node may have admitted someone.
         if any(each[:3] == (channel, subject, what) and now - each[3] < _REPLY_AGAIN_AFTER for each in self._replies):
             return False
         if sum(each[0] == channel for each in self._replies) >= REPLIES_PER_DAY:

@@ -30,7 +30,9 @@ class Alerts:
         on_alert: Callable[[str, str], object],
         tasks: Tasks,
         settings: CurrentSettings,
+        node: str,
     ) -> None:
+        self._node = node
         self._notes = notes
         self._channels = channels
         self._access = access
@@ -45,18 +47,32 @@ class Alerts:
         for key in [key for key, at in self._raised_at.items() if time.time() - at > QUIET_FOR]:
             await self._notes.delete(key)
 
+    def alert_about_node(self, key: str, text: str) -> None:
+        """For what may be wrong on each node by itself."""
+        self.alert(f"{key}@{self._node}" if self._node else key, text)
+
     def alert(self, key: str, text: str) -> None:
         if abs(time.time() - self._raised_at.get(key, 0)) >= QUIET_FOR:
             self._raised_at[key] = time.time()
             self._tasks.spawn(self._send(key, text), detached=True)
 
     async def _send(self, key: str, text: str) -> None:
+        if not await self._is_first(key):
+            return
         log.warning("alert.raised", alert=key)
         settings = self._settings()
+        text = settings.say("alert.on_node", node=self._node, text=text) if self._node else text
         text = settings.secrets.mask(settings.say("alert.frame", text=text))
         self._on_alert(key, text)
         for name, channel in list(self._channels.items()):
             admins = [Addressee.privately(channel, admin) for admin in self._access.admins(name)]
             await self._delivery.post(name, None, [reply for admin in admins for reply in admin.notice(text)])
+
+    async def _is_first(self, key: str) -> bool:
+        """False if another node has raised it."""
+        now = self._raised_at[key]
         with suppress(StoreError):
-            await self._notes.put(key, self._raised_at[key])
+            self._raised_at[key] = await self._notes.change(
+                key, lambda at: at if at and abs(now - at) < QUIET_FOR else now
+            )
+        return self._raised_at[key] == now

@@ -32,6 +32,8 @@ class ChannelBase(ABC, Generic[S]):
     settings_model: ClassVar[type[ChannelSettings]] = ChannelSettings
     # The name by which agents are told where they are. By default, the channel's type.
     platform: ClassVar[str] = ""
+    # Whether the platform allows an account only one connection. Of several nodes, only one then calls `connect`.
+    has_one_connection: ClassVar[bool] = False
 
     def __init__(self, name: str, settings: S, host: Host) -> None:
         self.name = name

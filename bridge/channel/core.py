@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from contextlib import suppress
+from typing import Protocol
 
 from bridge.agents.tools.host import ToolHost
 from bridge.channel.access import Access
@@ -19,10 +20,10 @@ from bridge.channel.commands.workspace import WorkspaceCommands
 from bridge.channel.console import Console
 from bridge.channel.deletion import Deletion
 from bridge.channel.fetching.downloads import Downloads
-from bridge.channel.outbox.delivery import Delivery
+from bridge.channel.outbox.delivery import Delivery, OtherOutboxes
 from bridge.channel.outbox.progress import ProgressDisplays
 from bridge.channel.prompts.assembly import PromptBuilder
-from bridge.channel.reception import Reception
+from bridge.channel.reception import OtherReceptions, Reception
 from bridge.channel.recovery import Recovery
 from bridge.channel.registries import Agents, Channels, RunningAgent, agent_of
 from bridge.channel.schedules.commands import ScheduleCommands
@@ -41,14 +42,22 @@ from bridge.channel.turns.running import Events, RunningTurn
 from bridge.channel.turns.unprompted import UnpromptedTurns
 from bridge.channel.watchers import Watchers
 from bridge.channel.workspaces import WorkspaceNews
+from bridge.kit.nodes import Nodes
 from bridge.model import StoreError
 from bridge.store.records import Turn
 from bridge.store.store import Store
 from bridge.tasks import Tasks
 
 
+class Elsewhere(OtherReceptions, OtherOutboxes, Protocol):
+    pass
+
+
 class Core:
-    """`on_alert` gets each alert's key and text. `console` is asked for on use, since it is made after the core."""
+    """`on_alert` gets each alert's key and text. `console` is asked for on use, since it is made after the core.
+
+    Only one of several nodes has `nodes` and `elsewhere`.
+    """
 
     def __init__(
         self,
@@ -59,6 +68,8 @@ class Core:
         signer: Signer,
         console: Callable[[], Console | None] = lambda: None,
         on_alert: Callable[[str, str], object] = lambda _key, _text: None,
+        nodes: Nodes | None = None,
+        elsewhere: Elsewhere | None = None,
     ) -> None:
         def on_undeliverable(channel: str) -> None:
             self.alerts.alert(f"undeliverable:{channel}", settings().say("alert.undeliverable", name=channel))
@@ -88,13 +99,16 @@ class Core:
                 await preparer.warm_up(turn, agent)
 
         self.agents = agents
+        self.nodes = nodes = nodes or Nodes()
         self._tasks = tasks = Tasks()
         self.watchers = watchers = Watchers()
         displays = ProgressDisplays(tasks)
-        self.delivery = delivery = Delivery(store.outbox, channels, displays, watchers, on_undeliverable, settings)
+        self.delivery = delivery = Delivery(
+            store.outbox, channels, displays, watchers, on_undeliverable, settings, elsewhere
+        )
         self.access = access = Access(store.pairings, channels)
         self.admission = admission = Admission(access, channels, delivery, settings)
-        self.alerts = Alerts(store.notes("alerts"), channels, access, delivery, on_alert, tasks, settings)
+        self.alerts = Alerts(store.notes("alerts"), channels, access, delivery, on_alert, tasks, settings, nodes.name)
         self.approvals = approvals = Approvals(
             channels, access, delivery, store.turns, store.notes("approvals"), watchers, settings
         )
@@ -106,13 +120,13 @@ class Core:
         quotes = QuotesAndFollowUps(store.quoted, store.triggers)
         prompts = PromptBuilder(store.turns, store.history, quotes, downloads, signer, settings)
         recorder = TurnRecorder(store.turns, downloads, delivery, channels, watchers, settings)
-        self._news = news = WorkspaceNews(store.notes("workspace_news"), tasks)
+        news = WorkspaceNews(store.notes("workspace_news"), tasks)
         preparer = Preparer(sessions, prompts, news, recorder)
         self.lanes = lanes = Lanes(channels, access, downloads, recorder, begin, warm_up, settings)
         self.unprompted = UnpromptedTurns(store.turns, lanes, access, follow, tasks)
         decisions = DecisionCommands(approvals, access, store.requests, channels)
         groups = [
-            TurnCommands(lanes, store.turns, channels, agents, store.sessions, access),
+            TurnCommands(lanes, store.turns, channels, agents, store.sessions, access, nodes, settings),
             WorkspaceCommands(channels, agents, news, store.history, delivery),
             ConversationCommands(store.conversations, sessions, channels, agents),
             ScheduleCommands(schedules, channels, access),
@@ -122,20 +136,19 @@ class Core:
         ]
         self.commands = commands = CommandTable(groups, decisions.in_plain_words, channels, access, delivery, settings)
         self.reception = Reception(
-            store.inbox, channels, access, admission, commands, lanes, delivery, watchers, tasks, settings
+            store.inbox, channels, access, admission, commands, lanes, delivery, watchers, tasks, settings, elsewhere
         )
         self.triggers = Triggers(store.triggers, channels, self.reception.receive, settings)
         self.scheduler = Scheduler(schedules, self.triggers, store.triggers, store.notes("bridge"))
         self.recovery = Recovery(store, self.reception, commands, lanes, downloads, delivery, tasks, settings)
         self.deletion = Deletion(
-            store.conversations, store.sessions, lanes, agents, console, self._tools.forget, watchers, settings
+            store.conversations, store.sessions, lanes, agents, console, self._tools.forget, watchers, settings, nodes
         )
 
     async def load(self) -> None:
         await self.access.load()
         self.admission.load()
         await self.alerts.load()
-        await self._news.load()
         await self.approvals.load()
         await self.scheduler.load()
 

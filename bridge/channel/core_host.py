@@ -38,6 +38,7 @@ class CoreHost:
         status: Callable[[], Awaitable[Json]],
     ) -> None:
         self.signer = signer
+        self.nodes = core.nodes
         self.history: History = store.history
         self._core = core
         self._store = store
@@ -56,7 +57,7 @@ class CoreHost:
 
     @property
     def state_dir(self) -> Path:
-        return self._settings().state_dir
+        return self._settings().files_dir
 
     @property
     def channels(self) -> Mapping[str, ChannelSettings]:
@@ -117,7 +118,7 @@ class CoreHost:
         return lane.running if lane and lane.is_working else None
 
     def asking_turns(self) -> set[int]:
-        return {entry.turn.id for channel in self._channels for entry in self._core.approvals.open_in(channel)}
+        return {entry.turn.id for channel in self._channels for entry in self._core.approvals.open_here(channel)}
 
     def watch(self, conversation_id: int | None) -> AbstractContextManager[asyncio.Event]:
         return self._core.watchers.watch(conversation_id)

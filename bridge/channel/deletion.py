@@ -15,6 +15,7 @@ from bridge.channel.settings import CurrentSettings
 from bridge.channel.turns.lanes import Lanes
 from bridge.channel.watchers import Watchers
 from bridge.channel.workspaces import workspace_of
+from bridge.kit.nodes import Nodes
 from bridge.media.workspace import PlainFolder, remove_copies
 from bridge.model import Outcome, conversation_ids_in, conversation_key
 from bridge.store.conversations import Conversations
@@ -23,6 +24,8 @@ from bridge.store.sessions import Sessions
 from bridge.workspaces.errors import WorkspaceError
 
 log = structlog.get_logger()
+
+_LONGEST_STOP = 20
 
 
 @contextmanager
@@ -44,7 +47,9 @@ class Deletion:
         forget_tools: Callable[[int], None],
         watchers: Watchers,
         settings: CurrentSettings,
+        nodes: Nodes,
     ) -> None:
+        self._nodes = nodes
         self._conversations = conversations
         self._sessions = sessions
         self._lanes = lanes
@@ -53,19 +58,19 @@ class Deletion:
         self._forget_tools = forget_tools
         self._watchers = watchers
         self._settings = settings
+        nodes.answer("deleting", self._stop_here)
 
     async def delete(self, conversation_id: int) -> bool:
         """Stops its turns first. False if there is no such conversation."""
         await self._conversations.close(conversation_id)  # From here on, the chat's messages join a new one.
-        self._lanes.stop(self._lanes.turns_of(conversation_id), Outcome.DELETED)
+        await self._stop_everywhere(conversation_id)
         sessions = await self._sessions.all_of(conversation_id)
         for session in sessions:  # First, so that after a crash the conversation is there to be deleted again.
             await self._remove_from_workspace(conversation_id, session)
         conversation = await self._conversations.delete(conversation_id)
-        self._lanes.stop(self._lanes.turns_of(conversation_id), Outcome.DELETED)
+        await self._stop_everywhere(conversation_id)
         if not conversation:
             return False
-        self._forget_tools(conversation_id)
         await asyncio.to_thread(
             self._remove_files, conversation_id, [each.folder for each in sessions if not each.process_key]
         )
@@ -84,13 +89,24 @@ class Deletion:
             await asyncio.to_thread(self._remove_files, conversation_id, [])
         return len(orphans)
 
+    async def _stop_everywhere(self, conversation_id: int) -> None:
+        await asyncio.gather(
+            self._stop_here(conversation_id), self._nodes.ask_all("deleting", conversation_id, _LONGEST_STOP)
+        )
+
+    async def _stop_here(self, conversation_id: int) -> None:
+        self._lanes.stop(self._lanes.turns_of(conversation_id), Outcome.DELETED)
+        for session in await self._sessions.all_of(conversation_id):
+            if (agent := self._agents.get(session.agent)) and agent.workspaces and session.process_key:
+                await agent.bridge.cancel(address_of(session), background=True)
+                await agent.bridge.release(address_of(session))
+        self._forget_tools(conversation_id)
+
     async def _remove_from_workspace(self, conversation_id: int, session: SessionRecord) -> None:
         """Removes the agent's transcript of the session, and its copies of the attachments."""
         agent = self._agents.get(session.agent)
         if not (agent and agent.workspaces and session.process_key):
             return
-        await agent.bridge.cancel(address_of(session), background=True)
-        await agent.bridge.release(address_of(session))
         with _logging_failure():
             if workspace := await agent.workspaces.on_disk(session.process_key):
                 await workspace.remove_attachments(conversation_key(conversation_id))
@@ -99,7 +115,7 @@ class Deletion:
 
     def _conversations_on_disk(self) -> list[int]:
         consoles = console.conversations_on_disk() if (console := self._console()) else []
-        return list({*conversation_ids_in(self._settings().state_dir / "media"), *consoles})
+        return list({*conversation_ids_in(self._settings().files_dir / "media"), *consoles})
 
     def _remove_files(self, conversation_id: int, folders: Iterable[Path | None]) -> None:
         for folder in filter(None, {*folders, *(agent.settings.cwd for agent in list(self._agents.values()))}):

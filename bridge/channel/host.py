@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal, Protocol
 
+from bridge.kit.nodes import Nodes
 from bridge.kit.notes import Notes
 from bridge.model import Ask, Envelope, Language, OutboundFile, Sender, TurnState
 from bridge.records import TOP, AttachmentRecord, Heading, Listed, PastTurn, Position, Said, Transcript, Trouble
@@ -106,7 +107,11 @@ class Host(Protocol):
     def limits(self) -> Limits: ...
 
     @property
-    def state_dir(self) -> Path: ...
+    def state_dir(self) -> Path:
+        """Where files are kept. With several nodes, that is `shared_dir`."""
+
+    @property
+    def nodes(self) -> Nodes: ...
 
     @property
     def history(self) -> History: ...

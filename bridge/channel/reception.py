@@ -2,13 +2,15 @@
 
 import asyncio
 import time
+from contextlib import AbstractContextManager
 from dataclasses import replace
+from typing import Protocol
 from weakref import WeakValueDictionary
 
 import structlog
 
 from bridge.addresses import without_address_lines
-from bridge.channel.access import Access
+from bridge.channel.access import Access, Stranger
 from bridge.channel.admission import Admission
 from bridge.channel.commands.table import CommandTable, ParsedCommand
 from bridge.channel.fetching.spool import spool_shorthand
@@ -32,6 +34,14 @@ _BURST_SECONDS = 30
 _LONGEST_WAIT_FOR_A_COMMAND = 2
 
 
+class OtherReceptions(Protocol):
+    """The way to the node that owns a message's chat, which may be this one. Its calls raise `StoreError`."""
+
+    async def pass_message(self, channel: str, envelope: Envelope) -> Intake: ...
+
+    async def pass_refusal(self, channel: str, envelope: Envelope) -> None: ...
+
+
 class Reception:
     def __init__(
         self,
@@ -45,7 +55,9 @@ class Reception:
         watchers: Watchers,
         tasks: Tasks,
         settings: CurrentSettings,
+        elsewhere: OtherReceptions | None = None,
     ) -> None:
+        self._elsewhere = elsewhere
         self.last_message_at: dict[str, float] = {}
         self._inbox = inbox
         self._channels = channels
@@ -61,20 +73,51 @@ class Reception:
         self._told_at: dict[tuple[str, str, str], tuple[str, float]] = {}
 
     async def receive(self, channel: str, envelope: Envelope) -> Intake:
-        with structlog.contextvars.bound_contextvars(channel=channel, message_id=envelope.message_id):
-            if not envelope.trigger:  # A schedule must not make a dead connection look alive.
-                self.last_message_at[channel] = time.time()
-            if stranger := self._access.stranger(channel, envelope):
-                typed = self._commands.parse(channel, envelope)
-                await self._admission.refuse(
-                    channel, envelope, stranger, asks_for_id=bool(typed and typed.name == "whoami")
-                )
-                return Intake("refused")
+        if not envelope.trigger:  # A schedule must not make a dead connection look alive.
+            self.last_message_at[channel] = time.time()
+        if not self._elsewhere:
+            return await self.receive_here(channel, envelope)
+        with _logged_as(channel, envelope):
+            try:
+                if await self._stranger(channel, envelope):
+                    await self._elsewhere.pass_refusal(channel, self._without_content(channel, envelope))
+                    return Intake("refused")
+                return await self._elsewhere.pass_message(channel, envelope)
+            except Exception as error:
+                raise self._not_recorded(channel, envelope, error) from None
+
+    async def receive_here(self, channel: str, envelope: Envelope) -> Intake:
+        """For a message whose chat this node owns."""
+        if await self.refuse_here(channel, envelope):
+            return Intake("refused")
+        with _logged_as(channel, envelope):
             # In a task of its own, so that what is recorded is acted on even if the adapter stops waiting.
             intake = await asyncio.shield(self._tasks.spawn(self._take_in(channel, envelope)))
         if isinstance(intake, NotRecorded):
             raise intake
         return intake
+
+    async def refuse_here(self, channel: str, envelope: Envelope) -> bool:
+        """Answers a stranger. False if its sender is admitted."""
+        if stranger := await self._stranger(channel, envelope):
+            with _logged_as(channel, envelope):
+                await self._admission.refuse(
+                    channel, envelope, stranger, asks_for_id=self._asks_for_id(channel, envelope)
+                )
+        return stranger is not None
+
+    async def _stranger(self, channel: str, envelope: Envelope) -> Stranger | None:
+        if self._elsewhere and self._access.stranger(channel, envelope):
+            await self._access.load()  # Another node may have admitted them a moment ago.
+        return self._access.stranger(channel, envelope)
+
+    def _asks_for_id(self, channel: str, envelope: Envelope) -> bool:
+        return bool((typed := self._commands.parse(channel, envelope)) and typed.name == "whoami")
+
+    def _without_content(self, channel: str, envelope: Envelope) -> Envelope:
+        """What a stranger writes is never stored."""
+        parts = ("/whoami",) if self._asks_for_id(channel, envelope) else ()
+        return Envelope(envelope.message_id, envelope.chat, envelope.sender, parts, route=envelope.route)
 
     async def _take_in(self, channel: str, envelope: Envelope) -> Intake | NotRecorded:
         """The messages of one conversation are recorded and queued one at a time, in the order that they came."""
@@ -100,7 +143,7 @@ class Reception:
 
     async def _with_inline_picture_on_disk(self, envelope: Envelope) -> Envelope:
         if envelope.image_base64 and envelope.image_mime_type:
-            return await asyncio.to_thread(spool_shorthand, envelope, self._settings().state_dir)
+            return await asyncio.to_thread(spool_shorthand, envelope, self._settings().files_dir)
         return replace(envelope, image_base64=None, image_mime_type=None)
 
     def _arrival(self, channel: str, owner: str, envelope: Envelope, typed: ParsedCommand | None) -> Arrival:
@@ -156,6 +199,10 @@ class Reception:
         if is_first := self._told_at.get(key, ("",))[0] != reason:
             self._told_at[key] = reason, now
         return is_first
+
+
+def _logged_as(channel: str, envelope: Envelope) -> AbstractContextManager[object]:
+    return structlog.contextvars.bound_contextvars(channel=channel, message_id=envelope.message_id)
 
 
 def _reason_to_decline(envelope: Envelope) -> str:

@@ -1,7 +1,6 @@
-"""Picking up what an earlier process left unfinished."""
+"""Picking up what an earlier process, or another node, left unfinished."""
 
 import time
-from collections.abc import Collection
 
 import structlog
 
@@ -13,7 +12,7 @@ from bridge.channel.settings import CurrentSettings
 from bridge.channel.turns.lanes import Lanes
 from bridge.model import Outcome, TurnState
 from bridge.store.inbox import Recorded
-from bridge.store.records import Turn
+from bridge.store.records import Turn, Wanted
 from bridge.store.store import Store
 from bridge.tasks import Tasks
 from bridge.texts import local_time
@@ -44,14 +43,14 @@ class Recovery:
         self._tasks = tasks
         self._settings = settings
 
-    async def resume(self, channels: Collection[str]) -> None:
-        """Call it before these channels connect."""
+    async def resume(self, wanted: Wanted) -> None:
+        """Call it before those chats get any new message."""
         store = self._store
         restored_at = (await store.notes("bridge").all()).get("restored_at", 0)
-        replies = await store.outbox.pending(channels)
-        turns = await store.turns.unfinished(channels)
-        unhandled = await store.inbox.unhandled(channels)
-        unfetched = await store.inbox.unfetched(channels)
+        replies = await store.outbox.pending(wanted)
+        turns = await store.turns.unfinished(wanted)
+        unhandled = await store.inbox.unhandled(wanted)
+        unfetched = await store.inbox.unfetched(wanted)
         for pending in self._delivery.send(replies):
             if pending.outgoing.reply.ask:  # A request does not outlive its process.
                 pending.withdraw()

@@ -12,7 +12,7 @@ from bridge.texts import explain, say
 
 @dataclass(frozen=True, slots=True)
 class CoreSettings:
-    state_dir: Path
+    files_dir: Path
     language: Language
     limits: Limits
     public_url: str | None = None
@@ -21,7 +21,7 @@ class CoreSettings:
     timezone: str | None = None
 
     def media_folder(self, conversation_id: int) -> Path:
-        return self.state_dir / "media" / conversation_key(conversation_id)
+        return self.files_dir / "media" / conversation_key(conversation_id)
 
     def say(self, key: str, /, **values: object) -> str:
         return say(self.language, key, **values)

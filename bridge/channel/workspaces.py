@@ -5,7 +5,7 @@ from contextlib import suppress
 
 from bridge.channel.registries import RunningAgent
 from bridge.channel.settings import CoreSettings
-from bridge.kit.notes import Notes
+from bridge.kit.notes import BestEffortNotes, Notes
 from bridge.model import Envelope, StoreError, well_formed
 from bridge.store.records import Conversation
 from bridge.tasks import Tasks
@@ -47,22 +47,19 @@ class WorkspaceNews:
     def __init__(self, notes: Notes, tasks: Tasks) -> None:
         self._tasks = tasks
         self._notes = notes
-        self._untold: dict[str, list[str]] = {}
+        self._being_told: set[str] = set()
 
-    async def load(self) -> None:
-        self._untold = await self._notes.all()
-
-    def untold(self, key: str) -> list[str]:
-        return self._untold.get(key, [])
+    async def untold(self, key: str) -> list[str]:
+        news: list[str] = await self._notes.get(key) or []
+        if news:
+            self._being_told.add(key)
+        return news
 
     async def add(self, key: str, text: str) -> None:
-        self._untold[key] = [*self.untold(key), text][-_NEWS_KEPT:]
-        await self._save(key)
+        with suppress(StoreError):
+            await self._notes.change(key, lambda news: [*(news or []), text][-_NEWS_KEPT:])
 
     def mark_told(self, key: str) -> None:
-        if self._untold.pop(key, None):
-            self._tasks.spawn(self._save(key))
-
-    async def _save(self, key: str) -> None:
-        with suppress(StoreError):  # Only a restart would notice.
-            await (self._notes.put(key, self._untold[key]) if key in self._untold else self._notes.delete(key))
+        if key in self._being_told:
+            self._being_told.remove(key)
+            self._tasks.spawn(BestEffortNotes(self._notes).delete(key))

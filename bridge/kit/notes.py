@@ -3,10 +3,12 @@
 import asyncio
 from collections.abc import Callable
 from contextlib import suppress
-from typing import Any, Protocol
+from typing import Any, Protocol, TypeVar
 
 from bridge.model import StoreError
 from bridge.tasks import Tasks
+
+T = TypeVar("T")
 
 
 class Notes(Protocol):
@@ -14,7 +16,13 @@ class Notes(Protocol):
 
     async def all(self) -> dict[str, Any]: ...
 
+    async def get(self, key: str) -> Any:
+        """None if there is no such note."""
+
     async def put(self, key: str, value: object) -> None: ...
+
+    async def change(self, key: str, new_value: Callable[[Any], T]) -> T:
+        """Replaces a value in one step, even while another node does the same. A missing one is None."""
 
     async def delete(self, key: str) -> None: ...
 

@@ -1,1 +1,1 @@
-"""The stored state. No other package holds SQL, and only the `sqlite*` modules hold SQL that PostgreSQL refuses."""
+"""The stored state. No other package holds SQL. What only one database takes is in `sqlite*` or in `postgres/`."""

@@ -8,8 +8,8 @@ from typing import NamedTuple
 from bridge.model import Chat, Sender
 from bridge.store.connection import Connection
 from bridge.store.database import Database
-from bridge.store.records import Conversation, conversation_from, load_turn_messages
-from bridge.store.sqlite import LAST_CONVERSATION_ID, unindex_turn
+from bridge.store.indexing import unindex_turn
+from bridge.store.records import Conversation, Share, conversation_from, load_turn_messages
 
 _TURNS_PER_COMMIT = 100
 
@@ -82,6 +82,16 @@ class Conversations:
         key = (of.channel, of.chat_id, of.owner, limit)
         return await self._database.read(lambda db: [Titled(*row) for row in db.execute(query, key)])
 
+    async def of_share(self, chat: Share, since: float) -> list[Conversation]:
+        """That chat's conversations which have changed since then."""
+        kind, _, id_ = chat.name.partition(":")
+        theirs = "is_group AND chat_id = ?" if kind == "group" else "NOT is_group AND sender_id = ?"
+        query, key = (
+            f"SELECT * FROM conversations WHERE channel = ? AND {theirs} AND updated_at >= ?",
+            (chat.channel, id_, since),
+        )
+        return await self._database.read(lambda db: list(map(conversation_from, db.execute(query, key))))
+
     async def group_titles(self, channel: str) -> dict[str, str]:
         """The latest title of each group that has a conversation, by its id."""
         query = """SELECT chat_id, chat_title FROM conversations WHERE channel = ? AND is_group AND chat_title != ''
@@ -114,7 +124,7 @@ class Conversations:
             ).fetchall()
             for turn_id, answer, ended_at in turns:
                 if ended_at is not None:
-                    unindex_turn(db, turn_id, load_turn_messages(db, turn_id, self._database.state_dir), answer)
+                    unindex_turn(db, turn_id, load_turn_messages(db, turn_id, self._database.files_dir), answer)
                 db.execute("DELETE FROM turns WHERE id = ?", (turn_id,))
             if len(turns) == _TURNS_PER_COMMIT:
                 return False, None
@@ -138,7 +148,7 @@ class Conversations:
         """Leaves out ids that this state never gave out: they may belong to another bridge in the same workspace."""
 
         def find(db: Connection) -> list[int]:
-            (last,) = db.execute(LAST_CONVERSATION_ID).fetchone()
+            last = db.last_id("conversations")
             exists = "SELECT 1 FROM conversations WHERE id = ?"
             return [id_ for id_ in ids if id_ <= last and not db.execute(exists, (id_,)).fetchone()]
 

@@ -3,17 +3,14 @@
 import asyncio
 import queue
 import threading
-from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any, NamedTuple, TypeVar
 
-from bridge.model import StoreError
-from bridge.store import sqlite
-from bridge.store.connection import Connection
+from bridge.store.connection import Damaged, Engine, Unwritable, Work
+from bridge.store.sqlite import SqliteEngine
 
 T = TypeVar("T")
-Work = Callable[[Connection], T]
 _Outcome = tuple[asyncio.Future[Any], Any, Exception | None]
 
 LARGEST_BATCH = 64
@@ -30,25 +27,20 @@ class _Job(NamedTuple):
 class Database:
     """One writer thread, which commits whatever is waiting under a single sync, and a few reader threads.
 
+    Stored paths are relative to `files_dir`, which also holds SQLite's file unless there is another `engine`.
     Writes run and resolve in the order of the calls. `failure` says why the latest one failed, until one succeeds.
-    `damage` is set for good once any part of the file is found corrupt.
+    `damage` is set for good once any part of the database is found corrupt.
     """
 
-    def __init__(self, state_dir: Path) -> None:
-        self.state_dir = state_dir
+    def __init__(self, files_dir: Path, engine: Engine | None = None) -> None:
+        self.files_dir = files_dir
         self.failure = ""
         self.damage = ""
-        try:
-            self._writer = sqlite.connect(state_dir / sqlite.FILE_NAME)
-            sqlite.migrate(self._writer, state_dir)
-        except sqlite.Error as error:
-            hint = ". Its disk may be full" if sqlite.is_disk_trouble(error) else ""
-            raise StoreError(f"cannot open {state_dir / sqlite.FILE_NAME}: {error}{hint}") from error
+        self._engine = engine or SqliteEngine(files_dir)
         self._loop = asyncio.get_running_loop()
         self._jobs: queue.SimpleQueue[_Job | None] = queue.SimpleQueue()
         self._to_retry: list[_Job] = []
         self._reading = ThreadPoolExecutor(_READERS, "store-reader")
-        self._idle_readers: list[sqlite.OpenFile] = []
         self._writing = threading.Thread(target=self._write_forever, name="store-writer", daemon=True)
         self._writing.start()
 
@@ -67,33 +59,30 @@ class Database:
 
         def on_snapshot() -> T:
             try:
-                reader = self._idle_readers.pop()
-            except IndexError:
-                reader = sqlite.connect(self.state_dir / sqlite.FILE_NAME)
-            try:
-                with reader:
-                    reader.execute("BEGIN")
-                    return work(reader)
+                return self._engine.read(work)
             except StopIteration as error:
                 raise _without_stop_iteration(error) from error
-            finally:
-                self._idle_readers.append(reader)
 
         try:
             return await self._loop.run_in_executor(self._reading, on_snapshot)
-        except sqlite.Error as error:
-            if sqlite.is_faulty_query(error):
-                raise
-            if sqlite.is_damage(error):
-                self.damage = str(error)
-            raise StoreError(str(error)) from error
+        except Damaged as error:
+            self.damage = str(error)
+            raise
+
+    def read_in_order(self, work: Work[T]) -> asyncio.Future[T]:
+        """A read that takes its place among the writes: it sees all those before it, and resolves before later ones."""
+        return self.write(work)
+
+    @property
+    def has_lost_lease(self) -> bool:
+        """Whether other nodes may have taken over this one's work."""
+        return self._engine.has_lost_lease
 
     async def close(self) -> None:
         self._jobs.put(None)
         await asyncio.to_thread(self._writing.join)
         await asyncio.to_thread(self._reading.shutdown)
-        for connection in (*self._idle_readers, self._writer):
-            connection.close()
+        self._engine.close()
 
     def _write_forever(self) -> None:
         while True:
@@ -101,31 +90,28 @@ class Database:
             while len(batch) < LARGEST_BATCH and not self._jobs.empty():
                 batch.append(self._jobs.get())
             jobs, self._to_retry = [*self._to_retry, *filter(None, batch)], []
-            self._loop.call_soon_threadsafe(_resolve, self._commit(jobs))
+            if jobs:
+                self._loop.call_soon_threadsafe(_resolve, self._commit(jobs))
             if None in batch:
                 return
 
     def _commit(self, jobs: list[_Job]) -> list[_Outcome]:
-        changes = sqlite.rows_changed(self._writer)
         try:
-            with self._writer:
-                self._writer.execute(sqlite.BEGIN_WRITE)
-                outcomes: list[_Outcome] = [(job.future, job.work(self._writer), None) for job in jobs]
+            results, has_written = self._engine.commit(lambda db: [job.work(db) for job in jobs])
+        except Unwritable as error:
+            self.failure = str(error)
+            self._to_retry += [job for job in jobs if job.retries_later]
+            return [(job.future, None, Unwritable(str(error))) for job in jobs]
         except Exception as error:
-            if sqlite.is_disk_trouble(error):
-                self.failure = str(error)
-                self._to_retry += [job for job in jobs if job.retries_later]
-                return [(job.future, None, StoreError(str(error))) for job in jobs]
             # Commit each job alone, so that only the faulty one fails.
             if len(jobs) > 1:
                 return [self._commit([job])[0] for job in jobs]
-            if sqlite.is_damage(error):
+            if isinstance(error, Damaged):
                 self.damage = str(error)
-                return [(jobs[0].future, None, StoreError(str(error)))]
             return [(jobs[0].future, None, _without_stop_iteration(error))]
-        if sqlite.rows_changed(self._writer) > changes:
+        if has_written:
             self.failure = ""
-        return outcomes
+        return [(job.future, result, None) for job, result in zip(jobs, results, strict=True)]
 
 
 def _without_stop_iteration(error: Exception) -> Exception:

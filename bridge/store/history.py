@@ -31,12 +31,12 @@ PAGE_CHARACTERS = 300_000
 class History:
     def __init__(self, database: Database) -> None:
         self._database = database
-        self._state_dir = database.state_dir
+        self._files_dir = database.files_dir
 
     async def conversations(self, limit: int, query: str = "", after: Position = TOP) -> list[Listed]:
         """The latest first. A search covers what was said, titles and names, and puts the latest match first."""
         if query:
-            return await self._database.read(lambda db: search(db, query, limit, after, self._state_dir))
+            return await self._database.read(lambda db: search(db, query, limit, after, self._files_dir))
         return await self._database.read(lambda db: listing.recent(db, limit, after))
 
     async def in_trouble(self, trouble: Trouble, limit: int, after: Position = TOP) -> list[Listed]:
@@ -50,7 +50,7 @@ class History:
             f"SELECT * FROM outbox WHERE {listing.IS_UNDELIVERED} AND conversation_id IS NULL ORDER BY id DESC LIMIT ?"
         )
         return await self._database.read(
-            lambda db: [_said(row, self._state_dir) for row in db.execute(query, (limit,))]
+            lambda db: [_said(row, self._files_dir) for row in db.execute(query, (limit,))]
         )
 
     async def last_message_at(self, channel: str) -> float | None:
@@ -80,7 +80,7 @@ class History:
             earlier = _page_start(db, window, limit)
             if earlier and since is not None:
                 earlier = min(earlier, since)
-            entries = _entries(db, window | {"since": earlier or 0}, self._state_dir)
+            entries = _entries(db, window | {"since": earlier or 0}, self._files_dir)
             return Transcript(heading, sorted(entries, key=_reading_order), earlier, end if end < math.inf else None)
 
         return await self._database.read(work)
@@ -89,7 +89,7 @@ class History:
         def work(db: Connection) -> PastTurn | None:
             sql = "SELECT * FROM turns WHERE id = ? AND conversation_id = ?"
             row = db.execute(sql, (turn_id, conversation_id)).fetchone()
-            return _turn(db, row, self._state_dir) if row else None
+            return _turn(db, row, self._files_dir) if row else None
 
         return await self._database.read(work)
 
@@ -100,11 +100,11 @@ class History:
             attachment_id,
             conversation_id,
         )
-        return attachment_from(row, self._state_dir) if row else None
+        return attachment_from(row, self._files_dir) if row else None
 
     async def sent_file(self, conversation_id: int, outbox_id: int) -> OutboundFile | None:
         row = await self._row("SELECT * FROM outbox WHERE id = ? AND conversation_id = ?", outbox_id, conversation_id)
-        return outgoing_from(row, self._state_dir).reply.file if row else None
+        return outgoing_from(row, self._files_dir).reply.file if row else None
 
     async def fetching_conversations(self) -> set[int]:
         """Those with an attachment that is not stored yet."""
@@ -139,7 +139,7 @@ def _page_start(db: Connection, window: dict[str, float], limit: int) -> float |
     """
     queued_at, ended_at = db.execute(_LAST_TO_END, window).fetchone() or (0, 0)
     start, characters = math.inf, 0
-    for count, (at, size) in enumerate(db.execute(f"{_ENTRY_SIZES} ORDER BY 1 DESC", window | {"since": 0})):
+    for count, (at, size) in enumerate(db.stream(f"{_ENTRY_SIZES} ORDER BY 1 DESC", window | {"since": 0})):
         is_full = count >= limit or characters >= PAGE_CHARACTERS
         if is_full and at < start and not queued_at < start <= ended_at:
             return start
@@ -150,23 +150,23 @@ def _page_start(db: Connection, window: dict[str, float], limit: int) -> float |
 def _page_end(db: Connection, conversation_id: int, since: float, limit: int) -> float:
     """The time of the first entry that a page beginning at `since` has no room for."""
     window, characters = {"id": conversation_id, "since": since, "before": math.inf}, 0
-    for count, (at, size) in enumerate(db.execute(f"{_ENTRY_SIZES} ORDER BY 1", window)):
+    for count, (at, size) in enumerate(db.stream(f"{_ENTRY_SIZES} ORDER BY 1", window)):
         if (count >= limit or characters >= PAGE_CHARACTERS) and at > since:
             return float(at)
         characters += size
     return math.inf
 
 
-def _entries(db: Connection, window: dict[str, float], state_dir: Path) -> Iterator[Entry]:
+def _entries(db: Connection, window: dict[str, float], files_dir: Path) -> Iterator[Entry]:
     turns = f"SELECT * FROM {_ENDED_TURNS} AND queued_at >= :since"
     if window["before"] == math.inf:
         turns += " UNION ALL SELECT * FROM turns WHERE conversation_id = :id AND ended_at IS NULL"
     for row in db.execute(f"SELECT id FROM {_COMMANDS} AND received_at >= :since", window):
-        yield load_message(db, row["id"], state_dir)
+        yield load_message(db, row["id"], files_dir)
     for row in db.execute(f"SELECT * FROM {_NOTICES} AND created_at >= :since", window):
-        yield _said(row, state_dir)
+        yield _said(row, files_dir)
     for row in db.execute(turns, window):
-        yield _turn(db, row, state_dir)
+        yield _turn(db, row, files_dir)
 
 
 def _reading_order(entry: Entry) -> tuple[float, int]:
@@ -176,12 +176,12 @@ def _reading_order(entry: Entry) -> tuple[float, int]:
     return (math.inf, entry.rank) if entry.state == TurnState.QUEUED else (entry.sent_at or entry.queued_at, 0)
 
 
-def _said(row: Row, state_dir: Path) -> Said:
-    reply = outgoing_from(row, state_dir).reply
+def _said(row: Row, files_dir: Path) -> Said:
+    reply = outgoing_from(row, files_dir).reply
     return Said(row["id"], reply, row["created_at"], row["state"], row["error"], row["settled_at"])
 
 
-def _turn(db: Connection, row: Row, state_dir: Path) -> PastTurn:
+def _turn(db: Connection, row: Row, files_dir: Path) -> PastTurn:
     steps = db.execute("SELECT at, kind, data FROM steps WHERE turn_id = ? ORDER BY at, id", (row["id"],))
     replies = db.execute(
         "SELECT * FROM outbox WHERE conversation_id = ? AND turn_id = ? ORDER BY id",
@@ -191,7 +191,7 @@ def _turn(db: Connection, row: Row, state_dir: Path) -> PastTurn:
         **{column: row[column] for column in ("id", "outcome", "rank", "queued_at", "sent_at", "ended_at", "answer")},
         state=TurnState(row["state"]),
         origin=row["origin"],
-        messages=load_turn_messages(db, row["id"], state_dir),
+        messages=load_turn_messages(db, row["id"], files_dir),
         steps=[Step(at, kind, json.loads(data)) for at, kind, data in steps],
-        replies=[_said(reply, state_dir) for reply in replies],
+        replies=[_said(reply, files_dir) for reply in replies],
     )

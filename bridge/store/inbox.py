@@ -1,7 +1,7 @@
 """Recording messages, once each, and what became of their attachments."""
 
 import time
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 
@@ -10,7 +10,15 @@ from bridge.records import AttachmentRecord, Message
 from bridge.store.connection import Connection
 from bridge.store.conversations import close_conversation, current_conversation
 from bridge.store.database import Database
-from bridge.store.records import Conversation, Turn, attachment_from, conversation_from, envelope_json, load_message
+from bridge.store.records import (
+    Conversation,
+    Turn,
+    Wanted,
+    attachment_from,
+    conversation_from,
+    envelope_json,
+    load_message,
+)
 from bridge.store.turns import Caps, add_turn, cap_reached
 
 
@@ -86,7 +94,7 @@ class Inbox:
         rows = []
         for record, at in endings:
             file = record.file
-            path = str(file.path.relative_to(self._database.state_dir)) if file else None
+            path = str(file.path.relative_to(self._database.files_dir)) if file else None
             details = (file.mime_type, file.size, file.width, file.height) if file else ("", 0, 0, 0)
             rows.append((record.name, path, *details, record.problem, at, record.id))
         query = """UPDATE attachments SET name = ?, path = ?, mime_type = ?, size = ?, width = ?, height = ?,
@@ -96,28 +104,28 @@ class Inbox:
     async def attachment(self, attachment_id: int) -> AttachmentRecord | None:
         def find(db: Connection) -> AttachmentRecord | None:
             row = db.execute("SELECT * FROM attachments WHERE id = ?", (attachment_id,)).fetchone()
-            return attachment_from(row, self._database.state_dir) if row else None
+            return attachment_from(row, self._database.files_dir) if row else None
 
         return await self._database.read(find)
 
-    async def unhandled(self, channels: Collection[str]) -> list[Recorded]:
+    async def unhandled(self, wanted: Wanted) -> list[Recorded]:
         """Commands and declined messages whose sender has not been told anything yet."""
-        return await self._messages(channels, "NOT m.handled")
+        return await self._messages(wanted, "NOT m.handled")
 
-    async def unfetched(self, channels: Collection[str]) -> list[Recorded]:
+    async def unfetched(self, wanted: Wanted) -> list[Recorded]:
         """Messages with a download still to come, whether or not their turn has ended."""
-        return await self._messages(channels, "m.id IN (SELECT message FROM attachments WHERE settled_at IS NULL)")
+        return await self._messages(wanted, "m.id IN (SELECT message FROM attachments WHERE settled_at IS NULL)")
 
-    async def _messages(self, channels: Collection[str], condition: str) -> list[Recorded]:
+    async def _messages(self, wanted: Wanted, condition: str) -> list[Recorded]:
         query = f"""SELECT c.*, m.id AS message, m.declined
             FROM messages m JOIN conversations c ON c.id = m.conversation_id WHERE {condition} ORDER BY m.id"""
 
         def find(db: Connection) -> list[Recorded]:
-            rows, state_dir = db.execute(query).fetchall(), self._database.state_dir
+            rows, files_dir = db.execute(query).fetchall(), self._database.files_dir
             return [
-                Recorded(conversation_from(row), load_message(db, row["message"], state_dir), declined=row["declined"])
+                Recorded(conversation_from(row), load_message(db, row["message"], files_dir), declined=row["declined"])
                 for row in rows
-                if row["channel"] in channels
+                if wanted(conversation_from(row).share)
             ]
 
         return await self._database.read(find)

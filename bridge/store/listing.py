@@ -47,7 +47,7 @@ def recent(db: Connection, limit: int, after: Position) -> list[Listed]:
 
 
 def in_trouble(db: Connection, trouble: Trouble, limit: int, after: Position) -> list[Listed]:
-    return listed(db, page_of(db.execute(_TROUBLES[trouble]), limit, after))
+    return listed(db, page_of(db.stream(_TROUBLES[trouble]), limit, after))
 
 
 def holding(db: Connection, turn_ids: Collection[int], limit: int, after: Position) -> list[Listed]:

@@ -1,15 +1,14 @@
 """Replies, from when they are written until they are delivered."""
 
 import time
-from collections.abc import Collection, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
 from bridge.model import Reply
-from bridge.store.connection import Connection
+from bridge.store.connection import Connection, json_text
 from bridge.store.database import Database
-from bridge.store.records import Outgoing, outgoing_from, queue_of, reply_json
-from bridge.store.sqlite import json_text
+from bridge.store.records import Outgoing, Wanted, outgoing_from, queue_of, reply_json
 
 # The first condition lets the query use the index of unsent replies.
 IS_PENDING = "state != 'sent' AND state = 'pending'"
@@ -17,7 +16,7 @@ IS_PENDING = "state != 'sent' AND state = 'pending'"
 
 def add_replies(
     db: Connection,
-    state_dir: Path,
+    files_dir: Path,
     channel: str,
     conversation_id: int | None,
     replies: Sequence[Reply],
@@ -26,7 +25,7 @@ def add_replies(
     now = time.time()
     added = []
     for reply in replies:
-        path = str(reply.file.path.relative_to(state_dir)) if reply.file else None
+        path = str(reply.file.path.relative_to(files_dir)) if reply.file else None
         portable = replace(reply, file=replace(reply.file, path=Path())) if reply.file else reply
         encoded = reply_json().dump_json(portable, exclude_defaults=True).decode()
         (outbox_id,) = db.execute(
@@ -42,6 +41,10 @@ class Outbox:
     def __init__(self, database: Database) -> None:
         self._database = database
 
+    @property
+    def has_lost_lease(self) -> bool:
+        return self._database.has_lost_lease
+
     async def add(
         self, channel: str, conversation_id: int | None, replies: Sequence[Reply], answering: int | None = None
     ) -> list[Outgoing]:
@@ -52,7 +55,7 @@ class Outbox:
 
         def add(db: Connection) -> list[Outgoing]:
             db.execute("UPDATE messages SET handled = TRUE WHERE id = ?", (answering,))
-            return add_replies(db, self._database.state_dir, channel, conversation_id, replies, answering)
+            return add_replies(db, self._database.files_dir, channel, conversation_id, replies, answering)
 
         return await self._database.write(add, retry_later=conversation_id is not None)
 
@@ -69,10 +72,11 @@ class Outbox:
     async def withdraw(self, outgoing: Outgoing) -> None:
         await self._database.write(lambda db: db.execute("DELETE FROM outbox WHERE id = ?", (outgoing.id,)).rowcount)
 
-    async def pending(self, channels: Collection[str]) -> list[Outgoing]:
+    async def pending(self, wanted: Wanted) -> list[Outgoing]:
         def find(db: Connection) -> list[Outgoing]:
             rows = sorted(db.execute(f"SELECT * FROM outbox WHERE {IS_PENDING}"), key=lambda row: row["id"])
-            return [outgoing_from(row, self._database.state_dir) for row in rows if row["channel"] in channels]
+            replies = (outgoing_from(row, self._database.files_dir) for row in rows)
+            return [outgoing for outgoing in replies if wanted(outgoing.share)]
 
         return await self._database.read(find)
 
@@ -86,4 +90,4 @@ class Outbox:
         """Drops settled replies that belong to no conversation, and returns their files."""
         query = "DELETE FROM outbox WHERE conversation_id IS NULL AND settled_at < ? RETURNING path"
         rows = await self._database.write(lambda db: db.execute(query, (before,)).fetchall())
-        return [self._database.state_dir / path for (path,) in rows if path]
+        return [self._database.files_dir / path for (path,) in rows if path]

@@ -35,8 +35,8 @@ class Pairings:
     def __init__(self, database: Database) -> None:
         self._database = database
 
-    async def all(self) -> list[Pairing]:
-        return await self._database.read(all_pairings)
+    async def all_in_order(self) -> list[Pairing]:
+        return await self._database.read_in_order(all_pairings)
 
     async def save(self, pairing: Pairing) -> None:
         row = astuple(pairing)

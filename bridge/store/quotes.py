@@ -5,10 +5,10 @@ from dataclasses import dataclass
 
 from bridge.model import Attachment, Envelope, Reply
 from bridge.records import AttachmentRecord, Message
-from bridge.store.connection import Connection
+from bridge.store.connection import Connection, json_text
 from bridge.store.database import Database
+from bridge.store.indexing import index_turn, unindex_turn
 from bridge.store.records import Turn, envelope_json, load_message, load_turn_messages, outgoing_from
-from bridge.store.sqlite import index_turn, json_text, unindex_turn
 
 _MESSAGES_SEARCHED = 1000
 _IN_CHAT = "JOIN conversations c ON c.id = m.conversation_id WHERE c.channel = ? AND c.chat_id = ?"
@@ -26,7 +26,7 @@ class QuotedMessages:
 
     def __init__(self, database: Database) -> None:
         self._database = database
-        self._state_dir = database.state_dir
+        self._files_dir = database.files_dir
 
     async def replies_with(self, turn: Turn, receipt: str) -> list[SentReply]:
         return await self._replies(turn, "receipt != '' AND receipt = ?", receipt)
@@ -43,7 +43,7 @@ class QuotedMessages:
         def find(db: Connection) -> list[SentReply]:
             rows = db.execute(query, (turn.conversation.channel, *queues, *values))
             return [
-                SentReply(outgoing_from(row, self._state_dir).reply, row["receipt"], row["settled_at"]) for row in rows
+                SentReply(outgoing_from(row, self._files_dir).reply, row["receipt"], row["settled_at"]) for row in rows
             ]
 
         return await self._database.read(find)
@@ -65,8 +65,8 @@ class QuotedMessages:
             previous = [each["id"] for each in db.execute(latest, (turn.conversation.id,))]
             if previous == [reply.turn_id] and row["agent"] == turn.agent and not row["outcome"]:
                 return []
-            messages = load_turn_messages(db, reply.turn_id, self._state_dir)
-            return _usable(messages or [load_message(db, row["asked_by"], self._state_dir)])
+            messages = load_turn_messages(db, reply.turn_id, self._files_dir)
+            return _usable(messages or [load_message(db, row["asked_by"], self._files_dir)])
 
         return await self._database.read(find)
 
@@ -75,7 +75,7 @@ class QuotedMessages:
 
         def find(db: Connection) -> Message | None:
             rows = db.execute(query, (*_chat_of(turn), message_id)).fetchall()
-            return next(iter(_usable([load_message(db, row["id"], self._state_dir) for row in rows])), None)
+            return next(iter(_usable([load_message(db, row["id"], self._files_dir) for row in rows])), None)
 
         return await self._database.read(find)
 
@@ -86,7 +86,7 @@ class QuotedMessages:
 
         def find(db: Connection) -> AttachmentRecord | None:
             for message_id, position in db.execute(query, (*_chat_of(turn), wanted.kind)).fetchall():
-                message = load_message(db, message_id, self._state_dir)
+                message = load_message(db, message_id, self._files_dir)
                 held = message.envelope.attachments[position]
                 if wanted.source.items() <= held.source.items() and wanted.name in ("", held.name):
                     return message.attachments[int(position)]
@@ -115,13 +115,13 @@ class QuotedMessages:
                 WHERE message = ? AND t.ended_at IS NOT NULL"""
             indexed = db.execute(query, (message.id,)).fetchall()
             for turn_id, answer in indexed:
-                unindex_turn(db, turn_id, load_turn_messages(db, turn_id, self._state_dir), answer)
+                unindex_turn(db, turn_id, load_turn_messages(db, turn_id, self._files_dir), answer)
             if not db.execute("UPDATE messages SET envelope = ? WHERE id = ?", (encoded, message.id)).rowcount:
                 return
             db.execute("DELETE FROM attachments WHERE message = ? AND position >= ?", (message.id, len(own)))
             added = [self._add(db, message.id, place, record, at) for place, record in enumerate(quoted, len(own))]
             for turn_id, answer in indexed:
-                index_turn(db, turn_id, load_turn_messages(db, turn_id, self._state_dir), answer)
+                index_turn(db, turn_id, load_turn_messages(db, turn_id, self._files_dir), answer)
             # Set here, so that a turn that is stopped during this commit ends with the message as it is stored.
             message.envelope, message.attachments = envelope, [*own, *added]
 
@@ -129,7 +129,7 @@ class QuotedMessages:
 
     def _add(self, db: Connection, message: int, position: int, like: AttachmentRecord, at: float) -> AttachmentRecord:
         file = like.file
-        path = str(file.path.relative_to(self._state_dir)) if file else None
+        path = str(file.path.relative_to(self._files_dir)) if file else None
         details = (file.mime_type, file.size, file.width, file.height) if file else ("", 0, 0, 0)
         (row_id,) = db.execute(
             """INSERT INTO attachments (message, position, kind, name, path, mime_type, size, width, height, problem,

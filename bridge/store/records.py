@@ -2,19 +2,38 @@
 
 import json
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cache
 from pathlib import Path
-from typing import Literal, NamedTuple
+from typing import Literal, NamedTuple, Self
 
 from pydantic import TypeAdapter
 
-from bridge.model import Envelope, Problem, Reply, StoredFile, TurnState
+from bridge.model import Chat, Envelope, Problem, Reply, Sender, StoredFile, TurnState
 from bridge.records import AttachmentRecord, Message
 from bridge.store.connection import Connection, Row
 
 Origin = Literal["person", "agent", "schedule", "hook", "ask"]
+
+
+class Share(NamedTuple):
+    """Work that stays together on one node: usually a chat, with its conversations, workspaces and outbox."""
+
+    channel: str
+    name: str
+
+    @classmethod
+    def of(cls, channel: str, chat: Chat, person: Sender | None) -> Self:
+        """A DM goes by its person, since one that we open ourselves has no id yet."""
+        return cls(channel, f"group:{chat.id}" if chat.is_group else f"dm:{person.id if person else ''}")
+
+    @property
+    def is_chat(self) -> bool:
+        return ":" in self.name
+
+
+Wanted = Callable[[Share], bool]
 
 
 @dataclass(frozen=True, slots=True)
@@ -29,6 +48,10 @@ class Conversation:
     chosen_agent: str = ""
     models: Mapping[str, str] = field(default_factory=dict)
     is_planning: bool = False
+
+    @property
+    def share(self) -> Share:
+        return Share.of(self.channel, Chat(self.chat_id, self.is_group), Sender(self.owner))
 
     def agent_among(self, offered: Sequence[str]) -> str:
         """The one place that decides which agent a conversation talks to. The first one offered is the default."""
@@ -98,6 +121,10 @@ class Outgoing:
     def queue(self) -> str:
         return queue_of(self.reply)
 
+    @property
+    def share(self) -> Share:
+        return Share.of(self.channel, self.reply.chat, self.reply.recipient)
+
 
 def queue_of(reply: Reply) -> str:
     return reply.chat.id or f"@{reply.recipient.id if reply.recipient else ''}"
@@ -126,29 +153,29 @@ def conversation_from(row: Row) -> Conversation:
     )
 
 
-def attachment_from(row: Row, state_dir: Path) -> AttachmentRecord:
+def attachment_from(row: Row, files_dir: Path) -> AttachmentRecord:
     record = AttachmentRecord(row["id"], row["kind"], row["name"], is_suspect=bool(row["is_suspect"]))
     if row["path"]:
-        record.file = StoredFile(state_dir / row["path"], row["mime_type"], row["size"], row["width"], row["height"])
+        record.file = StoredFile(files_dir / row["path"], row["mime_type"], row["size"], row["width"], row["height"])
     if row["problem"]:
         record.problem = Problem(row["problem"])
     return record
 
 
-def outgoing_from(row: Row, state_dir: Path) -> Outgoing:
+def outgoing_from(row: Row, files_dir: Path) -> Outgoing:
     reply = reply_json().validate_json(row["reply"])
     if reply.file:
-        reply = replace(reply, file=replace(reply.file, path=state_dir / row["path"]))
+        reply = replace(reply, file=replace(reply.file, path=files_dir / row["path"]))
     return Outgoing(row["id"], row["channel"], row["conversation_id"], reply, row["created_at"])
 
 
-def load_message(db: Connection, message: int, state_dir: Path) -> Message:
+def load_message(db: Connection, message: int, files_dir: Path) -> Message:
     envelope, received_at = db.execute("SELECT envelope, received_at FROM messages WHERE id = ?", (message,)).fetchone()
     rows = db.execute("SELECT * FROM attachments WHERE message = ? ORDER BY position", (message,))
-    attachments = [attachment_from(row, state_dir) for row in rows]
+    attachments = [attachment_from(row, files_dir) for row in rows]
     return Message(message, envelope_json().validate_json(envelope), received_at, attachments)
 
 
-def load_turn_messages(db: Connection, turn_id: int, state_dir: Path) -> list[Message]:
+def load_turn_messages(db: Connection, turn_id: int, files_dir: Path) -> list[Message]:
     rows = db.execute("SELECT message FROM turn_messages WHERE turn_id = ? ORDER BY position", (turn_id,)).fetchall()
-    return [load_message(db, message, state_dir) for (message,) in rows]
+    return [load_message(db, message, files_dir) for (message,) in rows]

@@ -3,9 +3,8 @@
 import json
 from typing import NamedTuple
 
-from bridge.store.connection import Connection
+from bridge.store.connection import Connection, json_text
 from bridge.store.database import Database
-from bridge.store.sqlite import json_text
 
 
 class LastRequests(NamedTuple):

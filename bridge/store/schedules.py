@@ -49,9 +49,9 @@ class StoredSchedules:
     def __init__(self, database: Database) -> None:
         self._database = database
 
-    async def all(self) -> list[Schedule]:
+    async def all_in_order(self) -> list[Schedule]:
         query = "SELECT * FROM schedules ORDER BY id"
-        return await self._database.read(lambda db: [_schedule_from(row) for row in db.execute(query)])
+        return await self._database.read_in_order(lambda db: [_schedule_from(row) for row in db.execute(query)])
 
     async def add(self, new: Schedule) -> Schedule:
         """Gives it back with its id."""

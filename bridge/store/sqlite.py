@@ -1,94 +1,160 @@
-"""All that is particular to SQLite: its file, errors and full-text index, and the SQL that PostgreSQL would refuse."""
+"""All that is particular to SQLite: its file, its errors and its full-text index."""
 
 import os
 import re
 import sqlite3
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import closing, contextmanager
 from pathlib import Path
-from typing import TypeVar
+from typing import Any, TypeVar
 
-from bridge.kit.readable import excerpt_texts, without_addresses
 from bridge.model import StoreError
-from bridge.records import Message
-from bridge.store.connection import Connection
-from bridge.store.records import load_turn_messages
+from bridge.store.connection import Damaged, Unwritable, Values, Work, refuse_newer_format
+from bridge.store.indexing import IDEOGRAPHS, index_ended_turns
 
 T = TypeVar("T")
-Error = sqlite3.Error
-OpenFile = sqlite3.Connection
 
 FILE_NAME = "dingbridge.db"
 MIGRATIONS = sorted((Path(__file__).parent / "migrations").glob("*.sql"))
 _REINDEXED_IN = 2
-
-BEGIN_WRITE = "BEGIN IMMEDIATE"
-LIKE_IN_ANY_CASE = "LIKE"
-# Without this hint, finding the few open turns may read every ended one.
-USING_OPEN_TURNS_INDEX = "INDEXED BY turns_open"
-LAST_CONVERSATION_ID = "SELECT coalesce(max(seq), 0) FROM sqlite_sequence WHERE name = 'conversations'"
-TURN_MATCHES = """SELECT t.queued_at, t.conversation_id, t.id FROM turn_search(?) s JOIN turns t ON t.id = s.rowid
-    ORDER BY s.rowid DESC"""
-TURN_IDS_MATCHING = "SELECT rowid FROM turn_search(?) WHERE rowid BETWEEN ? AND ? ORDER BY rowid DESC"
-
-INDEXED_CHARACTERS = 20_000
-# Chinese has no spaces, so each character is indexed as a word and a query is a phrase of them.
-_IDEOGRAPH = re.compile("[\u3040-\u30ff\u3400-\u9fff\uf900-\ufaff]")
+_IDEOGRAPH = re.compile(f"[{IDEOGRAPHS}]")
 
 
-def json_text(column: str, path: str) -> str:
-    return f"json_extract({column}, '$.{path}')"
+class SqliteConnection(sqlite3.Connection):
+    def stream(self, sql: str, values: Values = ()) -> Iterable[Any]:
+        return self.execute(sql, values)
+
+    def last_id(self, table: str) -> int:
+        query = "SELECT coalesce(max(seq), 0) FROM sqlite_sequence WHERE name = ?"
+        return int(self.execute(query, (table,)).fetchone()[0])
+
+    def index_turn(self, turn_id: int, text: str) -> None:
+        self.execute("INSERT INTO turn_search (rowid, text) VALUES (?, ?)", (turn_id, _spaced(text)))
+
+    def unindex_turn(self, turn_id: int, text: str) -> None:
+        query = "INSERT INTO turn_search (turn_search, rowid, text) VALUES ('delete', ?, ?)"
+        self.execute(query, (turn_id, _spaced(text)))
+
+    def turns_matching(self, words: Sequence[str]) -> Iterable[Any]:
+        query = """SELECT t.queued_at, t.conversation_id, t.id FROM turn_search(?) s JOIN turns t ON t.id = s.rowid
+            ORDER BY s.rowid DESC"""
+        return self.execute(query, (_match_expression(words),))
+
+    def turn_ids_matching(self, words: Sequence[str], first: int, last: int) -> Iterable[Any]:
+        query = "SELECT rowid FROM turn_search(?) WHERE rowid BETWEEN ? AND ? ORDER BY rowid DESC"
+        return self.execute(query, (_match_expression(words), first, last))
 
 
-def rows_changed(connection: OpenFile) -> int:
-    return connection.total_changes
+def _spaced(text: str) -> str:
+    """Each ideograph is indexed as a word, and a query is a phrase of them."""
+    return _IDEOGRAPH.sub(r" \g<0> ", text)
 
 
-def is_faulty_query(error: Error) -> bool:
+def _match_expression(words: Sequence[str]) -> str:
+    return " ".join(f'"{_spaced(word)}"' + ("" if _IDEOGRAPH.match(word[-1]) else "*") for word in words)
+
+
+class SqliteEngine:
+    has_lost_lease = False  # No other process runs on this file.
+
+    def __init__(self, state_dir: Path) -> None:
+        self._path = state_dir / FILE_NAME
+        self._idle_readers: list[SqliteConnection] = []
+        try:
+            self._writer = connect(self._path)
+            _migrate(self._writer)
+        except sqlite3.Error as error:
+            hint = ". Its disk may be full" if _is_disk_trouble(error) else ""
+            raise StoreError(f"cannot open {self._path}: {error}{hint}") from error
+
+    def commit(self, work: Work[T]) -> tuple[T, bool]:
+        before = self._writer.total_changes
+        try:
+            with self._writer:
+                self._writer.execute("BEGIN IMMEDIATE")
+                result = work(self._writer)
+        except sqlite3.Error as error:
+            if _is_disk_trouble(error):
+                raise Unwritable(str(error)) from error
+            if _is_damage(error):
+                raise Damaged(str(error)) from error
+            raise
+        return result, self._writer.total_changes > before
+
+    def read(self, work: Work[T]) -> T:
+        try:
+            with self._reader() as reader, reader:
+                reader.execute("BEGIN")
+                return work(reader)
+        except sqlite3.Error as error:
+            if _is_faulty_query(error):
+                raise
+            raise (Damaged if _is_damage(error) else StoreError)(str(error)) from error
+
+    def close(self) -> None:
+        for connection in (*self._idle_readers, self._writer):
+            connection.close()
+
+    @contextmanager
+    def _reader(self) -> Iterator[SqliteConnection]:
+        try:
+            reader = self._idle_readers.pop()
+        except IndexError:
+            reader = connect(self._path)
+        try:
+            yield reader
+        finally:
+            self._idle_readers.append(reader)
+
+
+def _is_faulty_query(error: sqlite3.Error) -> bool:
     """A mistake in a query has SQLite's generic error code, or no code if Python caught it first."""
     return getattr(error, "sqlite_errorcode", sqlite3.SQLITE_ERROR) == sqlite3.SQLITE_ERROR
 
 
-def is_disk_trouble(error: Exception) -> bool:
-    return isinstance(error, sqlite3.OperationalError) and not is_faulty_query(error)
+def _is_disk_trouble(error: sqlite3.Error) -> bool:
+    return isinstance(error, sqlite3.OperationalError) and not _is_faulty_query(error)
 
 
-def is_damage(error: Exception) -> bool:
+def _is_damage(error: sqlite3.Error) -> bool:
     return getattr(error, "sqlite_errorcode", 0) & 0xFF in (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB)
 
 
-def connect(path: Path, mode: str = "rwc") -> OpenFile:
-    uri = f"{path.absolute().as_uri()}?mode={mode}"
-    connection = sqlite3.connect(uri, uri=True, isolation_level=None, check_same_thread=False, cached_statements=256)
+def connect(path: Path, mode: str = "rwc") -> SqliteConnection:
+    connection = sqlite3.connect(
+        f"{path.absolute().as_uri()}?mode={mode}",
+        uri=True,
+        isolation_level=None,
+        check_same_thread=False,
+        cached_statements=256,
+        factory=SqliteConnection,
+    )
     connection.row_factory = sqlite3.Row
     return connection
 
 
-def format_of(db: Connection) -> int:
+def format_of(db: SqliteConnection) -> int:
     """0 until the first migration has run."""
     return int(db.execute("PRAGMA user_version").fetchone()[0])
 
 
-def _known_format(connection: OpenFile) -> int:
+def _known_format(connection: SqliteConnection) -> int:
     if (version := format_of(connection)) > len(MIGRATIONS):
         connection.close()
-        raise StoreError(
-            f"the state is in format {version}, from a newer dingbridge; this one reads up to {len(MIGRATIONS)}. "
-            "Upgrade dingbridge. Nothing was changed"
-        )
+    refuse_newer_format(version, len(MIGRATIONS))
     return version
 
 
 @contextmanager
-def reading(state_dir: Path, mode: str = "ro") -> Iterator[OpenFile]:
+def reading(state_dir: Path, mode: str = "ro") -> Iterator[SqliteConnection]:
     try:
         with closing(connect(state_dir / FILE_NAME, mode)) as connection:
             yield connection
-    except Error as error:
+    except sqlite3.Error as error:
         raise StoreError(f"cannot read {state_dir / FILE_NAME}: {error}") from error
 
 
-def read_once(state_dir: Path, work: Callable[[Connection], T]) -> T:
+def read_once(state_dir: Path, work: Work[T]) -> T:
     """For a command that reads the state whether or not a bridge is running on it."""
     if os.access(state_dir.parent, os.X_OK) and not state_dir.exists():
         raise StoreError(f"no bridge has run on {state_dir} yet")
@@ -99,7 +165,7 @@ def read_once(state_dir: Path, work: Callable[[Connection], T]) -> T:
         return work(connection)
 
 
-def migrate(connection: OpenFile, state_dir: Path) -> None:
+def _migrate(connection: SqliteConnection) -> None:
     version = _known_format(connection)
     connection.executescript("PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL; PRAGMA foreign_keys = ON")
     if version < len(MIGRATIONS):
@@ -107,44 +173,4 @@ def migrate(connection: OpenFile, state_dir: Path) -> None:
         with connection:
             connection.executescript(f"BEGIN; {scripts} PRAGMA user_version = {len(MIGRATIONS)}")
             if version < _REINDEXED_IN:
-                _index_ended_turns(connection, state_dir)
-
-
-def _spaced(text: str) -> str:
-    return _IDEOGRAPH.sub(r" \g<0> ", text)
-
-
-def searched_texts(messages: Iterable[Message], answer: str) -> list[str]:
-    # The index keeps no copy, and removing a row needs the very text that was added: changing this needs a migration.
-    texts = []
-    for message in messages:
-        texts += [message.envelope.text, "\n".join(excerpt_texts(message.envelope.content))]
-        texts += [attachment.name for attachment in message.attachments]
-    return [without_addresses(text)[:INDEXED_CHARACTERS] for text in (*texts, answer) if text]
-
-
-def _document(messages: Iterable[Message], answer: str) -> str:
-    return _spaced("\n".join(searched_texts(messages, answer)))
-
-
-def index_turn(db: Connection, turn_id: int, messages: Iterable[Message], answer: str) -> None:
-    db.execute("INSERT INTO turn_search (rowid, text) VALUES (?, ?)", (turn_id, _document(messages, answer)))
-
-
-def _index_ended_turns(db: Connection, state_dir: Path) -> None:
-    for turn_id, answer in db.execute("SELECT id, answer FROM turns WHERE ended_at IS NOT NULL"):
-        index_turn(db, turn_id, load_turn_messages(db, turn_id, state_dir), answer)
-
-
-def unindex_turn(db: Connection, turn_id: int, messages: Iterable[Message], answer: str) -> None:
-    query = "INSERT INTO turn_search (turn_search, rowid, text) VALUES ('delete', ?, ?)"
-    db.execute(query, (turn_id, _document(messages, answer)))
-
-
-def words_in(query: str) -> list[str]:
-    return re.findall(r"[^\W_]+", query)
-
-
-def match_expression(query: str) -> str:
-    """An FTS5 query for turns that hold every word typed, each as a prefix. Empty if there is none."""
-    return " ".join(f'"{_spaced(word)}"' + ("" if _IDEOGRAPH.match(word[-1]) else "*") for word in words_in(query))
+                index_ended_turns(connection, connection)

@@ -1,8 +1,6 @@
 """Copies SQLite's file for a backup, and prepares the copy for a restore."""
 
-import asyncio
 import hashlib
-import json
 import secrets
 import sqlite3
 import time
@@ -11,12 +9,10 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from bridge.model import StoreError
-from bridge.store.connection import Connection
-from bridge.store.database import Database
-from bridge.store.notes import PUT_NOTE
+from bridge.store.notes import note, put_note
 from bridge.store.pairings import Pairing
-from bridge.store.sqlite import FILE_NAME, format_of, reading
-from bridge.store.sqlite_inspection import grants, has_database, last_ids, note, verify
+from bridge.store.sqlite import FILE_NAME, SqliteConnection, SqliteEngine, connect, format_of, reading
+from bridge.store.sqlite_inspection import grants, has_database, last_ids, verify
 
 # A restored state must not reuse an id given out after the backup, and cannot always know those ids. So its ids go on
 # from a number made from the clock: ten for each second since 2025, which is more than any bridge uses.
@@ -37,7 +33,7 @@ class Restored:
 def copy_database(state_dir: Path, folder: Path) -> None:
     """Puts a checked copy of one moment in `folder`, as a single file. A running bridge is not held up."""
     try:
-        with closing(sqlite3.connect(folder / FILE_NAME)) as copy:
+        with closing(connect(folder / FILE_NAME)) as copy:
             with reading(state_dir) as db:
                 if not format_of(db):
                     raise StoreError(f"{state_dir / FILE_NAME} is empty")
@@ -55,29 +51,25 @@ def prepare_restored(folder: Path, replaced: Path) -> Restored:
         if not format_of(db):
             raise StoreError("the backup's database is empty")
 
-    async def upgrade_and_prepare() -> Restored:
-        database = Database(folder)
-        try:
-            return await database.write(lambda db: _prepare(db, replaced))
-        finally:
-            await database.close()
-
+    SqliteEngine(folder).close()  # Opening it upgrades it.
     try:
-        return asyncio.run(upgrade_and_prepare())
+        with closing(connect(folder / FILE_NAME)) as db, db:
+            db.execute("BEGIN IMMEDIATE")
+            return _prepare(db, replaced)
     except sqlite3.Error as error:
         raise StoreError(f"the backup's database is damaged: {error}") from error
 
 
-def _prepare(db: Connection, replaced: Path) -> Restored:
+def _prepare(db: SqliteConnection, replaced: Path) -> Restored:
     restored, now = Restored(), time.time()
-    _put_note(db, "bridge", "restored_at", now)
-    _put_note(db, "bridge", "state_id", _state_id(db))
+    put_note(db, "bridge", "restored_at", now)
+    put_note(db, "bridge", "state_id", _state_id(db))
     # The next start makes a new key. That ends every console login and link, those logged out since included.
     db.execute("DELETE FROM notes WHERE scope = 'bridge' AND key = 'signing_key'")
     _skip_ids(db, {}, int((now - _IDS_COUNTED_FROM) * _IDS_PER_SECOND))
     # Approval numbers are typed by hand, so they stay short and wrap round. Skip far ahead of those in recent use.
     last_number = note(db, "approvals", "last_number") or 0
-    _put_note(db, "approvals", "last_number", last_number + 2000 + secrets.randbelow(6000))
+    put_note(db, "approvals", "last_number", last_number + 2000 + secrets.randbelow(6000))
     if has_database(replaced):
         with suppress(StoreError), reading(replaced) as later:  # It may be damaged; that is a reason to restore.
             _skip_ids(db, last_ids(later), 0)
@@ -89,16 +81,12 @@ def _prepare(db: Connection, replaced: Path) -> Restored:
     return restored
 
 
-def _state_id(db: Connection) -> str:
+def _state_id(db: SqliteConnection) -> str:
     """The same for a state, its backups, and every state restored from them."""
     return note(db, "bridge", "state_id") or hashlib.sha256(str(note(db, "bridge", "signing_key")).encode()).hexdigest()
 
 
-def _put_note(db: Connection, scope: str, key: str, value: object) -> None:
-    db.execute(PUT_NOTE, (scope, key, json.dumps(value)))
-
-
-def _skip_ids(db: Connection, used: dict[str, int], at_least: int) -> None:
+def _skip_ids(db: SqliteConnection, used: dict[str, int], at_least: int) -> None:
     own = last_ids(db)
     tables = db.execute("SELECT name FROM sqlite_master WHERE type = 'table' AND sql LIKE '%AUTOINCREMENT%'")
     for (table,) in tables.fetchall():
@@ -107,7 +95,7 @@ def _skip_ids(db: Connection, used: dict[str, int], at_least: int) -> None:
         db.execute("INSERT INTO sqlite_sequence VALUES (?, ?)", (table, last))
 
 
-def _revoke_again(db: Connection, later: Connection) -> list[Pairing]:
+def _revoke_again(db: SqliteConnection, later: SqliteConnection) -> list[Pairing]:
     kept = {(grant.channel, grant.kind, grant.subject) for grant in grants(later)}
     revoked = [grant for grant in grants(db) if (grant.channel, grant.kind, grant.subject) not in kept]
     db.executemany(
@@ -117,7 +105,7 @@ def _revoke_again(db: Connection, later: Connection) -> list[Pairing]:
     return revoked
 
 
-def _keep_what_was_handled(db: Connection, later: Connection) -> None:
+def _keep_what_was_handled(db: SqliteConnection, later: SqliteConnection) -> None:
     """A reply sent since the backup is not sent again, and a redelivery of a message since then does not run."""
     for (reply,) in db.execute("SELECT id FROM outbox WHERE state = 'pending'").fetchall():
         sent = later.execute("SELECT receipt, settled_at, id FROM outbox WHERE id = ? AND state = 'sent'", (reply,))

@@ -1,13 +1,10 @@
 """Reading SQLite's file in any format without changing it, whether or not a bridge is running on it."""
 
-import json
 from pathlib import Path
-from typing import Any
 
 from bridge.model import StoreError
-from bridge.store.connection import Connection
 from bridge.store.pairings import Pairing
-from bridge.store.sqlite import FILE_NAME, MIGRATIONS, format_of
+from bridge.store.sqlite import FILE_NAME, MIGRATIONS, SqliteConnection, format_of
 
 
 def has_database(state_dir: Path) -> bool:
@@ -16,7 +13,7 @@ def has_database(state_dir: Path) -> bool:
     return path.exists() and path.stat().st_size > 0
 
 
-def verify(db: Connection) -> None:
+def verify(db: SqliteConnection) -> None:
     """Reads every page. Raises `StoreError` if the database is damaged, or too new for this version."""
     if (found := format_of(db)) > len(MIGRATIONS):
         raise StoreError(f"the database is in format {found}, from a newer dingbridge; upgrade dingbridge")
@@ -24,16 +21,11 @@ def verify(db: Connection) -> None:
         raise StoreError(f"the database is damaged: {verdict.splitlines()[-1]}")
 
 
-def last_ids(db: Connection) -> dict[str, int]:
+def last_ids(db: SqliteConnection) -> dict[str, int]:
     """The highest id that each table has ever given out."""
     return dict(db.execute("SELECT name, seq FROM sqlite_sequence")) if format_of(db) else {}
 
 
-def grants(db: Connection) -> list[Pairing]:
+def grants(db: SqliteConnection) -> list[Pairing]:
     query = "SELECT channel, kind, subject, label, code, requested_at, approved_at FROM pairings WHERE approved_at"
     return [Pairing(*row) for row in db.execute(query)] if format_of(db) else []
-
-
-def note(db: Connection, scope: str, key: str) -> Any:
-    row = db.execute("SELECT value FROM notes WHERE scope = ? AND key = ?", (scope, key)).fetchone()
-    return json.loads(row[0]) if row else None

@@ -2,6 +2,7 @@
 
 from pathlib import Path
 
+from bridge.store.connection import Engine
 from bridge.store.conversations import Conversations
 from bridge.store.database import Database
 from bridge.store.history import History
@@ -19,8 +20,8 @@ from bridge.store.usage import Usage
 
 
 class Store:
-    def __init__(self, state_dir: Path) -> None:
-        self.database = Database(state_dir)
+    def __init__(self, files_dir: Path, engine: Engine | None = None) -> None:
+        self.database = Database(files_dir, engine)
         self.conversations = Conversations(self.database)
         self.history = History(self.database)
         self.inbox = Inbox(self.database)

@@ -5,8 +5,7 @@ import re
 from collections.abc import Iterator
 
 from bridge.model import Json, conversation_key, turn_reference
-from bridge.store.connection import Connection, Row
-from bridge.store.sqlite import json_text
+from bridge.store.connection import Connection, Row, json_text
 
 # What people and agents wrote, and where the copies of pictures are.
 _NOT_TRACED = ("title", "detail", "answer", "blocks")

@@ -3,16 +3,17 @@
 import asyncio
 import json
 import time
-from collections.abc import Collection, Sequence
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 from datetime import date
 from typing import Self
 
 from bridge.model import Outcome, Reply, TurnState
 from bridge.records import AttachmentRecord, Message, Step
 from bridge.settings import ChannelSettings, Limits
-from bridge.store.connection import Connection, Row
+from bridge.store.connection import USING_OPEN_TURNS_INDEX, Connection, Row, json_text
 from bridge.store.database import Database
+from bridge.store.indexing import index_turn
 from bridge.store.outbox import IS_PENDING, add_replies
 from bridge.store.records import (
     Conversation,
@@ -20,13 +21,13 @@ from bridge.store.records import (
     Outgoing,
     SessionRecord,
     Turn,
+    Wanted,
     attachment_from,
     conversation_from,
     load_message,
     load_turn_messages,
 )
 from bridge.store.sessions import save_session
-from bridge.store.sqlite import USING_OPEN_TURNS_INDEX, index_turn, json_text
 from bridge.store.usage import Spent, add_usage
 
 # The id of a turn that the agent began while the disk refused its row. Its replies are sent all the same.
@@ -87,9 +88,9 @@ def add_turn(
     now, agent = time.time(), conversation.agent_among(agents)
     origin: Origin = trigger.origin if (trigger := asked_by.envelope.trigger) else "person"
     (turn_id,) = db.execute(
-        "INSERT INTO turns (conversation_id, asked_by, rank, queued_at, agent, origin)"
-        " VALUES (?, ?, ?, ?, ?, ?) RETURNING id",
-        (conversation.id, asked_by.id, asked_by.id, now, agent, origin),
+        "INSERT INTO turns (conversation_id, asked_by, rank, queued_at, agent, origin, plans)"
+        " VALUES (?, ?, ?, ?, ?, ?, ?) RETURNING id",
+        (conversation.id, asked_by.id, asked_by.id, now, agent, origin, conversation.is_planning),
     ).fetchone()
     turn = Turn(turn_id, conversation, messages, asked_by, now, origin, agent)
     _link_messages(db, turn)
@@ -119,6 +120,11 @@ def _add_steps(db: Connection, turn_id: int, steps: Sequence[Step]) -> None:
     db.executemany("INSERT INTO steps (at, kind, data, turn_id) SELECT ?, ?, ?, id FROM turns WHERE id = ?", rows)
 
 
+def _as_queued(row: Row) -> Conversation:
+    """A turn's conversation, in the mode that the turn was queued under."""
+    return replace(conversation_from(row), is_planning=bool(row["plans"]))
+
+
 def _turn_to_retry(db: Connection, conversation_id: int, sender_id: str, named: int | None) -> Row | None:
     """The sender's last turn. If an earlier turn failed after that one was queued, the failed turn instead."""
     turns: list[Row] = db.execute(
@@ -138,7 +144,11 @@ def _turn_to_retry(db: Connection, conversation_id: int, sender_id: str, named: 
 class Turns:
     def __init__(self, database: Database) -> None:
         self._database = database
-        self._state_dir = database.state_dir
+        self._files_dir = database.files_dir
+
+    @property
+    def has_lost_lease(self) -> bool:
+        return self._database.has_lost_lease
 
     def start(
         self, turn: Turn, session: SessionRecord, steps: Sequence[Step], notices: Sequence[Reply]
@@ -152,13 +162,13 @@ class Turns:
             db.execute(query, (time.time(), session_id, turn.id))
             _save_merge(db, turn)
             _add_steps(db, turn.id, steps)
-            return session_id, add_replies(db, self._state_dir, conversation.channel, conversation.id, notices)
+            return session_id, add_replies(db, self._files_dir, conversation.channel, conversation.id, notices)
 
         return self._database.write(start)
 
     async def last_sent_to(self, agent: str, process_key: str, agents_id: str) -> Turn | None:
         """The latest turn that was sent to that session, without its messages."""
-        query = """SELECT c.*, t.id AS turn_id, asked_by, queued_at, session_id FROM sessions s
+        query = """SELECT c.*, t.id AS turn_id, asked_by, queued_at, session_id, plans FROM sessions s
             JOIN conversations c ON c.id = s.conversation_id JOIN turns t ON t.conversation_id = c.id
             WHERE s.agents_id = ? AND s.agent = ? AND s.process_key = ? AND t.session_id = s.id
             ORDER BY t.id DESC LIMIT 1"""
@@ -166,20 +176,18 @@ class Turns:
         def find(db: Connection) -> Turn | None:
             if not (row := db.execute(query, (agents_id, agent, process_key)).fetchone()):
                 return None
-            asked_by = load_message(db, row["asked_by"], self._state_dir)
-            return Turn(
-                row["turn_id"], conversation_from(row), [], asked_by, row["queued_at"], session_id=row["session_id"]
-            )
+            asked_by = load_message(db, row["asked_by"], self._files_dir)
+            return Turn(row["turn_id"], _as_queued(row), [], asked_by, row["queued_at"], session_id=row["session_id"])
 
         return await self._database.read(find)
 
     async def add_unprompted(self, after_id: int) -> int | None:
         """The id of a new running turn in the session of an earlier one. None if that has been deleted."""
         now = time.time()
-        query = """INSERT INTO turns (conversation_id, asked_by, rank, session_id, agent, origin, state,
+        query = """INSERT INTO turns (conversation_id, asked_by, rank, session_id, agent, plans, origin, state,
             queued_at, sent_at)
-            SELECT conversation_id, asked_by, rank, session_id, agent, 'agent', 'running', ?, ? FROM turns WHERE id = ?
-            RETURNING id"""
+            SELECT conversation_id, asked_by, rank, session_id, agent, plans, 'agent', 'running', ?, ?
+            FROM turns WHERE id = ? RETURNING id"""
         row = await self._database.write(lambda db: db.execute(query, (now, now, after_id)).fetchone())
         return row[0] if row else None
 
@@ -221,7 +229,7 @@ class Turns:
                 save_session(db, conversation.id, ending.session)
             db.executemany("UPDATE attachments SET is_suspect = TRUE WHERE id = ?", zip(ending.suspects))
             index_turn(db, turn.id, turn.messages, ending.answer)
-            return add_replies(db, self._state_dir, conversation.channel, conversation.id, ending.replies)
+            return add_replies(db, self._files_dir, conversation.channel, conversation.id, ending.replies)
 
         return await self._database.write(end, retry_later=True)
 
@@ -249,25 +257,26 @@ class Turns:
                 WHERE message IN (SELECT message FROM turn_messages WHERE turn_id = ?)""",
                 (last["id"],),
             )
-            return add_turn(db, conversation, load_turn_messages(db, last["id"], self._state_dir), command, agents)
+            return add_turn(db, conversation, load_turn_messages(db, last["id"], self._files_dir), command, agents)
 
         return await self._database.write(retry)
 
-    async def unfinished(self, channels: Collection[str]) -> list[Turn]:
+    async def unfinished(self, wanted: Wanted) -> list[Turn]:
         """Running turns first, then the queued ones in order."""
 
         def find(db: Connection) -> list[Turn]:
             rows = db.execute(
                 f"""SELECT c.*, t.id AS turn_id, asked_by, queued_at, state, handle, rank, is_preparing,
-                session_id, origin, answer, agent FROM turns t {USING_OPEN_TURNS_INDEX} CROSS JOIN conversations c
+                session_id, origin, answer, agent, plans
+                FROM turns t {USING_OPEN_TURNS_INDEX} CROSS JOIN conversations c
                 WHERE c.id = t.conversation_id AND ended_at IS NULL ORDER BY state = 'queued', rank"""
             ).fetchall()
             return [
                 Turn(
                     row["turn_id"],
-                    conversation_from(row),
-                    load_turn_messages(db, row["turn_id"], self._state_dir),
-                    load_message(db, row["asked_by"], self._state_dir),
+                    _as_queued(row),
+                    load_turn_messages(db, row["turn_id"], self._files_dir),
+                    load_message(db, row["asked_by"], self._files_dir),
                     row["queued_at"],
                     row["origin"],
                     row["agent"],
@@ -281,7 +290,7 @@ class Turns:
                     waiting_since=time.monotonic() - max(0, time.time() - row["queued_at"]),
                 )
                 for row in rows
-                if row["channel"] in channels
+                if wanted(conversation_from(row).share)
             ]
 
         return await self._database.read(find)
@@ -310,7 +319,7 @@ class Turns:
             for row in rows:
                 if row["id"] not in known:
                     known.add(row["id"])
-                    groups.setdefault(row["turn_id"], []).append(attachment_from(row, self._state_dir))
+                    groups.setdefault(row["turn_id"], []).append(attachment_from(row, self._files_dir))
             return list(groups.values())
 
         return await self._database.read(find)

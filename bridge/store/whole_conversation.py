@@ -31,15 +31,15 @@ def title_of(db: Connection, conversation_id: int) -> str | None:
     return row[0] if row else None
 
 
-def all_said(db: Connection, state_dir: Path, conversation_id: int) -> Iterator[Message | WholeAnswer | Outgoing]:
+def all_said(db: Connection, files_dir: Path, conversation_id: int) -> Iterator[Message | WholeAnswer | Outgoing]:
     """Of the replies it gives the notices and the files, since the answers' text comes whole."""
     for at, source, row_id in db.execute(_ORDER, {"id": conversation_id}).fetchall():
         if source == 0:
-            yield load_message(db, row_id, state_dir)
+            yield load_message(db, row_id, files_dir)
         elif source == 1:
             agent, text = db.execute("SELECT agent, answer FROM turns WHERE id = ?", (row_id,)).fetchone()
             yield WholeAnswer(row_id, agent, text, at)
         else:
-            sent = outgoing_from(db.execute("SELECT * FROM outbox WHERE id = ?", (row_id,)).fetchone(), state_dir)
+            sent = outgoing_from(db.execute("SELECT * FROM outbox WHERE id = ?", (row_id,)).fetchone(), files_dir)
             if sent.reply.file or sent.reply.kind == "notice":
                 yield sent

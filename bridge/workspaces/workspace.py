@@ -4,7 +4,7 @@ import asyncio
 import os
 import time
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterator, Sequence
-from contextlib import AbstractAsyncContextManager, AsyncExitStack, asynccontextmanager, contextmanager
+from contextlib import AbstractAsyncContextManager, AsyncExitStack, asynccontextmanager, contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path, PurePath
 
@@ -88,6 +88,16 @@ class Workspace:
             launch = await self._launch_of(command, alone=alone)
             self._launched_with = await asyncio.to_thread(self._note_covered, launch)
             return launch
+
+    def expect_changes(self) -> None:
+        """Call it when another node may work here next."""
+        self._may_have_changed = True
+
+    async def break_locks(self) -> None:
+        """Call it on taking over from another node, which may be paused or cut off with the locks still held."""
+        for lock in (self._layout.operation_lock, self._layout.turn_lock):
+            with suppress(OSError):  # The next operation meets it again, and reports it.
+                await asyncio.to_thread(lock.unlink)
 
     def in_use(self) -> AbstractAsyncContextManager[object]:
         """While it lasts, `undo`, `sync`, `push` and removal are refused."""

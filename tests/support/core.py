@@ -7,7 +7,6 @@ assert await rig.next_text() == "hi"
 """
 
 import asyncio
-import sqlite3
 import threading
 import time
 from contextlib import asynccontextmanager, contextmanager
@@ -24,6 +23,7 @@ from bridge.channel.signing import Signer
 from bridge.masking import Secrets
 from bridge.model import Attachment, Chat, Envelope, Sender
 from bridge.settings import AgentSettings, ChannelSettings, Limits
+from bridge.store.connection import Unwritable
 from bridge.store.store import Store
 from tests.support.pictures import picture
 
@@ -191,8 +191,8 @@ class FakeChannel(ChannelBase):
 class CoreRig:
     """`failures` are what the loop's exception handler has heard of. While `is_disk_full`, every commit fails."""
 
-    def __init__(self, state_dir, *, channel=None, agent=None, limits=None):
-        self.store, self.agent = Store(state_dir), FakeAgent()
+    def __init__(self, state_dir, engine=None, *, channel=None, agent=None, limits=None):
+        self.store, self.agent = Store(state_dir, engine), FakeAgent()
         self.settings = CoreSettings(state_dir, "en", Limits(**limits or {}), secrets=Secrets([SECRET]))
         agent_settings = AgentSettings(type="fake", **agent or {})
         self.running_agent = RunningAgent("main", agent_settings, self.agent)
@@ -211,7 +211,7 @@ class CoreRig:
     async def start(self):
         asyncio.get_running_loop().set_exception_handler(lambda _, context: self.failures.append(context))
         await self.core.load()
-        await self.core.recovery.resume([CHANNEL])
+        await self.core.recovery.resume(lambda _share: True)
         return self
 
     async def close(self):
@@ -290,9 +290,7 @@ class CoreRig:
     def _write_unless_full(self, work, **options):
         def guarded(db):
             if self.is_disk_full:
-                error = sqlite3.OperationalError("database or disk is full")
-                error.sqlite_errorcode = sqlite3.SQLITE_FULL
-                raise error
+                raise Unwritable("database or disk is full")
             return work(db)
 
         return self._write(guarded, **options)

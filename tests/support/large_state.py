@@ -9,7 +9,6 @@ only the first holds `RARE`. One message in ten has a picture. Run it while no b
 import asyncio
 import json
 import random
-import sqlite3
 import sys
 import time
 from contextlib import closing
@@ -18,8 +17,9 @@ from pathlib import Path
 from bridge.model import Attachment, Chat, Envelope, Reply, Sender
 from bridge.records import Message
 from bridge.store.database import Database
+from bridge.store.indexing import index_turn
 from bridge.store.records import envelope_json, reply_json
-from bridge.store.sqlite import FILE_NAME, index_turn
+from bridge.store.sqlite import FILE_NAME, connect
 from tests.support.pictures import picture
 
 COMMON, COMMON_CHINESE, RARE = "deploy", "部署", "quokka"
@@ -35,7 +35,8 @@ async def seed(state_dir, conversations=10_000, turns=100_000, channel="team"):
     (state_dir / _PICTURE).parent.mkdir(parents=True)
     size = (state_dir / _PICTURE).write_bytes(picture())
     chance, start = random.Random(0), time.time() - (turns + 1) * SECONDS_APART
-    with closing(sqlite3.connect(state_dir / FILE_NAME)) as db, db:
+    with closing(connect(state_dir / FILE_NAME)) as db, db:
+        db.execute("BEGIN")
         db.execute("PRAGMA cache_size = -200000")
         for turn in range(1, turns + 1):
             conversation = LONG_CONVERSATION if turn % 10 == 0 else 1 + (turn - 1) * conversations // turns

@@ -131,7 +131,7 @@ def trace(target: str | None, last: bool, config: Path, as_json: bool) -> None:
 @main.command()
 @click.argument("text", default="")
 @click.option("--user", metavar="ID", help="Send to this user.")
-@click.option("--group", metavar="ID|NAME", help="Send to this group. A name works once the bridge has met the group.")
+@click.option("--group", metavar="ID|NAME", help="Send to this group, by its id or the name that it was paired under.")
 @click.option("--file", "files", type=click.File("rb"), multiple=True, help="Send this file too. Can be repeated.")
 @click.option("--channel", "channel_name", help="Needed if there are several.")
 @click.option(

@@ -44,10 +44,15 @@ def ask_bridge(config: Path, command: str, timeout: float = 60, /, **arguments: 
 def read_state(config: Path, work: Callable[[Any], T]) -> T:
     """Gives `work` the database, whether or not the bridge is running."""
     from bridge.model import StoreError
-    from bridge.store.sqlite import read_once
+    from bridge.store import sqlite
 
+    file = ConfigFile(config)
     try:
-        return read_once(ConfigFile(config).state_dir(), work)
+        if not (url := file.database()):
+            return sqlite.read_once(file.state_dir(), work)
+        from bridge.store.postgres import schema
+
+        return schema.read_once(url, work)
     except StoreError as error:
         raise failure(error) from None
 

@@ -71,10 +71,26 @@ def status_text(language: Language, report: Report) -> str:
         text("status.title", version=report["version"], since=moment(report["started_at"]), health=printable(health)),
         table([text("status.channel_headings").split(","), *channels]),
         table([text("status.agent_headings").split(","), *agents]),
+        _nodes_table(language, report.get("nodes", [])),
         "\n".join(map(printable, _remarks(language, report))),
         text("status.machine", used=used, workspaces=of_which, free=free, http=http),
     ]
     return "\n\n".join(block for block in blocks if block)
+
+
+def _nodes_table(language: Language, nodes: list[Report]) -> str:
+    rows = [
+        (
+            node["name"] + " *" * node["is_this"],
+            say(language, f"status.node_{node['state']}"),
+            node["version"],
+            moment(node["started_at"]),
+            ", ".join(node["listening"]) or "-",
+            *(node[key] for key in ("chats", "running", "waiting")),
+        )
+        for node in nodes
+    ]
+    return table([say(language, "status.node_headings").split(","), *rows]) if rows else ""
 
 
 def lacks_admin(channel: Report) -> bool:

@@ -24,11 +24,11 @@ def export(conversation: str, folder: Path | None, config: Path, as_json: bool) 
 
     if not (number := re.fullmatch("[Cc]?([0-9]{1,18})", conversation)):
         raise click.UsageError("Name a conversation as /sessions, /status and the console do, such as c42.")
-    state_dir, folder = ConfigFile(config).state_dir(), folder or Path(f"c{number[1]}")
+    files_dir, folder = ConfigFile(config).files_dir(), folder or Path(f"c{number[1]}")
     with changing_files():
         if folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
             raise failure(f"{folder} exists and is not an empty folder", 2)
-        report = read_state(config, lambda db: export_conversation(db, state_dir, int(number[1]), folder))
+        report = read_state(config, lambda db: export_conversation(db, files_dir, int(number[1]), folder))
     if not report:
         raise failure(f"there is no conversation c{number[1]}")
     show(report, as_json, _as_text)

@@ -30,17 +30,17 @@ def _workspaces_of(config: Path) -> Iterator[Path]:
     from bridge.workspaces.errors import WorkspaceError
     from bridge.workspaces.layout import WORKSPACES
 
-    state_dir = ConfigFile(config).state_dir()
+    files_dir = ConfigFile(config).files_dir()
     try:
         # Files that another account leaves there would lock the bridge out.
-        if state_dir.exists() and state_dir.stat().st_uid != os.geteuid():
-            raise click.ClickException(f"{state_dir} belongs to another account; run this as the bridge's own")
-        yield state_dir / WORKSPACES
+        if files_dir.exists() and files_dir.stat().st_uid != os.geteuid():
+            raise click.ClickException(f"{files_dir} belongs to another account; run this as the bridge's own")
+        yield files_dir / WORKSPACES
     except WorkspaceError as error:
         text = _REFUSALS.get(error.reason) or f"{error.reason.replace('_', ' ')}: {error.detail}"
         raise click.ClickException(display.printable(text)) from None
     except OSError as error:
-        raise click.ClickException(f"{state_dir}: {error.strerror}") from None
+        raise click.ClickException(f"{files_dir}: {error.strerror}") from None
 
 
 @workspace.command("list")

@@ -2,7 +2,7 @@
 
 import asyncio
 import time
-from collections.abc import Sequence
+from collections.abc import Awaitable, Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any
@@ -29,6 +29,8 @@ log = structlog.get_logger()
 _LARGEST_NUMBER = 9999
 # A turn's requests that were made within this many seconds expire together, with one notice.
 _MADE_TOGETHER = 10
+# Long enough for the message that it was fetched for.
+_STAND_IN_LASTS = 10
 
 
 @dataclass(frozen=True, slots=True)
@@ -104,13 +106,40 @@ class Approvals:
         self._open: dict[str, OpenAsk] = {}
         self._just_asked: set[tuple[str, str, str]] = set()
         self._last_number = 0
+        self._unstored_numbers = 0
+        # Stand-ins for the requests of other nodes, by the channel and the admin to whom they were forwarded.
+        self._elsewhere: dict[tuple[str, str], list[OpenAsk]] = {}
+        self.fetch_elsewhere: Callable[[str, Envelope], Awaitable[None]] | None = None
 
     async def load(self) -> None:
         """Numbers go on from the last run, whose requests are still on people's screens."""
-        self._last_number = (await self._notes.all()).get("last_number", 0)
+        self._last_number = await self._notes.get("last_number") or 0
+
+    def open_here(self, channel: str) -> list[OpenAsk]:
+        return [entry for entry in self._open.values() if entry.channel == channel and not entry.decision.done()]
 
     def open_in(self, channel: str) -> list[OpenAsk]:
-        return [entry for entry in self._open.values() if entry.channel == channel and not entry.decision.done()]
+        stand_ins = (each for (name, _), entries in self._elsewhere.items() if name == channel for each in entries)
+        fresh = (each for each in stand_ins if time.monotonic() - each.opened_at < _STAND_IN_LASTS)
+        return [*self.open_here(channel), *(each for each in fresh if not each.decision.done())]
+
+    async def catch_up_for(self, channel: str, envelope: Envelope) -> None:
+        """Call it before reading a message. An admin's DM also gets the requests of chats on other nodes."""
+        is_forwarded_to = self._channels.settings(channel).approvers == "admins" and not envelope.chat.is_group
+        if self.fetch_elsewhere and is_forwarded_to and envelope.sender.id in self._access.admins(channel):
+            await self.fetch_elsewhere(channel, envelope)
+
+    def replace_elsewhere(self, channel: str, admin: str, stand_ins: list[OpenAsk]) -> None:
+        self._elsewhere[channel, admin] = stand_ins
+
+    def note_just_asked(self, channel: str, admin: str) -> None:
+        self._just_asked.add(_reader(channel, Chat(""), admin))
+
+    def take_just_asked(self, channel: str, admin: str) -> bool:
+        """For the node that reads that admin's DM, which remembers it from here on."""
+        if was_asked := (reader := _reader(channel, Chat(""), admin)) in self._just_asked:
+            self._just_asked.remove(reader)
+        return was_asked
 
     def is_asker_admitted(self, turn: Turn) -> bool:
         return self._access.admits(turn.conversation.channel, turn.asked_by.envelope)
@@ -140,8 +169,8 @@ class Approvals:
     def decide(
         self, channel: str, ask_id: str, by: Sender, values: Sequence[str], *, has_reason: bool = False
     ) -> Verdict:
-        entry = self._open.get(ask_id)
-        if not entry or entry.decision.done() or entry.channel != channel or not values:
+        entry = next((each for each in self.open_in(channel) if each.ask.id == ask_id), None)
+        if not entry or not values:
             return "gone"
         settings, is_question = self._channels.settings(channel), entry.ask.kind == "question"
         is_asker = entry.is_asked_by(by) and self.is_asker_admitted(entry.turn)
@@ -160,8 +189,8 @@ class Approvals:
         return "done"
 
     def open(self, turn: Turn, agent_name: str, request: PermissionRequest, ask: Ask) -> OpenAsk:
-        self._last_number = self._last_number % _LARGEST_NUMBER + 1
-        self._open[ask.id] = OpenAsk(ask, self._last_number, turn, agent_name, request)
+        """It gets its number when it is put to its chat."""
+        self._open[ask.id] = OpenAsk(ask, 0, turn, agent_name, request)
         return self._open[ask.id]
 
     async def close(self, entry: OpenAsk, decision: Decision) -> None:
@@ -183,6 +212,7 @@ class Approvals:
 
     async def put_to_chat(self, entry: OpenAsk) -> None:
         """Returns once it is decided. Silence denies."""
+        entry.number = await self._next_number()
         log.info("approval.requested", kind=entry.ask.kind, number=entry.number)
         settings, channel, turn = self._settings(), self._channels[entry.channel], entry.turn
         asker = Addressee.of(channel, entry.envelope, turn.id)
@@ -198,8 +228,6 @@ class Approvals:
             text = f"{trigger.label}\n\n{text}"
             if trigger.is_ownerless and channel.settings.approvers != "admins":
                 text += f"\n{settings.say('ask.admins_only')}"
-        with suppress(StoreError):
-            await self._notes.put("last_number", self._last_number)
         *_, own = await self._delivery.post(channel.name, turn.conversation.id, asker.notice(text, entry.ask))
         entry.copies.append(own)
         await self._forward_to_admins(entry, text)
@@ -210,6 +238,16 @@ class Approvals:
                     other.decide(Decision("expired"))
             text = settings.say("ask.expired" if was_shown else "ask.unshown", number=entry.number)
             await self._delivery.post(channel.name, turn.conversation.id, asker.notice(settings.cite(text, turn.id)))
+
+    async def _next_number(self) -> int:
+        """All nodes count together. While the disk is full, the count goes on in memory."""
+        skipped, self._unstored_numbers = self._unstored_numbers, 0
+        try:
+            self._last_number = await self._notes.change("last_number", lambda last: _after((last or 0) + skipped))
+        except StoreError:
+            self._unstored_numbers += skipped + 1
+            self._last_number = _after(self._last_number)
+        return self._last_number
 
     async def _forward_to_admins(self, entry: OpenAsk, text: str) -> None:
         """Needed where only admins may decide, and the request sits in someone else's DM."""
@@ -224,6 +262,10 @@ class Approvals:
             for admin in admins:
                 copy = Addressee.privately(channel, admin).notice(text)
                 entry.copies += (await self._delivery.post(channel.name, None, copy))[-1:]
+
+
+def _after(number: int) -> int:
+    return number % _LARGEST_NUMBER + 1
 
 
 def _reader(channel: str, chat: Chat, person: str) -> tuple[str, str, str]:

@@ -138,5 +138,7 @@ class TurnRequests:
         is_approvable = (
             entry.ask.kind == "permission" and entry.request.id != _OUR_OWN and option_for(entry.request, "approve")
         )
-        if self._rest_approved_by and is_approvable and self._approvals.is_asker_admitted(self._turn):
+        is_this_turns = self._turn.origin == "agent" or not self._rules.may_be_a_colleagues(entry.request)
+        is_covered = self._rest_approved_by and is_approvable and is_this_turns
+        if is_covered and self._approvals.is_asker_admitted(self._turn):
             entry.decide(Decision("approved", ["approve-turn"], self._rest_approved_by, is_first_hand=False))

@@ -27,6 +27,7 @@ class DecisionCommands:
 
     async def in_plain_words(self, channel: str, envelope: Envelope) -> ParsedCommand | None:
         """A yes, a no or an answer to a question. Anything else from someone who is being asked gets a hint."""
+        await self._approvals.catch_up_for(channel, envelope)
         own = [entry for entry in self._open_in_chat(channel, envelope) if entry.is_asked_by(envelope.sender)]
         seen = [entry for entry in own if await _is_seen(entry, envelope)]
         questions = [entry for entry in seen if entry.ask.kind == "question"]
@@ -72,6 +73,10 @@ class DecisionCommands:
         last = await self._earlier_requests.of_last_turn(channel, envelope.chat.id, owner, envelope.sender.id)
         return last.were_put and (plain.is_formal or not last.were_settled)
 
+    async def _as_typed(self, typed: ParsedCommand) -> ParsedCommand:
+        await self._approvals.catch_up_for(typed.channel, typed.envelope)
+        return await self._with_requests(typed)
+
     async def _with_requests(self, typed: ParsedCommand, among: list[OpenAsk] | None = None) -> ParsedCommand:
         """Ties a reply to the requests that its writer had seen by now, so that it cannot land on a later one."""
         envelope, theirs = typed.envelope, among or self._open_to_sender(typed.channel, typed.envelope)
@@ -104,10 +109,10 @@ class DecisionCommands:
     def _may_decide(self, call: CommandCall) -> bool:
         return self._channels.settings(call.typed.channel).approvers == "asker" or self._is_admin(call)
 
-    @command("approve", argument=".*", refine=_with_requests, is_reserved=True, works=_may_decide)
-    @command("deny", argument=".*", refine=_with_requests, is_reserved=True, works=_may_decide)
-    @command("approve-turn", argument=".*", refine=_with_requests, is_reserved=True, works=_may_decide)
-    @command("approve-always", argument=".*", refine=_with_requests, is_reserved=True, works=_is_admin)
+    @command("approve", argument=".*", refine=_as_typed, is_reserved=True, works=_may_decide)
+    @command("deny", argument=".*", refine=_as_typed, is_reserved=True, works=_may_decide)
+    @command("approve-turn", argument=".*", refine=_as_typed, is_reserved=True, works=_may_decide)
+    @command("approve-always", argument=".*", refine=_as_typed, is_reserved=True, works=_is_admin)
     @command("answer", is_internal=True)
     async def decide(self, call: CommandCall) -> str:
         typed, envelope = call.typed, call.message.envelope

@@ -5,12 +5,15 @@ import time
 from bridge.channel.access import Access
 from bridge.channel.approvals.asks import literal
 from bridge.channel.commands.table import TURN_REFERENCE, CommandCall, ParsedCommand, command
+from bridge.channel.host import Verdict
 from bridge.channel.registries import Agents, Channels, agent_for
 from bridge.channel.sessions import address_of
+from bridge.channel.settings import CoreSettings, CurrentSettings
 from bridge.channel.turns.control import Phase
 from bridge.channel.turns.lanes import Lane, Lanes
 from bridge.channel.turns.running import RunningTurn
-from bridge.model import Envelope, Outcome, conversation_key, turn_reference
+from bridge.kit.nodes import Nodes
+from bridge.model import Envelope, Outcome, Sender, conversation_key, turn_reference
 from bridge.store.records import Turn
 from bridge.store.sessions import Sessions
 from bridge.store.turns import Caps, Turns
@@ -18,14 +21,26 @@ from bridge.store.turns import Caps, Turns
 
 class TurnCommands:
     def __init__(
-        self, lanes: Lanes, turns: Turns, channels: Channels, agents: Agents, sessions: Sessions, access: Access
+        self,
+        lanes: Lanes,
+        turns: Turns,
+        channels: Channels,
+        agents: Agents,
+        sessions: Sessions,
+        access: Access,
+        nodes: Nodes,
+        settings: CurrentSettings,
     ) -> None:
+        self._nodes = nodes
+        self._settings = settings
         self._access = access
         self._sessions = sessions
         self._lanes = lanes
         self._turns = turns
         self._channels = channels
         self._agents = agents
+        nodes.answer("stop command", self._stop_for_another_node)
+        nodes.answer("status command", self._list_for_another_node)
 
     @command("new", aliases=("clear", "reset"), words=("新会话", "新对话"), ends_conversation=True, is_reserved=True)
     async def new(self, call: CommandCall) -> str:
@@ -34,7 +49,7 @@ class TurnCommands:
         self._lanes.stop([turn for turn in turns if turn.sender_id == call.message.envelope.sender.id], Outcome.RESET)
         if call.conversation.owner:
             await self._stop_background_work(call)
-        others = self._under_way(call, self._lanes.get(call.conversation.id))
+        others = _under_way(call.settings, self._lanes.get(call.conversation.id))
         return "\n".join([call.say("new"), *([call.say("new_beside", items=others)] if others else [])])
 
     async def _means_stop(self, typed: ParsedCommand) -> ParsedCommand | None:
@@ -54,11 +69,12 @@ class TurnCommands:
         """A stopped turn's own ending tells its chat."""
         typed, sender = call.typed, call.message.envelope.sender
         if typed.turn_id:
-            named = self._lanes.find(typed.turn_id)
-            if not named or self._lanes.stop_for(sender, typed.channel, named.id) != "done":
+            named, question = self._lanes.find(typed.turn_id), [sender.id, typed.channel, typed.turn_id]
+            verdict = self._lanes.stop_for(sender, typed.channel, named.id) if named else None
+            if (verdict or await self._nodes.ask("stop command", question)) != "done":
                 return call.say("stop.none")
-            is_elsewhere = named.asked_by.envelope.chat.id != typed.envelope.chat.id
-            return call.say("stop.done", reference=turn_reference(named.id)) if is_elsewhere else ""
+            is_in_this_chat = named and named.asked_by.envelope.chat.id == typed.envelope.chat.id
+            return "" if is_in_this_chat else call.say("stop.done", reference=turn_reference(typed.turn_id))
         turns = self._stoppable(typed)
         own = [turn for turn in turns if turn.sender_id == sender.id]
         running = [turn for turn in own or turns if self._lanes.is_running(turn)]
@@ -69,6 +85,10 @@ class TurnCommands:
         if running or own:
             return ""
         return call.say("stop.background" if await self._stop_background_work(call) else "stop.none")
+
+    async def _stop_for_another_node(self, question: tuple[str, str, int]) -> Verdict | None:
+        person, channel, turn_id = question
+        return self._lanes.stop_for(Sender(person), channel, turn_id) if self._lanes.find(turn_id) else None
 
     async def _stop_background_work(self, call: CommandCall) -> bool:
         """Whether the conversation had any that the caller may stop. It is the work of whoever asked last."""
@@ -104,7 +124,7 @@ class TurnCommands:
     async def status(self, call: CommandCall) -> str:
         lane, doing = self._lanes.get(call.conversation.id), call.say("status.idle")
         if lane and (running := lane.running) and running.control.phase < Phase.ENDING:
-            doing = _doing(call, running)
+            doing = _doing(call.settings, running)
             if not running.asks and (step := running.output.buffer.step):
                 doing += call.say("status.step", step=step)
         agent = agent_for(call.conversation, self._channels, self._agents)
@@ -119,26 +139,34 @@ class TurnCommands:
             report += "\n" + call.say("status.agent", name=agent.name)
         if call.conversation.is_planning:
             report += "\n" + call.say("status.planning")
-        others = self._under_way(call, *(other for other in self._visible_lanes(call) if other is not lane))
+        others = _under_way(call.settings, *(other for other in self._visible_lanes(call) if other is not lane))
+        if self._is_admin(call) and not call.conversation.is_group:
+            others = "\n".join(filter(None, [others, *await self._nodes.ask_all("status command", call.typed.channel)]))
         return f"{report}\n{call.say('status.others', items=others)}" if others else report
+
+    async def _list_for_another_node(self, channel: str) -> str:
+        return _under_way(self._settings(), *self._lanes.all(channel))
+
+    def _is_admin(self, call: CommandCall) -> bool:
+        return call.message.envelope.sender.id in self._access.admins(call.typed.channel)
 
     def _visible_lanes(self, call: CommandCall) -> list[Lane]:
         """The caller's earlier conversations here. An admin sees all of a group's in it, and everyone's in a DM."""
         envelope, own = call.message.envelope, call.conversation
         lanes = list(self._lanes.all(own.channel))
         here = [lane for lane in lanes if lane.conversation.chat_id == own.chat_id]
-        if envelope.sender.id in self._access.admins(own.channel):
+        if self._is_admin(call):
             return here if envelope.chat.is_group else lanes
         return [lane for lane in here if lane.conversation.owner == own.owner]
 
-    @staticmethod
-    def _under_way(call: CommandCall, *lanes: Lane | None) -> str:
-        lines = []
-        for lane in lanes:
-            if lane and (running := lane.running) and running.control.can_stop:
-                name = literal(running.envelope.sender.name or running.envelope.sender.id, 30)
-                lines.append(call.say("status.item", name=name, doing=_doing(call, running)))
-        return "\n".join(lines)
+
+def _under_way(settings: CoreSettings, *lanes: Lane | None) -> str:
+    lines = []
+    for lane in lanes:
+        if lane and (running := lane.running) and running.control.can_stop:
+            name = literal(running.envelope.sender.name or running.envelope.sender.id, 30)
+            lines.append(settings.say("status.item", name=name, doing=_doing(settings, running)))
+    return "\n".join(lines)
 
 
 def _is_in_chat(turn: Turn, envelope: Envelope) -> bool:
@@ -149,6 +177,6 @@ def _is_in_chat(turn: Turn, envelope: Envelope) -> bool:
     )
 
 
-def _doing(call: CommandCall, running: RunningTurn) -> str:
+def _doing(settings: CoreSettings, running: RunningTurn) -> str:
     key = "status.asking" if running.asks else "status.waiting" if running.is_waiting else "status.working"
-    return call.say(key, reference=turn_reference(running.id), seconds=round(time.monotonic() - running.started_at))
+    return settings.say(key, reference=turn_reference(running.id), seconds=round(time.monotonic() - running.started_at))

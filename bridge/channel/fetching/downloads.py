@@ -147,7 +147,7 @@ class Downloads:
             is_stored = await self._saver.save(record)
         finally:
             del self._running[record.id], self._storing[record.id]
-        if is_stored and record.file and (spooled := spooled_path(attachment, self._settings().state_dir)):
+        if is_stored and record.file and (spooled := spooled_path(attachment, self._settings().files_dir)):
             with suppress(OSError):
                 spooled.unlink()
         self._watchers.stored(conversation_id)
@@ -160,7 +160,7 @@ class Downloads:
         slots = self._slots_of(channel)
         folder.mkdir(parents=True, exist_ok=True)
         unfinished = folder / f".{record.id}.part"
-        spooled = spooled_path(attachment, self._settings().state_dir)
+        spooled = spooled_path(attachment, self._settings().files_dir)
         stalls = 0
 
         def worth_retrying(error: BaseException) -> bool:

@@ -6,6 +6,7 @@ from collections import deque
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
+from typing import Protocol
 
 import structlog
 
@@ -17,7 +18,7 @@ from bridge.channel.watchers import Watchers
 from bridge.kit.backoff import Backoff
 from bridge.model import Reply, SendError, StoreError, conversation_key, turn_reference
 from bridge.store.outbox import Outbox
-from bridge.store.records import Outgoing
+from bridge.store.records import Outgoing, Share
 from bridge.tasks import Tasks
 
 log = structlog.get_logger()
@@ -57,6 +58,16 @@ class _Queue:
     arrived: asyncio.Event = field(default_factory=asyncio.Event)
 
 
+class OtherOutboxes(Protocol):
+    """The way to the chats that other nodes own."""
+
+    def is_here(self, share: Share) -> bool: ...
+
+    async def pass_replies(
+        self, channel: str, conversation_id: int | None, replies: Sequence[Reply]
+    ) -> list[PendingReply]: ...
+
+
 class Delivery:
     def __init__(
         self,
@@ -66,7 +77,9 @@ class Delivery:
         watchers: Watchers,
         on_trouble: Callable[[str], None],
         settings: CurrentSettings,
+        elsewhere: OtherOutboxes | None = None,
     ) -> None:
+        self._elsewhere = elsewhere
         self._outbox = outbox
         self._channels = channels
         self._displays = displays
@@ -83,9 +96,19 @@ class Delivery:
     ) -> list[PendingReply]:
         """Stores and sends. If the disk refuses, it sends all the same."""
         try:
-            return self.send(await self._outbox.add(channel, conversation_id, replies, answering))
+            return await self.store_and_send(channel, conversation_id, replies, answering)
         except StoreError:
             return self.send_unstored(channel, conversation_id, replies)
+
+    async def store_and_send(
+        self, channel: str, conversation_id: int | None, replies: Sequence[Reply], answering: int | None = None
+    ) -> list[PendingReply]:
+        """Raises `StoreError`. Only the node that owns a chat writes to its outbox."""
+        if self._elsewhere and answering is None:
+            is_here = self._elsewhere.is_here
+            if not all(is_here(Share.of(channel, reply.chat, reply.recipient)) for reply in replies):
+                return await self._elsewhere.pass_replies(channel, conversation_id, replies)
+        return self.send(await self._outbox.add(channel, conversation_id, replies, answering))
 
     def send_unstored(self, channel: str, conversation_id: int | None, replies: Sequence[Reply]) -> list[PendingReply]:
         return self.send([Outgoing(None, channel, conversation_id, reply, time.time()) for reply in replies])
@@ -103,10 +126,12 @@ class Delivery:
         return queued
 
     def pending(self, channel: str) -> list[Outgoing]:
-        queues = [queue for (name, _), queue in self._queues.items() if name == channel]
-        return [
-            pending.outgoing for queue in queues for pending in (*queue.requests, *queue.replies, *queue.stuck_files)
-        ]
+        return [pending.outgoing for pending in self._pending_in(channel)]
+
+    def withdraw(self, channel: str, reply_id: str) -> None:
+        for pending in self._pending_in(channel):
+            if pending.outgoing.reply.id == reply_id:
+                pending.withdraw()
 
     def abandon(self, channel: str) -> None:
         """What a removed channel has not sent stays in the store, for the day that it comes back."""
@@ -120,6 +145,15 @@ class Delivery:
     async def close(self) -> None:
         await self._tasks.close()
 
+    def _pending_in(self, channel: str) -> list[PendingReply]:
+        queues = [queue for (name, _), queue in self._queues.items() if name == channel]
+        return [pending for queue in queues for pending in (*queue.requests, *queue.replies, *queue.stuck_files)]
+
+    def _is_ours_to_send(self, outgoing: Outgoing) -> bool:
+        """A node that has lost its lease sends only what no other can: the notice that a message was not recorded."""
+        is_loose = outgoing.id is None and outgoing.conversation_id is None and not outgoing.reply.turn_id
+        return is_loose or not self._outbox.has_lost_lease
+
     async def _drain(self, key: tuple[str, str]) -> None:
         queue = self._queues[key]
         try:
@@ -127,7 +161,9 @@ class Delivery:
                 _bring_forward(line)
                 pending = line[0]
                 queue.arrived.clear()
-                if pending.is_withdrawn:
+                if not self._is_ours_to_send(pending.outgoing):
+                    line.popleft()
+                elif pending.is_withdrawn:
                     with suppress(StoreError):
                         await self._outbox.withdraw(line.popleft().outgoing)
                 elif await self._attempt(pending):

@@ -49,9 +49,9 @@ class AgentFiles:
         if not (workspace := self.workspace):
             raise AttachmentError(Problem.NOT_SHARED)
         # A daemon names its own workspace, which the config check may never have seen.
-        state_dir = self.settings.state_dir
-        is_exposed = state_dir.is_relative_to(workspace.folder) and "\0" not in requested
-        if is_exposed and Path(os.path.realpath(workspace.folder / requested)).is_relative_to(state_dir):
+        files_dir = self.settings.files_dir
+        is_exposed = files_dir.is_relative_to(workspace.folder) and "\0" not in requested
+        if is_exposed and Path(os.path.realpath(workspace.folder / requested)).is_relative_to(files_dir):
             raise AttachmentError(Problem.NOT_ALLOWED)
         key, most = conversation_key(self.conversation_id), self.settings.limits.outgoing_file_bytes
         file = take_from_workspace(workspace, key, requested, self._out, most)

@@ -137,7 +137,7 @@ class Pictures:
             outcome = self.outcome_of(item.number) if is_shown else str(item.problem or "address")
             log.debug("picture.settled", number=item.number, outcome=outcome)
             paths = [
-                str(block.file.path.relative_to(self.settings.state_dir)) for block in self._blocks_of(item.number)
+                str(block.file.path.relative_to(self.settings.files_dir)) for block in self._blocks_of(item.number)
             ]
             yield Step(time.time(), "picture", {"number": item.number, "outcome": outcome, "blocks": paths})
 

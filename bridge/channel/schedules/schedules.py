@@ -42,7 +42,7 @@ class Schedules:
         self._adding = asyncio.Lock()
 
     async def load(self) -> None:
-        self._schedules = {schedule.id: schedule for schedule in await self._stored.all()}
+        self._schedules = {schedule.id: schedule for schedule in await self._stored.all_in_order()}
 
     @property
     def zone(self) -> tzinfo:

@@ -197,6 +197,10 @@ class Lanes:
             if lane.running:
                 lane.running.postpone_if_idle()
 
+    def forget(self, lane: Lane) -> None:
+        """For a lane with only waiting turns, which another node is to run."""
+        del self._lanes[lane.conversation.id]
+
     async def until_idle(self) -> None:
         await self._tasks.wait()
 
@@ -243,7 +247,7 @@ class Lanes:
             raise
         finally:
             if not lane.waiting:  # Otherwise the bridge is stopping, and `/stop` must still find them.
-                del self._lanes[lane.conversation.id]
+                self._lanes.pop(lane.conversation.id, None)
 
     async def _run(self, lane: Lane, turn: Turn) -> None:
         if not self._may_run(turn):

@@ -117,7 +117,7 @@ class Preparer:
                     sees = session.live.accepts_images and agent.settings.images
                     material = await self._prompts.gather(turn, model_sees=sees)
                     session = await self._with_room(session, material.wanted, work)
-                    news = self._news.untold(workspace.key) if workspace else []
+                    news = await self._news.untold(workspace.key) if workspace else []
                     built = await self._prompts.build(material, session, agent.settings, work.channel, news)
         if not built.prompt:
             raise NothingUsable(built)

@@ -90,6 +90,8 @@ class TurnRecorder:
         # Sent from the callback, so that a stop during the commit cannot strand them in the store.
         started.add_done_callback(lambda done: done.exception() or self._delivery.send(done.result()[1]))
         session_id, _ = await asyncio.shield(started)
+        if self._turns.has_lost_lease:  # This node was paused after the commit.
+            raise StoreError("this node has lost its lease")
         self._watchers.stored(turn.conversation.id)
         return session_id
 

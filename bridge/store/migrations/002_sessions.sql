@@ -56,6 +56,9 @@ CREATE INDEX conversations_of_owner ON conversations (channel, chat_id, sender_i
 -- The agent that the turn was sent to. Empty in turns from format 1, which go to the conversation's.
 ALTER TABLE turns ADD COLUMN agent TEXT NOT NULL DEFAULT '';
 
+-- Whether its conversation was in plan mode when it was queued.
+ALTER TABLE turns ADD COLUMN plans INTEGER NOT NULL DEFAULT 0;
+
 -- Commands that a person has approved, and is not asked about again in that conversation.
 CREATE TABLE approved_commands (
     conversation_id INTEGER NOT NULL REFERENCES conversations ON DELETE CASCADE,

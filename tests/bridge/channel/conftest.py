@@ -4,14 +4,14 @@ from tests.support.core import CoreRig
 
 
 @pytest.fixture
-async def start_core(tmp_path):
+async def start_core(tmp_path, open_engine):
     """Called again, it restarts on the same state. A test that expects a task to fail clears `failures`."""
     made = []
 
     async def start(*, before_start=lambda _rig: None, **settings):
         if made:
             await made[-1].close()
-        made.append(CoreRig(tmp_path, **settings))
+        made.append(CoreRig(tmp_path, open_engine(), **settings))
         before_start(made[-1])
         return await made[-1].start()
 

@@ -69,7 +69,7 @@ async def test_a_group_is_found_by_the_name_under_which_it_was_admitted_and_neve
         await rig.unread()
     for chat_id, title in [("g1", "Renamed"), ("g2", "后端"), ("listed", "Finance"), ("stranger", "后端")]:
         await rig.reply_to("/whoami", chat=Chat(chat_id, True, title))
-    sender = ScriptSender(None, rig.store.conversations, rig.core.access, rig.channels, None, None)
+    sender = ScriptSender(rig.store.conversations, rig.core.access, rig.channels, None, None)
     found = [await sender.group_id(CHANNEL, wanted) for wanted in ("后端", "g2", "quiet", "unknown")]
     assert found == ["g1", "g2", "quiet", "unknown"]
     for name, ids in [("Twins", "g2, g3"), ("Finance", "listed"), ("Renamed", "g1")]:

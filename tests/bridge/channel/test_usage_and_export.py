@@ -27,8 +27,9 @@ FORMULA = '=SUM(1,2);@x "y"'
 
 
 @pytest.fixture
-def cli(tmp_path):
-    (config := tmp_path / "config.toml").write_text(f'state_dir = "{tmp_path}"')
+def cli(tmp_path, open_engine):
+    database = f'database = "{open_engine.url}"' if hasattr(open_engine, "url") else ""
+    (config := tmp_path / "config.toml").write_text(f'state_dir = "{tmp_path}"\n{database}')
     os.umask(umask := os.umask(0))
     handler = signal.getsignal(signal.SIGTERM)
     yield lambda *words: CliRunner().invoke(main, [*map(str, words), "--config", str(config)], catch_exceptions=False)
@@ -97,7 +98,7 @@ async def test_admins_are_warned_once_when_the_forecast_passes_an_allowance(rig)
         Allowance("x", 9, 99, 999),
     )
     rig.channel.status = lambda: LinkStatus(healthy=True, allowances=allowances)
-    status = SimpleNamespace(faults=list, free_bytes=lambda: 1 << 40)
+    status = SimpleNamespace(faults=list, link_of=lambda channel: channel.status(), free_bytes=lambda: 1 << 40)
     watch = HealthWatch(rig.store, rig.channels, rig.agents, status, rig.core.alerts, lambda: rig.settings)
     watching = asyncio.create_task(watch.run())
     for _ in range(3):

@@ -4,7 +4,7 @@ from bridge.model import Chat, Envelope, Excerpt, Sender
 from bridge.records import TOP, AttachmentRecord, Message
 from bridge.store.database import Database
 from bridge.store.history import PAGE_CHARACTERS, History
-from bridge.store.sqlite import searched_texts
+from bridge.store.indexing import searched_texts
 from tests.support.large_state import COMMON, COMMON_CHINESE, LONG_CONVERSATION, RARE, seed
 
 CONVERSATIONS, TURNS = 25, 250

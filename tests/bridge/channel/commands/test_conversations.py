@@ -98,6 +98,17 @@ async def test_a_model_stays_with_its_conversation_and_agent(start):
     assert (await turn(rig, "elsewhere", agent=rig.api)).model is None
 
 
+async def test_a_turn_that_waited_through_a_restart_keeps_the_mode_that_it_was_sent_under(start):
+    rig = await start()
+    await rig.working_on("first")
+    await rig.reply_to("/plan rework the cache")
+    await rig.reply_to("/plan off")
+    rig = await start()
+    (await rig.agent.next_prompt()).answer("done")
+    await rig.agent.next_prompt()
+    assert rig.agent.specs[-1].plans
+
+
 async def test_plan_toggles_and_a_task_after_it_only_plans(start):
     rig = await start()
     for command, plans in (("/plan", True), ("/plan on", True), ("/plan", False), ("/plan off", False)):

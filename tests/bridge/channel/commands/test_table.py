@@ -27,7 +27,7 @@ class KeysForTexts(CoreSettings):
 @pytest.fixture
 async def run(rig):
     """Runs a text through a table of `MoreCommands`, and gives the reply."""
-    settings = KeysForTexts(rig.settings.state_dir, "en", rig.settings.limits)
+    settings = KeysForTexts(rig.settings.files_dir, "en", rig.settings.limits)
     table = CommandTable([MoreCommands()], None, rig.channels, rig.core.access, rig.core.delivery, lambda: settings)
     intake, _ = await rig.working_on("first")
     (turn,) = rig.core.lanes.turns_of(intake.conversation_id)

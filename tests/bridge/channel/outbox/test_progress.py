@@ -48,7 +48,7 @@ async def test_the_answer_is_offered_before_closing_and_is_sent_only_if_not_take
     prompt.answer("done")
     assert await rig.unread() == sent
     assert (progress.offered, progress.closed_as) == (["done"], [(TurnState.ANSWERED, 1)])
-    assert await rig.store.outbox.pending(["team"]) == []
+    assert await rig.store.outbox.pending(lambda _: True) == []
 
 
 async def test_the_reply_to_a_command_is_not_offered(rig):

@@ -106,7 +106,7 @@ async def test_the_legend_the_upload_names_and_the_steps_say_which_blocks_are_pa
     )
     assert (legend in sent.prompt.text, notices) == (True, [])
     assert [(step["outcome"], len(step["blocks"])) for step in steps] == [("sent", 1), ("sliced", parts), ("sent", 1)]
-    shown = [rig.settings.state_dir / path for step in steps for path in step["blocks"]]
+    shown = [rig.settings.files_dir / path for step in steps for path in step["blocks"]]
     assert shown == [image.path for image in sent.prompt.images]
 
 

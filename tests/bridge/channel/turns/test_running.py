@@ -96,7 +96,7 @@ async def test_a_steer_before_the_commit_makes_one_prompt_of_both_messages(start
     (answer,) = await rig.unread()
     assert answer.endswith("both")
     assert (len(rig.agent.prompts), await rig.free_slots()) == (1, 1)
-    assert await rig.store.turns.unfinished(["team"]) == []
+    assert await rig.store.turns.unfinished(lambda _: True) == []
 
 
 async def test_a_session_that_changes_before_the_prompt_is_opened_again(rig):

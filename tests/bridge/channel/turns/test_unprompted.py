@@ -1,10 +1,12 @@
 """Turns that the agent begins by itself: beside other turns, and against stops, shutdowns and a failing store."""
 
+from dataclasses import replace
+
 import pytest
 
 from bridge.agents.events import Ended, Text
 from bridge.model import StoreError
-from tests.support.core import FakePrompt, permission, run_ready_tasks, until
+from tests.support.core import GROUP, FakePrompt, permission, run_ready_tasks, until
 
 FINDINGS = "## Findings\nThe cause is a typo."
 
@@ -105,7 +107,7 @@ async def test_a_full_disk_does_not_keep_it_from_the_chat(rig):
     assert await rig.next_text() == "result"
     rig.is_disk_full = False
     assert "idle" in await rig.reply_to("/status")
-    assert (await rig.unread(), await rig.store.outbox.pending(["team"])) == ([], [])
+    assert (await rig.unread(), await rig.store.outbox.pending(lambda _: True)) == ([], [])
 
 
 async def test_it_waits_for_a_store_that_cannot_be_read(rig, monkeypatch):
@@ -126,3 +128,15 @@ async def test_nothing_goes_to_a_person_who_has_lost_access(rig):
     (stream := FakePrompt(rig.agent, address, None)).answer("result")
     rig.core.unprompted.take(rig.running_agent, address, stream.send())
     assert (await rig.unread(), rig.agent.cancelling.calls) == ([], 1)
+
+
+async def test_approving_a_whole_turn_does_not_cover_a_colleagues_work_in_the_background(start_core):
+    rig = await start_core(channel={"scope": "chat"})
+    _, prompt = await rig.working_on("mine", chat=GROUP)
+    prompt.emit(permission("r1"))
+    await rig.next_text()
+    await rig.reply_to("/approve-turn", chat=GROUP)
+    prompt.emit(replace(permission("r2", "make deploy"), is_background=True), permission("r3"))
+    await until(lambda: ("r3", "once") in rig.agent.decisions)
+    assert rig.agent.decisions == [("r1", "once"), ("r3", "once")]
+    assert "make deploy" in await rig.next_text()

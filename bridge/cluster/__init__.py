@@ -1,0 +1,1 @@
+"""Running as one of several nodes on PostgreSQL. Only `alone` may be imported without its driver."""
