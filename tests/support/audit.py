@@ -7,7 +7,6 @@ from itertools import product
 from pathlib import Path
 
 from adapters.dingtalk.simulator import Chat, File, Push
-from bridge.store.sqlite import read_once
 from bridge.store.trace import trace
 from bridge.texts import say
 from tests.support.people import digests
@@ -52,7 +51,7 @@ class Audit:
         self._prompts = sorted(prompts, key=lambda prompt: prompt["at"])
         self.answered, self.told, self.declined, self.pictures = set(), set(), set(), Counter()
         self._endings, self._reported = [], set()
-        read_once(bridge.state_dir, self._sort_replies)
+        bridge.read_state(self._sort_replies)
 
     def _sort_replies(self, db):
         """An answer names its messages. A notice has a reference, which is looked up as an operator would.
@@ -97,8 +96,8 @@ class Audit:
     def run_twice(self):
         return _repeated(self._prompted())
 
-    def run_out_of_order(self):
-        return self._overtaken(self._prompted())
+    def run_out_of_order(self, but=()):
+        return self._overtaken(number for number in self._prompted() if number not in but)
 
     def ended_out_of_order(self):
         return self._overtaken(dict.fromkeys(number for number, _ in self._endings))

@@ -27,6 +27,7 @@ from typing import ClassVar
 import pytest
 
 from adapters.dingtalk.simulator.journal import PATIENCE, Changes
+from bridge.store.sqlite import read_once
 from tests.support.scripted_agent import ScriptedAgent
 
 DINGBRIDGE = (sys.executable, "-m", "bridge")
@@ -115,8 +116,9 @@ class Bridge(Changes):
 
     in_use: ClassVar[list["Bridge"]] = []
 
-    def __init__(self, dingtalk, overrides=None, *, agent_flags=(), env=None):
+    def __init__(self, dingtalk, overrides=None, *, agent_flags=(), env=None, program=DINGBRIDGE):
         super().__init__()
+        self._program = program
         # Not under pytest's tmp_path, which is too long for the admin socket's address.
         self.folder = Path(tempfile.mkdtemp(prefix="db-", dir="/tmp")).resolve()
         self.config_path = self.folder / "config.toml"
@@ -152,7 +154,7 @@ class Bridge(Changes):
         """Starts it and waits for nothing."""
         self._older_connections = len(self.dingtalk.connections)
         self.process = await asyncio.create_subprocess_exec(
-            *(*DINGBRIDGE, "run", "--config", str(self.config_path)),
+            *(*self._program, "run", "--config", str(self.config_path)),
             stdin=asyncio.subprocess.DEVNULL,
             stdout=asyncio.subprocess.PIPE,
             stderr=asyncio.subprocess.STDOUT,
@@ -235,6 +237,15 @@ class Bridge(Changes):
         """Runs `dingbridge WORDS --config ...` to its end."""
         command = (*DINGBRIDGE, *words, "--config", self.config_path)
         return await run_command(*command, env=self.env, stdin=stdin, cwd=self.folder, timeout=timeout)
+
+    def serving_http(self):
+        """Itself, if it is ready. Each run has a port of its own."""
+        ready = self.events("bridge.ready", pid=self.pid) if self.is_running else []
+        self.http_url = ready[-1]["http_url"] if ready else self.http_url
+        return self if ready else None
+
+    def read_state(self, work):
+        return read_once(self.state_dir, work)
 
     # The log
 

@@ -9,7 +9,6 @@ from itertools import pairwise
 import aiohttp
 
 from adapters.dingtalk.simulator.journal import PATIENCE
-from bridge.store.sqlite import read_once
 from tests.support.hooks import call_hook, hook_to
 
 _GROUP = "cidHooks=="
@@ -53,16 +52,15 @@ class Automation:
         self._references[tag].add(await self._call(tag))
 
     async def _call(self, tag):
-        bridge = self._bridge
         async with asyncio.timeout(4 * PATIENCE):
             while True:
-                # Each process has a port of its own, known once it is ready.
-                if bridge.is_running and bridge.events("bridge.ready", pid=bridge.pid, http_url=bridge.http_url):
+                if bridge := self._bridge.serving_http():
                     with suppress(aiohttp.ClientError):
                         called = await call_hook(bridge, "ci", f"<<say {tag}>>", headers={"Idempotency-Key": tag})
-                        if called.status != 503:
-                            assert called.status == 202, called
-                            return called.body["reference"]
+                        assert called.status in (202, 503), called
+                        # It has no reference yet while its chat is between two nodes.
+                        if reference := called.body.get("reference"):
+                            return reference
                 await asyncio.sleep(0.05)
 
     async def finish(self):
@@ -83,7 +81,7 @@ class Automation:
         prompted = Counter(tag for text in texts for tag in re.findall(r"(?:timer|call)\w+x", text))
         query = """SELECT t.queued_at, t.ended_at, t.sent_at FROM turns t JOIN messages m ON m.id = t.asked_by
             WHERE m.message_id LIKE 'schedule:1:%' ORDER BY t.id"""
-        runs = read_once(self._bridge.state_dir, lambda db: [tuple(row) for row in db.execute(query)])
+        runs = self._bridge.read_state(lambda db: [tuple(row) for row in db.execute(query)])
         ticks, sent = sum("<<say tick>>" in text for text in texts), sum(bool(run[2]) for run in runs)
         answered = [tag for tag in self._references if any(tag in text for text in self._endings_of_call(tag))]
         return {

@@ -9,6 +9,7 @@ async def test_moves(start_nodes, dingtalk):
 """
 
 import asyncio
+import itertools
 import shutil
 import tempfile
 from contextlib import suppress
@@ -19,6 +20,7 @@ from yarl import URL
 
 from adapters.dingtalk.simulator.journal import PATIENCE
 from bridge.app import admin_client
+from bridge.store.postgres.schema import read_once
 from tests.support.bridge import Bridge
 from tests.support.postgres import query
 from tests.support.scripted_agent import ScriptedAgent
@@ -100,6 +102,7 @@ class Cluster:
         self.folder = Path(tempfile.mkdtemp(prefix="nodes-", dir="/tmp")).resolve()
         self.shared_dir, self.workspace = self.folder / "shared", self.folder / "workspace"
         self.workspace.mkdir()
+        self._calls = itertools.count()
         self.agent = ScriptedAgent(self.folder / "agent")
         common = {
             "database": url,
@@ -147,8 +150,9 @@ class Cluster:
         running = [node for node in self if node.is_running]
 
         def all_know_all():
-            reports = [self.status(node)["nodes"] for node in running]
-            return all([each["state"] for each in nodes].count("healthy") >= len(running) for nodes in reports)
+            with suppress(admin_client.AdminError):  # It is joining again.
+                reports = [self.status(node)["nodes"] for node in running]
+                return all([each["state"] for each in nodes].count("healthy") >= len(running) for nodes in reports)
 
         await eventually(all_know_all)
 
@@ -156,23 +160,39 @@ class Cluster:
         """What `channel status --json` prints, without the cost of a process. It blocks."""
         return admin_client.call(node.state_dir, "status", {})
 
+    def is_at_rest(self):
+        """It blocks."""
+        with suppress(admin_client.AdminError):
+            channels = [channel for node in self for channel in self.status(node)["channels"].values()]
+            return not any(each["waiting"] or each["running"] or each["outbox"] for each in channels)
+
+    def serving_http(self):
+        """Each call gives another node that is ready, if there is one."""
+        ready = [node for node in self if node.serving_http()]
+        return ready[next(self._calls) % len(ready)] if ready else None
+
+    def read_state(self, work):
+        return read_once(self.url, work)
+
     def connections_of(self, node):
         ports = {each.laddr.port for each in psutil.Process(node.pid).net_connections()}
         peers = ((each, each.transport.get_extra_info("peername")) for each in self.dingtalk.open_connections())
         return [each for each, peer in peers if peer and peer[1] in ports]
 
-    async def through(self, node, sending):
-        """Awaits `sending` while the simulator pushes only to that node, and then the acknowledgement."""
+    async def push_to(self, node, sending):
+        """Awaits `sending` while the simulator pushes only to that node."""
         own = self.connections_of(node)
         others = [each for each in self.dingtalk.open_connections() if each not in own and not each.retired]
         for each in others:
             each.retired = True
         try:
-            push = await sending
+            return await sending
         finally:
             for each in others:
                 each.retired = False
-        await self.dingtalk.acked(push)
+
+    async def through(self, node, sending):
+        await self.dingtalk.acked(push := await self.push_to(node, sending))
         return push
 
     async def say(self, chat, text, *, through):

@@ -90,4 +90,4 @@ def engine_opener(url, files_dir):
 def query(url, sql, values=None):
     with psycopg.connect(url, autocommit=True) as db:
         cursor = db.execute(sql, values)
-        return cursor.fetchall() if cursor.description else None
+        return cursor.fetchall() if cursor.description is not None else None
