@@ -35,7 +35,7 @@ bench: .venv/.dev $(MEASURED)
 
 $(MEASURED): pyproject.toml constraints.txt $(shell find bridge adapters daemon_client -type f -not -name '*.pyc')
 	test -d $(@D) || $(BIN)/python -m venv build/bench/venv
-	$(@D)/python -m pip install --quiet --disable-pip-version-check -c constraints.txt .
+	$(@D)/python -m pip install --quiet --disable-pip-version-check -c constraints.txt '.[postgres]'
 
 $(BIN)/python:
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "Python 3.11 or newer is needed: make PYTHON=python3.11")'

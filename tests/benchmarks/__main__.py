@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 import uvloop
 
-from tests.benchmarks import floors, network, platforms, waits, wide, workspaces
+from tests.benchmarks import floors, network, nodes, platforms, waits, wide, workspaces
 from tests.benchmarks.bench import Bench
 from tests.benchmarks.people import people
 from tests.benchmarks.report import HEADER
@@ -18,9 +18,15 @@ from tests.support import programs
 
 PARTS = {"waits": waits.WORKLOADS, "floors": floors.WORKLOADS, "workspaces": [workspaces.making, people]}
 TARGETS = [workload for part in PARTS.values() for workload in part]
-GROUPS = {"targets": TARGETS, **PARTS, "platforms": platforms.WORKLOADS, "wide": wide.WORKLOADS}
+GROUPS = {
+    "targets": TARGETS,
+    **PARTS,
+    "platforms": platforms.WORKLOADS,
+    "nodes": nodes.WORKLOADS,
+    "wide": wide.WORKLOADS,
+}
 CHOICES = GROUPS | {workload.__name__: [workload] for group in GROUPS.values() for workload in group}
-NEED_QWEN_CODE = [*waits.WORKLOADS, people]
+NEED_QWEN_CODE = [*waits.WORKLOADS, people, nodes.takeover]
 
 
 def _arguments():
@@ -33,12 +39,16 @@ def _arguments():
     arguments = parser.parse_args()
     if unknown := set(arguments.workloads) - set(CHOICES):
         parser.error(f"no such workload: {', '.join(sorted(unknown))}")
+    chosen = {workload in nodes.WORKLOADS for choice in arguments.workloads for workload in CHOICES[choice]}
+    if len(chosen) > 1:  # PostgreSQL does not run as root, and the namespace has no other user.
+        parser.error("the workloads of `nodes` need a run of their own")
+    arguments.alone |= True in chosen
     return arguments
 
 
 def _why_alone(arguments, is_private):
     if not is_private:
-        return "--alone was given" if arguments.alone else "`unshare` and `ip` cannot make a private network here"
+        return "this run uses no peer" if arguments.alone else "`unshare` and `ip` cannot make a private network here"
     return _why_no_qwen_code()
 
 

@@ -1,13 +1,15 @@
 """The trivial ACP agent behind every bridge. It needs only the standard library.
 
 Its answer is a receipt: when the prompt's last byte came, and a digest of each picture. A prompt that holds
-`stream 500 chunks` gets that many chunks of 20 bytes after the receipt.
+`stream 500 chunks` gets that many chunks of 20 bytes after the receipt, and one that holds
+`take 0.5 seconds` is answered that much later.
 """
 
 import hashlib
 import json
 import re
 import sys
+import threading
 import time
 import uuid
 
@@ -66,9 +68,19 @@ def _answer(params, arrived):
     return _chunk(session_id, receipt(arrived, digests)) + _chunk(session_id, CHUNK) * chunks
 
 
+def _seconds_wanted(params):
+    wanted = re.search(r"take ([\d.]+) seconds", params["prompt"][-1].get("text", ""))
+    return float(wanted[1]) if wanted else 0
+
+
+def _write(output):
+    sys.stdout.buffer.write(output)
+    sys.stdout.buffer.flush()
+
+
 def main():
     for buffer, start, end, arrived in _lines():
-        message, output, result = _parse(buffer, start, end), b"", {}
+        message, output, result, delay = _parse(buffer, start, end), b"", {}, 0
         match message.get("method"):
             case "initialize":
                 result = {"protocolVersion": 1, "agentCapabilities": {"promptCapabilities": {"image": True}}}
@@ -77,9 +89,10 @@ def main():
                 result = {"sessionId": str(uuid.uuid4()), "modes": modes}
             case "session/prompt":
                 output, result = _answer(message["params"], arrived), {"stopReason": "end_turn"}
+                delay = _seconds_wanted(message["params"])
         if "id" in message:
-            sys.stdout.buffer.write(output + _line(id=message["id"], result=result))
-            sys.stdout.buffer.flush()
+            output += _line(id=message["id"], result=result)
+            threading.Timer(delay, _write, [output]).start() if delay else _write(output)
 
 
 if __name__ == "__main__":

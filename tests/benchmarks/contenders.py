@@ -45,25 +45,27 @@ class Contender:
     """One or more programs that together make a bridge. Its CPU and memory leave the agent out.
 
     Given a `FakeModel`, its agent is Qwen Code and its folder holds a project. With `daemon`, it uses `qwen serve`.
+    One that is `beside` another has the same robot and project.
     """
 
     port = None
 
-    def __init__(self, network, folder, model=None, daemon=False):
+    def __init__(self, network, folder, model=None, daemon=False, beside=None):
         number = next(_numbers)
         self._model, self._daemon = model, daemon
         self.dingtalk = network.dingtalk
-        self.robot = self.dingtalk.add_robot(f"ding{number}")
+        self.robot = beside.robot if beside else self.dingtalk.add_robot(f"ding{number}")
         self.folder = folder / str(number)
-        self.workspace = self.folder / "workspace"
-        self.workspace.mkdir(parents=True)
-        if model:
+        (self.folder / "workspace").mkdir(parents=True)
+        self.workspace = beside.workspace if beside else self.folder / "workspace"
+        if model and not beside:
             make_project(self.workspace, _PROJECT_FILES)
         self.log = self.folder / "output.log"
         self.log.touch()
         self.env = {"PATH": os.environ["PATH"], "HOME": str(self.folder), **network.trust}
         self._trust = network.trust
         self._started = []
+        self._connections, self._connections_before = [], 0
 
     def new_chat(self):
         return self.dingtalk.dm(f"user{next(_numbers)}", robot=self.robot)
@@ -71,16 +73,20 @@ class Contender:
     async def start(self):
         """Returns the seconds from starting it to its first Stream connection."""
         self.log.write_bytes(b"")
-        started = time.time()
+        started, self._connections_before = time.time(), len(self.dingtalk.connections)
         await self._launch()
-        connecting = asyncio.ensure_future(self.dingtalk.connected(robot=self.robot, timeout=90))
+        connecting = asyncio.ensure_future(self.dingtalk.until(self._new_connections, 90))
         while not (await asyncio.wait([connecting], timeout=1))[0]:
             if any(process.poll() is not None for process in self._started):
                 connecting.cancel()
                 raise RuntimeError("it ended before it connected")
-        connections = connecting.result()
         await self._settle()
-        return connections[0].opened_at - started
+        self._connections = self._new_connections()
+        return self._connections[0].opened_at - started
+
+    def _new_connections(self):
+        newer = self.dingtalk.connections[self._connections_before :]
+        return [each for each in newer if each.robot is self.robot and not each.closed_at]
 
     async def stop(self):
         for process in self._family():
@@ -88,7 +94,7 @@ class Contender:
                 process.kill()
         while self._started:
             self._started.pop().wait()
-        await self.dingtalk.until(lambda: not self.dingtalk.open_connections(self.robot))
+        await self.dingtalk.until(lambda: all(each.closed_at for each in self._connections))
 
     def _spawn(self, *command, env):
         with self.log.open("ab") as log:
@@ -137,8 +143,8 @@ class Ours(Contender):
     Qwen Code over ACP gets nothing more. Otherwise the picture limits are raised, and there is one shared workspace.
     """
 
-    def __init__(self, network, folder, program, overrides=None, model=None, daemon=False):
-        super().__init__(network, folder, model, daemon)
+    def __init__(self, network, folder, program, overrides=None, model=None, daemon=False, beside=None):
+        super().__init__(network, folder, model, daemon, beside)
         self.port, self._daemon_port = free_port(), free_port()
         self._program, self._config = program, self.folder / "config.toml"
         back_end = {"type": "acp", "command": AGENT, "cwd": self.workspace, **IN_PLACE}
@@ -184,7 +190,7 @@ class Ours(Contender):
         self._spawn(*self.command("run"), env=self.env)
 
     async def _settle(self):
-        await self.dingtalk.connected(CONNECTIONS_PER_ROBOT, robot=self.robot)
+        await self.dingtalk.until(lambda: len(self._new_connections()) >= CONNECTIONS_PER_ROBOT)
         async with asyncio.timeout(90):
             while self._starts_its_agent and '"agent.ready"' not in self.log.read_text():
                 await asyncio.sleep(0.05)

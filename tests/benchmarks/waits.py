@@ -18,7 +18,7 @@ from tests.support import programs
 from tests.support.fake_model import Call, FakeModel
 
 TOOL_CALLS = 5
-_ANSWER = "That is all."
+ANSWER = "That is all."
 # Under the 20 sends a minute that a chat gets by default.
 _TEXTS_PER_CHAT = 12
 _BETWEEN_MESSAGES = 0.5
@@ -28,7 +28,7 @@ _LONGEST_ADDED_TO_A_START = 0.2
 @asynccontextmanager
 async def with_qwen_code(bench, link=OFFICE_LINK):
     async with FakeModel() as model, bench.contenders(model=model) as both:
-        model.answer, model.bandwidth = _ANSWER, UP_TO_THE_MODEL
+        model.answer, model.bandwidth = ANSWER, UP_TO_THE_MODEL
         bench.network.set_link(link)
         yield model, both
         bench.network.set_link(NO_DELAY)
@@ -38,7 +38,7 @@ async def wait_for_answer(chat, *pictures):
     """The seconds from the message to its answer in the chat."""
     await asyncio.sleep(_BETWEEN_MESSAGES)
     push = await (chat.rich_text("What is this?", *pictures) if pictures else chat.text("What is this?"))
-    if _ANSWER not in (reply := await chat.next_message(PATIENCE)).text:
+    if ANSWER not in (reply := await chat.next_message(PATIENCE)).text:
         raise RuntimeError(f"this came in place of the answer: {reply.text}")
     return reply.at - push.sent_at
 
@@ -81,7 +81,7 @@ async def starting_agent(bench):
     """The chat's link has no delay here, since the agent alone has no chat."""
     alone, first, later = [], [], []
     async with FakeModel() as model, bench.contenders(model=model, peer=False) as (ours,):
-        model.answer = _ANSWER
+        model.answer = ANSWER
         for _ in range(bench.warm_ups + bench.rounds(5)):
             alone.append(await _agent_alone(ours.workspace, ours.qwen_env))
             first.append(await wait_for_answer(chat := ours.new_chat()))
