@@ -2,7 +2,7 @@
 
 import { Drafts } from "./drafts.js";
 import { call, on, texts } from "./page.js";
-import { isLocked, lock, unlock } from "./presses.js";
+import { LOCK_MS, lock, unlock } from "./presses.js";
 import { Tray } from "./tray.js";
 
 // In Safari, the Enter that confirms an input method's text has `isComposing` false, and only this code reveals it.
@@ -31,6 +31,13 @@ export function startComposer(api, onSent) {
   const setAside = [];
   // Whether the box holds an earlier message just as it was, which is not worth keeping.
   let isUntouchedEdit = false;
+  // Enter is meant for the box wherever Send lies, so it does not obey that button's own lock.
+  let ignoresEnterUntil = 0;
+
+  function pauseSending() {
+    ignoresEnterUntil = performance.now() + LOCK_MS;
+    lock(sendButton);
+  }
 
   function edited() {
     draftId = newId();
@@ -88,7 +95,7 @@ export function startComposer(api, onSent) {
       if (box.value.startsWith(text)) box.value = box.value.slice(text.length);
       tray.drop(chips);
       // A second press must not send the draft that comes back.
-      if (setAside.length) lock(sendButton);
+      if (setAside.length) pauseSending();
       resumeDraft();
       if (sent.url === location.pathname) onSent();
       else location.assign(sent.url);
@@ -137,10 +144,11 @@ export function startComposer(api, onSent) {
     isUntouchedEdit = true;
     box.focus();
     // If a key pressed this button, a second press would land in the box and send the message unchanged.
-    if (!event.detail) lock(sendButton);
+    if (!event.detail) pauseSending();
   });
 
   box.addEventListener("input", () => {
+    ignoresEnterUntil = 0;
     unlock(sendButton);
     edited();
   });
@@ -149,7 +157,7 @@ export function startComposer(api, onSent) {
     if (event.key === "Escape" && !editing.hidden) stopEditing();
     if (event.key !== "Enter" || event.shiftKey || !(hasKeyboard || event.ctrlKey || event.metaKey)) return;
     event.preventDefault();
-    if (!event.repeat && !isLocked(sendButton, event.timeStamp)) sendButton.click();
+    if (!event.repeat && event.timeStamp >= ignoresEnterUntil) sendButton.click();
   });
 
   picker.addEventListener("change", () => {

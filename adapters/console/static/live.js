@@ -2,6 +2,7 @@
 
 import { apply, container } from "./blocks.js";
 import { say, texts, withdrawPage } from "./page.js";
+import { afterPress } from "./presses.js";
 
 const RECONNECT_MS = 3000;
 // How late a heartbeat may be before the server counts as lost.
@@ -39,7 +40,7 @@ export function follow(around = (_page, update) => update()) {
   function end(message) {
     disconnect();
     document.removeEventListener("visibilitychange", connect);
-    withdrawPage(message);
+    afterPress(() => withdrawPage(message));
   }
 
   function reconnectAfter(ms) {
@@ -64,7 +65,7 @@ export function follow(around = (_page, update) => update()) {
     });
     source.addEventListener("page", (event) => {
       const page = JSON.parse(event.data);
-      around(page, () => apply(page));
+      afterPress(() => around(page, () => apply(page)));
     });
     source.addEventListener("end", (event) => end(JSON.parse(event.data).message));
     source.addEventListener("error", async ({ target }) => {

@@ -5,7 +5,9 @@
 
 const CONTROLS = "a[href], button, label";
 // The usual limit for a double click, and less than anyone needs to read a request.
-const LOCK_MS = 500;
+export const LOCK_MS = 500;
+// After a finger has been lifted, its click can take this long to follow.
+const CLICK_MS = 100;
 
 // Both are keyed by `identify`. `shown` holds each visible control's place in the window.
 let shown = new Map();
@@ -15,6 +17,9 @@ let timer;
 let vacated = [];
 // The control on which the current press began, if it was locked then.
 let pressedEarly = null;
+// While a pointer holds a control down, the changes to the page that wait for it.
+let postponed = null;
+let releaseTimer;
 
 // A block's elements are made anew whenever it changes, so its controls are told apart by what they do.
 function identify(control) {
@@ -38,7 +43,7 @@ const overlap = (a, b) => a.left < b.right && b.left < a.right && a.top < b.bott
 const isSamePlace = (a, b) => a.x === b.x && a.y === b.y && a.width === b.width && a.height === b.height;
 const isInWindow = (place) => place.bottom > 0 && place.top < innerHeight;
 
-export const isLocked = (control, at) => at < (lockedUntil.get(identify(control)) ?? 0);
+const isLocked = (control, at) => at < (lockedUntil.get(identify(control)) ?? 0);
 
 export function lock(control, ms = LOCK_MS) {
   lockedUntil.set(identify(control), performance.now() + ms);
@@ -82,9 +87,13 @@ function notePress(event) {
   pressedEarly = control && isLocked(control, event.timeStamp) ? control : null;
 }
 
+// The browser clicks a form's button for Enter in one of its fields. That press was meant for the field.
+const isEnterInField = (event, control) =>
+  !event.detail && document.activeElement.matches("input") && document.activeElement.form === control.form;
+
 function refuseIfLocked(event) {
   const control = event.target.closest?.(CONTROLS);
-  if (!control || !event.isTrusted) return;
+  if (!control || !event.isTrusted || isEnterInField(event, control)) return;
   if (control !== pressedEarly && !isLocked(control, event.timeStamp)) return;
   event.preventDefault();
   event.stopImmediatePropagation();
@@ -92,6 +101,30 @@ function refuseIfLocked(event) {
   lock(control);
 }
 
+// A control that moves or is made anew in the middle of a press would get no click.
+export function afterPress(change) {
+  if (postponed) postponed.push(change);
+  else change();
+}
+
+function hold(event) {
+  if (event.button || !event.target.closest?.(CONTROLS)) return;
+  clearTimeout(releaseTimer);
+  postponed ??= [];
+}
+
+function release() {
+  clearTimeout(releaseTimer);
+  releaseTimer = setTimeout(() => {
+    const changes = postponed ?? [];
+    postponed = null;
+    for (const change of changes) change();
+  }, CLICK_MS);
+}
+
+addEventListener("pointerdown", hold, true);
+for (const type of ["pointerup", "pointercancel", "contextmenu"]) addEventListener(type, release, true);
+addEventListener("blur", release);
 for (const type of ["pointerdown", "keydown"]) addEventListener(type, notePress, true);
 for (const type of ["click", "auxclick"]) addEventListener(type, refuseIfLocked, true);
 // People who scroll or resize the window know where things go.

@@ -3,7 +3,7 @@
 import pytest
 from playwright.async_api import expect
 
-from tests.support.browsing import PICTURES, as_soon_as, button, centre_of, hand_over, send, shares_browser
+from tests.support.browsing import PICTURES, as_soon_as, button, centre_of, hand_over, second_tab, send, shares_browser
 from tests.support.console import Console
 
 pytestmark = shares_browser
@@ -108,3 +108,36 @@ async def test_stop_can_be_pressed_while_the_answer_pushes_it_down_the_page(page
     }"""
     await page.evaluate(push)
     assert await button(page, "Stop").is_enabled()
+
+
+async def lock_for_long(control):
+    """As when the control has just come to lie where another was."""
+    await control.evaluate("async (control) => (await import('/static/presses.js')).lock(control, 60_000)")
+    await expect(control).to_be_disabled()
+
+
+async def test_enter_in_a_field_counts_although_its_button_has_just_moved(page, box):
+    await box.fill("<<question Which?|red|green>>")
+    await lock_for_long(button(page, "Send"))
+    await box.press("Enter")
+
+    await page.get_by_label("Own words").fill("teal")
+    await lock_for_long(button(page, "Answer"))
+    await page.get_by_label("Own words").press("Enter")
+
+    await expect(page.locator(".answer")).to_have_text("answers: teal")
+
+
+async def test_a_press_counts_although_the_turn_changes_before_it_ends(page, box, bridge):
+    await send(box, "<<stream So>><<hold more>><<big 3 20>><<hold>>")
+    await expect(page.locator(".answer")).to_have_text("So")
+    tab = await second_tab(page)
+    await page.bring_to_front()
+    await page.mouse.move(*await centre_of(button(page, "Stop")))
+
+    await page.mouse.down()
+    bridge.agent.release("more")
+    await expect(tab.locator(".answer")).to_contain_text("2 x")
+    await page.mouse.up()
+
+    await expect(page.locator(".badge.cancelled")).to_be_visible()
