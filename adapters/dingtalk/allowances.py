@@ -1,48 +1,33 @@
 """Counts what a channel spends of DingTalk's two monthly allowances."""
 
+import asyncio
 import time
+from collections import Counter
 from collections.abc import Callable
-from dataclasses import asdict, dataclass, field
-from datetime import datetime, timedelta, timezone
+from contextlib import suppress
+from dataclasses import asdict
 
 import structlog
 
 from adapters.dingtalk.api.client import AllowanceName
+from adapters.dingtalk.months import Changes, Month, month_end
 from adapters.dingtalk.settings import DingTalkSettings
 from adapters.dingtalk.texts import say
 from bridge.channel.host import Host
 from bridge.channel.reports import Allowance
-from bridge.kit.notes import BatchedNote, BestEffortNotes
+from bridge.model import Json, StoreError
+from bridge.tasks import Tasks
 
 log = structlog.get_logger()
 
-CHINA = timezone(timedelta(hours=8))
-DAY = 86400
 # A crash loses the counts of this many seconds at most.
 BATCH = 2
-
-
-def month_end(now: float) -> float:
-    today = datetime.fromtimestamp(now, CHINA)
-    return datetime(today.year + today.month // 12, today.month % 12 + 1, 1, tzinfo=CHINA).timestamp()
-
-
-@dataclass(slots=True)
-class Month:
-    """`since` is when counting began, which in the first month is not its first day."""
-
-    since: float
-    end: float
-    used: dict[str, int] = field(default_factory=lambda: {"api": 0, "messages": 0})
-    exhausted: list[str] = field(default_factory=list)
-    warned: list[str] = field(default_factory=list)
-
-    def forecast(self, name: str, now: float) -> int:
-        """At the pace so far. That is averaged over a day at least, or one busy first hour would inflate it."""
-        return round(self.used[name] * (1 + (self.end - now) / max(now - self.since, DAY)))
+_NOTE = "allowances"
 
 
 class AllowanceMeter:
+    """All nodes share one stored count. Each adds to it what it has spent since it last did, and reads the sum."""
+
     def __init__(
         self,
         channel: str,
@@ -55,17 +40,24 @@ class AllowanceMeter:
         self._settings = settings
         self._clock = clock
         self._latest = Month(clock(), month_end(clock()))
-        notes = BestEffortNotes(host.notes(f"dingtalk/{channel}"))
-        self._note = BatchedNote(notes, "allowances", lambda: asdict(self._latest))
+        self._unsaved = Changes()
+        self._notes = host.notes(f"dingtalk/{channel}")
+        self._has_changed, self._is_urgent = asyncio.Event(), asyncio.Event()
+        self._is_closing = False
+        self._tasks = Tasks()
 
     async def load(self) -> None:
-        if stored := await self._note.load():
-            early, self._latest = self._latest, Month(**stored)
-            for name, count in early.used.items():
-                self._month.used[name] += count
+        await self._exchange()
+        self._tasks.spawn(self._exchange_until_closed(), detached=True)
 
     async def close(self) -> None:
-        await self._note.close()
+        """A write under way is left to finish, since nothing else would tell whether it was counted."""
+        self._is_closing = True
+        self._has_changed.set()
+        self._is_urgent.set()
+        await self._tasks.wait()
+        if self._unsaved:
+            await self._exchange()
 
     @property
     def running_low(self) -> bool:
@@ -76,30 +68,19 @@ class AllowanceMeter:
         return name in self._month.exhausted
 
     def spent(self, name: AllowanceName) -> None:
-        month = self._month
-        month.used[name] += 1
-        self._note.save_within(BATCH)
-        near, warned = self._is_near(name), name in month.warned
-        if near and not warned:
-            month.warned.append(name)
-            numbers = {"used": month.used[name], "limit": self._limits[name]}
-            log.warning("allowance.near", channel=self._channel, allowance=name, **numbers)
-            self._alert("allowance_near", name, **numbers)
-        elif warned and not near:
-            month.warned.remove(name)  # The limit was raised.
+        self._apply(Changes(used=Counter([name])))
+        self._warn_if_near(name)
 
     def exhausted(self, name: AllowanceName) -> None:
         """DingTalk says so, whatever our count: the organisation's other apps spend it too."""
         if not self.is_exhausted(name):
-            self._month.exhausted.append(name)
-            self._note.save_within(0)
+            self._apply(Changes(exhausted={name: True}))
             log.error("allowance.exhausted", channel=self._channel, allowance=name)
         self._alert("allowance_spent", name)
 
     def restored(self, name: AllowanceName) -> None:
         if self.is_exhausted(name):
-            self._month.exhausted.remove(name)
-            self._note.save_within(0)
+            self._apply(Changes(exhausted={name: False}))
             log.info("allowance.restored", channel=self._channel, allowance=name)
 
     def report(self) -> tuple[Allowance, ...]:
@@ -117,15 +98,59 @@ class AllowanceMeter:
     @property
     def _month(self) -> Month:
         if (now := self._clock()) >= self._latest.end:
-            end = month_end(now)
-            follows_on = month_end(self._latest.end) == end
-            self._latest = Month(self._latest.end if follows_on else now, end)
+            self._latest, self._unsaved = self._latest.at(now), Changes()
         return self._latest
 
     @property
     def _limits(self) -> dict[str, int]:
         settings = self._settings()
         return {"api": settings.api_allowance, "messages": settings.message_allowance}
+
+    def _apply(self, changes: Changes) -> None:
+        self._latest = self._month.after(changes)
+        self._unsaved = self._unsaved.then(changes)
+        self._has_changed.set()
+        if changes.exhausted:
+            self._is_urgent.set()
+
+    async def _exchange_until_closed(self) -> None:
+        while not self._is_closing:
+            if not self._host.nodes.name:  # On one machine, nobody else adds to the count.
+                await self._has_changed.wait()
+            with suppress(TimeoutError):
+                await asyncio.wait_for(self._is_urgent.wait(), BATCH)
+            if not self._is_closing:
+                self._has_changed.clear()
+                self._is_urgent.clear()
+                await self._exchange()
+
+    async def _exchange(self) -> None:
+        """Adds what is unsaved to the stored count, and takes over the sum."""
+        now, month = self._clock(), self._month
+        changes, self._unsaved = self._unsaved, Changes()
+
+        def added_to(stored: Json | None) -> Json:
+            return asdict((Month(**stored).at(now) if stored else Month(month.since, month.end)).after(changes))
+
+        try:
+            total = await (self._notes.change(_NOTE, added_to) if changes else self._notes.get(_NOTE))
+        except StoreError:
+            if self._month.end == month.end:
+                self._unsaved = changes.then(self._unsaved)
+            return
+        if total and self._month.end == month.end:
+            self._latest = Month(**total).at(now).after(self._unsaved)
+            for name in changes.used:
+                self._warn_if_near(name)
+
+    def _warn_if_near(self, name: str) -> None:
+        near = self._is_near(name)
+        if near != (name in self._month.warned):  # It stops being near when the limit is raised.
+            self._apply(Changes(warned={name: near}))
+            if near:
+                numbers = {"used": self._month.used[name], "limit": self._limits[name]}
+                log.warning("allowance.near", channel=self._channel, allowance=name, **numbers)
+                self._alert("allowance_near", name, **numbers)
 
     def _is_near(self, name: str) -> bool:
         return self._month.used[name] >= self._limits[name] * self._settings().allowance_warning

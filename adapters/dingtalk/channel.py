@@ -45,14 +45,14 @@ class DingTalkChannel(ChannelBase[DingTalkSettings]):
         self._outages = Outages(BestEffortNotes(host.notes(f"dingtalk/{name}")))
         self._context = ProgressContext(name, host, self._allowances, self._api_for)
         self._open_turns = OpenTurns(self._context, self.send)
-        self._accounts = Accounts(Api(name, settings, self._allowances, LinkCounts()), self._stream_of)
+        self._accounts = Accounts(self._new_api(settings, LinkCounts()), self._stream_of)
         self._chat_pacer = Pacer(60)
         self._robot_names: dict[str, str] = {}
 
     async def connect(self) -> None:
         await self._allowances.load()
         await self._outages.load()
-        await self._context.cleanups.resume()
+        self._context.cleanups.resume()
         self._accounts.pool.start()
         self._api.network.proxies.warn_of_unusable(self.name)
 
@@ -97,7 +97,7 @@ class DingTalkChannel(ChannelBase[DingTalkSettings]):
     async def reconfigure(self, settings: DingTalkSettings) -> None:
         if settings.stream_identity == self.settings.stream_identity:
             self._api.apply(settings)
-        elif failure := await self._accounts.switch_to(Api(self.name, settings, self._allowances, self._api.counts)):
+        elif failure := await self._accounts.switch_to(self._new_api(settings, self._api.counts)):
             raise ReconfigureError(failure)
         self.settings = settings
 
@@ -115,6 +115,9 @@ class DingTalkChannel(ChannelBase[DingTalkSettings]):
     @property
     def _api(self) -> Api:
         return self._accounts.client
+
+    def _new_api(self, settings: DingTalkSettings, counts: LinkCounts) -> Api:
+        return Api(self.name, settings, self.host.nodes, self._allowances, counts)
 
     def _api_for(self, origin: Json) -> Api:
         """The client of the robot that got a message, given its route or an attachment's source."""

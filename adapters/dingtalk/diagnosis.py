@@ -14,6 +14,7 @@ from bridge.channel.reports import Check
 from bridge.kit.calls import Call
 from bridge.kit.faults import ApiError
 from bridge.kit.hosts import UntrustedHost
+from bridge.kit.nodes import Nodes
 from bridge.kit.permissions import permission_finding
 from bridge.texts import operating
 
@@ -22,7 +23,7 @@ NOTHING = "dingbridge-doctor"
 
 
 async def diagnose(settings: DingTalkSettings) -> list[Check]:
-    api = Api("doctor", settings)
+    api = Api("doctor", settings, Nodes())
     try:
         credentials, stream, webhooks, downloads = await asyncio.gather(
             _credentials(api), _stream(api), _reply_host(api), _download_hosts(api)

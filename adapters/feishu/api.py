@@ -19,6 +19,7 @@ from bridge.kit.calls import Call, LinkCounts, retried_call, to_json
 from bridge.kit.faults import ApiError, Fault, json_object
 from bridge.kit.hosts import HostRules
 from bridge.kit.network import Answer, Network
+from bridge.kit.nodes import Nodes
 from bridge.kit.pacing import Pacer
 from bridge.kit.tokens import AccessToken
 from bridge.model import AttachmentError, Json, Problem
@@ -46,12 +47,15 @@ class Api:
     `on_outcome` hears of every request, with the API's name and the error, if any.
     """
 
-    def __init__(self, channel: str, settings: FeishuSettings, counts: LinkCounts, on_outcome: Outcome | None) -> None:
+    def __init__(
+        self, channel: str, settings: FeishuSettings, nodes: Nodes, counts: LinkCounts, on_outcome: Outcome | None
+    ) -> None:
         self.channel = channel
         self.settings = settings
         self.counts = counts
         self.network = Network(host_rules(settings.api_url, *settings.download_hosts))
         self.token = AccessToken(self._issue_token)
+        self._nodes = nodes
         self._on_outcome = on_outcome
         self._seconds, self._minutes = Pacer(1), Pacer(60)
         self._throttled_until: dict[str, float] = {}
@@ -152,8 +156,8 @@ class Api:
     async def _pace(self, name: str) -> None:
         if (pause := self._throttled_until.get(name, 0) - time.monotonic()) > 0:
             await asyncio.sleep(pause)
-        await self._minutes.wait(name, CALLS_PER_MINUTE)
-        await self._seconds.wait(name, CALLS_PER_SECOND)
+        await self._minutes.wait(name, self._nodes.part_of(CALLS_PER_MINUTE))
+        await self._seconds.wait(name, self._nodes.part_of(CALLS_PER_SECOND))
 
     async def _send(
         self, name: str, method: str, url: URL, refusal: Fault = Fault.REFUSED, seconds: float = 0, **options: Any

@@ -16,7 +16,7 @@ from adapters.feishu.replies import Replies
 from adapters.feishu.settings import FeishuSettings
 from adapters.feishu.texts import say
 from bridge.channel.base import ChannelBase, ReconfigureError
-from bridge.channel.host import AskOutcome, Host, LiveTurn, Progress
+from bridge.channel.host import AskOutcome, Host, LiveTurn, Progress, Verdict
 from bridge.channel.reports import ApiCalls, Check, LinkStatus
 from bridge.kit.calls import LinkCounts
 from bridge.kit.cleanups import Cleanups
@@ -29,6 +29,8 @@ from bridge.model import Attachment, Envelope, Json, Reply, Sender, TurnState
 from bridge.tasks import Tasks
 
 CLOSING_TIME = 3
+# Feishu allows three seconds for the answer to a press.
+PRESS_TIMEOUT = 2.5
 _OUTCOMES: dict[str, AskOutcome] = {"deny": "denied", "approve": "approved"}
 
 
@@ -41,14 +43,16 @@ class FeishuChannel(ChannelBase[FeishuSettings]):
         self._counts = LinkCounts()
         self._outages = Outages(BestEffortNotes(host.notes(f"feishu/{name}")))
         self._accounts = Accounts(self._new_api(settings), self._pool_of)
-        cleanups = Cleanups(host.notes, f"feishu/{name}", self._accounts.client_of)
+        cleanups = Cleanups(host.notes, host.nodes, f"feishu/{name}", self._accounts.client_of)
         self._context = ProgressContext(self._api_for, Replies(), cleanups, Tasks(), self._say)
         self._turns: dict[int, TurnProgress] = {}
         self._allowance_problem = ""
+        self._press_topic = f"feishu/{name}/press"
+        host.nodes.answer(self._press_topic, self._pressed_here)
 
     async def connect(self) -> None:
         await self._outages.load()
-        await self._context.cleanups.resume()
+        self._context.cleanups.resume()
         self._accounts.pool.start()
         self._accounts.client.network.proxies.warn_of_unusable(self.name)
 
@@ -117,7 +121,7 @@ class FeishuChannel(ChannelBase[FeishuSettings]):
         self.host.alert(f"{key}:{self.name}:{detail}", self._say(f"alert.{key}", channel=self.name, **values))
 
     def _new_api(self, settings: FeishuSettings) -> Api:
-        return Api(self.name, settings, self._counts, self._note_outcome)
+        return Api(self.name, settings, self.host.nodes, self._counts, self._note_outcome)
 
     def _api_for(self, origin: Json) -> Api:
         """The client of the app that got a message, given its route or an attachment's source."""
@@ -144,7 +148,7 @@ class FeishuChannel(ChannelBase[FeishuSettings]):
                 case "im.message.receive_v1":
                     await inbound.take(event, text_at(payload, "header", "tenant_key"))
                 case "card.action.trigger":
-                    return self._pressed(event)
+                    return await self._pressed(event)
             return None
 
         def alert() -> None:
@@ -154,15 +158,27 @@ class FeishuChannel(ChannelBase[FeishuSettings]):
         connect = partial(stream.connect, api, on_event)
         return ConnectionPool(api, connect, self._outages, alert, once_connected=api.token.keep_fresh)
 
-    def _pressed(self, event: Json) -> Json:
-        """Answers without any I/O. The answer carries the changed card, which would undo an update made meanwhile."""
+    async def _pressed(self, event: Json) -> Json:
+        response = await self._pressed_here(event) or await self.host.nodes.ask(self._press_topic, event, PRESS_TIMEOUT)
+        return response or self._toast("gone")
+
+    def _toast(self, verdict: Verdict) -> Json:
+        return {"toast": {"type": "info", "content": self._say(f"press.{verdict}")}}
+
+    async def _pressed_here(self, event: Json) -> Json | None:
+        """None if this node has no such turn or request.
+
+        It does no I/O: the answer carries the changed card, which would undo an update made meanwhile.
+        """
         by = Sender(text_at(event, "operator", "open_id"))
         turn, ask, choice = (text_at(event, "action", "value", key) for key in ("stop", "ask", "choice"))
         if turn.isdecimal():
             verdict = self.host.stop(self.name, int(turn), by)
         else:
             verdict = self.host.decide(self.name, ask, by, [choice])
-        response: Json = {"toast": {"type": "info", "content": self._say(f"press.{verdict}")}}
+        if verdict == "gone":
+            return None
+        response = self._toast(verdict)
         if verdict == "done":
             outcome = _OUTCOMES.get(choice.partition("-")[0], "answered")
             for _, card in filter(None, [progress.close_request(ask, outcome) for progress in self._turns.values()]):

@@ -12,6 +12,7 @@ from bridge.channel.reports import Check
 from bridge.kit.calls import Call, LinkCounts
 from bridge.kit.faults import ApiError, text_at
 from bridge.kit.hosts import UntrustedHost
+from bridge.kit.nodes import Nodes
 from bridge.kit.permissions import permission_finding
 from bridge.texts import operating
 
@@ -25,7 +26,7 @@ _PROBES = {
 
 
 async def diagnose(settings: FeishuSettings) -> list[Check]:
-    api = Api("doctor", settings, LinkCounts(), None)
+    api = Api("doctor", settings, Nodes(), LinkCounts(), None)
     proxy = Check(operating.phrase("check.proxy"), *api.network.proxies.finding(URL(api.address)))
     try:
         await api.token.get()

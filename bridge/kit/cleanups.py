@@ -5,6 +5,7 @@ import math
 import time
 import uuid
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from typing import Protocol
 
 import structlog
@@ -12,9 +13,10 @@ import structlog
 from bridge.kit.backoff import Backoff
 from bridge.kit.calls import Call
 from bridge.kit.faults import ApiError, Fault
+from bridge.kit.nodes import Nodes
 from bridge.kit.notes import BestEffortNotes, Notes
 from bridge.kit.settings import LinkSettings
-from bridge.model import Json
+from bridge.model import Json, StoreError
 from bridge.tasks import Tasks
 
 log = structlog.get_logger()
@@ -24,8 +26,6 @@ TRIES = 6
 FIRST_WAIT_IN_RETRY_DELAYS = 10
 GIVE_UP_AFTER = 7 * 86400
 HANDOVER_POLL = 1
-# A process id would not do: in a container it is the same after a restart.
-THIS_PROCESS = uuid.uuid4().hex
 
 
 class Caller(Protocol):
@@ -38,31 +38,35 @@ class Caller(Protocol):
 
 
 class Cleanups:
-    """A run is the life of one channel object. Each stored cleanup names its run, and a later run finishes it.
+    """A run is the life of one channel object. Each stored cleanup names its run, and another run finishes it.
 
-    A reload can start a run while the last one is still finishing its turns. So each run notes that it is open, and
-    its cleanups are taken over only when it has closed or its process is gone.
+    Runs overlap: on other nodes, and after a reload, while the last one is still finishing its turns. So each run
+    notes that it is open, and on which node. Its cleanups are taken over only when it has closed or that node is gone.
     """
 
-    def __init__(self, notes: Callable[[str], Notes], scope: str, api_for: Callable[[str], Caller]) -> None:
+    def __init__(
+        self, notes: Callable[[str], Notes], nodes: Nodes, scope: str, api_for: Callable[[str], Caller]
+    ) -> None:
         """`api_for` gives the client of the account with that identity, or else the present one."""
-        self._notes = BestEffortNotes(notes(f"{scope}/cleanups"))
+        self._stored = notes(f"{scope}/cleanups")
+        self._notes = BestEffortNotes(self._stored)
         self._open_runs = BestEffortNotes(notes(f"{scope}/runs"))
+        self._nodes = nodes
         self._api_for = api_for
         self._retries = Tasks()
         self._run = uuid.uuid4().hex
+        self._is_noted_as_open = False
+        self._seen_alive: set[str] = set()
+        self._done_unclaimed: set[str] = set()
 
-    async def resume(self) -> None:
-        """Starts on what earlier runs leave behind."""
-        earlier = {*await self._open_runs.all(), *(note["run"] for note in (await self._notes.all()).values())}
-        self._retries.spawn(self._open_runs.put(self._run, THIS_PROCESS), detached=True)
-        for run in earlier:
-            self._retries.spawn(self._take_over(run), detached=True)
+    def resume(self) -> None:
+        """From now on, it finishes what other runs leave behind."""
+        self._retries.spawn(self._take_over_forever(), detached=True)
 
     async def record(self, key: str, api: Caller, calls: Sequence[Call]) -> bool:
         """False if the disk refused it, in which case the reaction or card should not be shown."""
         note = {"run": self._run, "client_id": api.settings.identity, "at": time.time(), "calls": calls}
-        return await self._notes.put(key, note)
+        return await self._note_as_open() and await self._notes.put(key, note)
 
     async def forget(self, key: str) -> None:
         await self._notes.delete(key)
@@ -78,15 +82,55 @@ class Cleanups:
         await self._retries.close()
         await self._open_runs.delete(self._run)
 
-    async def _take_over(self, run: str) -> None:
-        while (await self._open_runs.all()).get(run) == THIS_PROCESS:
-            await asyncio.sleep(HANDOVER_POLL)
-        await self._open_runs.delete(run)
-        for key, note in (await self._notes.all()).items():
-            if note["run"] == run:
+    async def _note_as_open(self) -> bool:
+        """This comes before any cleanup names the run, which would otherwise pass for a closed one."""
+        if not self._is_noted_as_open and await self._open_runs.put(self._run, self._nodes.run):
+            self._is_noted_as_open = True
+        return self._is_noted_as_open
+
+    async def _take_over_forever(self) -> None:
+        await self._note_as_open()
+        while True:
+            departure, must_poll = self._nodes.next_departure(), True
+            with suppress(StoreError):
+                must_poll = await self._take_over_ended_runs()
+            await (asyncio.sleep(HANDOVER_POLL) if must_poll else departure.wait())
+
+    async def _take_over_ended_runs(self) -> bool:
+        """Whether a run is left whose end no node's departure will announce, such as one on this node."""
+        # In this order, so that the run of each cleanup is listed unless it has closed.
+        cleanups, open_runs = await self._notes.all(), await self._open_runs.all()
+        alive = {self._run}
+        for run, node in open_runs.items():
+            if await self._nodes.is_running(node):
+                alive.add(run)
+            else:
+                await self._open_runs.delete(run)
+        ended = {*self._seen_alive, *open_runs, *(note["run"] for note in cleanups.values() if note)} - alive
+        self._seen_alive = alive
+        # Read again, since a run may have stored more just before it ended.
+        for key, note in (await self._notes.all() if ended else {}).items():
+            if note and note["run"] in ended and await self._claim(key, note["run"]):
                 api = self._api_for(note["client_id"])
                 doable = api.settings.identity == note["client_id"] and time.time() < note["at"] + GIVE_UP_AFTER
                 self._retries.spawn(self.run(key, api, [Call(*call) for call in note["calls"] if doable]))
+        return any(open_runs[run] not in self._nodes.others for run in alive - {self._run})
+
+    async def _claim(self, key: str, ended_run: str) -> bool:
+        """False if another node was quicker."""
+
+        def made_ours(note: Json | None) -> Json | None:
+            return note | {"run": self._run} if note and note["run"] == ended_run else note
+
+        try:
+            note = await self._stored.change(key, made_ours)
+        except StoreError:  # Then it is done all the same, but not at each later look.
+            is_new = key not in self._done_unclaimed
+            self._done_unclaimed.add(key)
+            return is_new
+        if note is None:
+            await self.forget(key)  # `change` has stored the None.
+        return note is not None and note["run"] == self._run
 
     async def _retry(self, key: str, api: Caller, calls: Sequence[Call]) -> None:
         backoff = Backoff(api.settings.retry_delay * FIRST_WAIT_IN_RETRY_DELAYS, math.inf, factor=4)

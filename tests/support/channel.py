@@ -5,6 +5,7 @@ import asyncio
 from adapters.dingtalk.channel import DingTalkChannel
 from adapters.dingtalk.settings import DingTalkSettings
 from bridge.channel.host import Intake
+from bridge.kit.nodes import Nodes
 from bridge.model import Reply
 from bridge.settings import Limits
 from bridge.store.database import Database
@@ -28,7 +29,7 @@ class Rig:
     def __init__(self, dingtalk, folder):
         self.dingtalk = dingtalk
         self.database = Database(folder)
-        self.limits = Limits()
+        self.limits, self.nodes = Limits(), Nodes()
         self.envelopes, self.alerts = [], {}
         self.recording = self.channel = None
 

@@ -15,6 +15,7 @@ from adapters.dingtalk.settings import DingTalkSettings
 from bridge.kit.calls import Call, LinkCounts, retried_call, to_json
 from bridge.kit.faults import ApiError, Fault
 from bridge.kit.network import Network
+from bridge.kit.nodes import Nodes
 from bridge.kit.pacing import Pacer
 from bridge.kit.tokens import AccessToken
 from bridge.model import Json
@@ -40,12 +41,18 @@ class Meter(Protocol):
 
 class Api:
     def __init__(
-        self, channel: str, settings: DingTalkSettings, meter: Meter | None = None, counts: LinkCounts | None = None
+        self,
+        channel: str,
+        settings: DingTalkSettings,
+        nodes: Nodes,
+        meter: Meter | None = None,
+        counts: LinkCounts | None = None,
     ) -> None:
         self.channel = channel
         self.settings = settings
         self.network = Network(host_rules(settings), user_agent=USER_AGENT)
         self.counts = counts or LinkCounts()
+        self._nodes = nodes
         self._meter = meter
         self._pacer = Pacer(1)
         self._call_slots: dict[str, asyncio.Semaphore] = defaultdict(lambda: asyncio.Semaphore(CALLS_AT_ONCE))
@@ -123,7 +130,7 @@ class Api:
     async def _authorised(self, name: str, send: Callable[[str], Awaitable[Json]]) -> Json:
         async def paced(token: str) -> Json:
             async with self._call_slots[name]:
-                await self._pacer.wait(name, self.settings.calls_per_second)
+                await self._pacer.wait(name, self._nodes.part_of(self.settings.calls_per_second))
                 return await send(token)
 
         return await self.token.use(paced)

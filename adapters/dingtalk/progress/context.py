@@ -60,7 +60,9 @@ class ProgressContext:
         self.host = host
         self.allowances = allowances
         self.api_for = api_for
-        self.cleanups = Cleanups(host.notes, f"dingtalk/{channel}", lambda robot: api_for({"client_id": robot}))
+        self.cleanups = Cleanups(
+            host.notes, host.nodes, f"dingtalk/{channel}", lambda robot: api_for({"client_id": robot})
+        )
         self.tasks = Tasks()
         self.cards = CircuitBreaker()
         self.reactions = CircuitBreaker()

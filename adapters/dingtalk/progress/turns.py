@@ -89,6 +89,8 @@ class OpenTurns:
         self._send = send
         self._context = context
         self._turns: dict[int | None, TurnProgress] = {}
+        self._topic = f"dingtalk/{context.channel}/press"
+        context.host.nodes.answer(self._topic, self._pressed_here)
 
     def follow(self, turn: LiveTurn, settings: DingTalkSettings) -> TurnProgress:
         self._turns[turn.id] = TurnProgress(
@@ -102,8 +104,14 @@ class OpenTurns:
         await self._context.close()
 
     async def pressed(self, data: str) -> Json:
-        """Answers a press on a card without any I/O, since DingTalk allows only two seconds."""
+        """Answers a press with no call to DingTalk, which allows only two seconds. Any node may show the card."""
         self._context.allowances.spent("messages")
+        if (answer := await self._pressed_here(data)) is None:
+            answer = await self._context.host.nodes.ask(self._topic, data)
+        return answer or {}
+
+    async def _pressed_here(self, data: str) -> Json | None:
+        """None if this node does not show the card."""
         press = wire.parse_press(data)
         card = next(filter(None, (progress.card(press.card_id) for progress in self._turns.values())), None)
-        return card.pressed(press) if card and press.user else {}
+        return card.pressed(press) if card and press.user else None

@@ -1,6 +1,9 @@
 from datetime import datetime
 
-from adapters.dingtalk.allowances import CHINA, AllowanceMeter
+from adapters.dingtalk.allowances import AllowanceMeter
+from adapters.dingtalk.months import CHINA
+from bridge.model import StoreError
+from bridge.store.notes import Notes
 from tests.support.channel import reply_to
 
 
@@ -16,6 +19,25 @@ async def test_paid_calls_are_counted_and_the_counts_survive_a_restart(rig, ding
     await channel.send(reply_to(envelope, "seen"))
     await rig.stop()
     assert used(await rig.start()) == {"api": 1, "messages": 2}
+
+
+async def test_meters_that_overlap_add_up_and_warn_of_their_sum_and_a_refused_write_counts_once(rig, monkeypatch):
+    async def refuse(*_):
+        raise StoreError("the disk is full")
+
+    meters = [AllowanceMeter("team", rig, lambda: rig.settings(api_allowance=10)) for _ in range(3)]
+    for meter in meters:
+        await meter.load()
+    for meter in meters * 3:
+        meter.spent("api")
+    with monkeypatch.context() as patch:
+        patch.setattr(Notes, "change", refuse)
+        await meters[0].close()
+    assert not rig.alerts
+    for meter in meters:
+        await meter.close()
+    assert meters[2].report()[0].used == 9
+    assert "9 of 10" in rig.alerts["allowance_near:team:api"]
 
 
 async def test_the_month_turns_at_midnight_in_china_and_has_a_forecast(rig):
