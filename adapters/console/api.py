@@ -12,7 +12,6 @@ from bridge.model import conversation_key
 
 log = structlog.get_logger()
 LONGEST_WAIT = 300
-FILES_WAIT = 10
 
 
 async def status(context: RequestContext) -> web.Response:
@@ -31,18 +30,13 @@ async def turn(context: RequestContext) -> web.Response:
     """With `wait`, answers once the turn has ended or needs a decision, or after that many seconds."""
 
     async def has_ended_or_asks() -> bool:
-        found, live = await context.turn(), context.host.live_turn(context.conversation_id)
-        return bool(found.ended_at or (live and live.id == found.id and live.asks))
-
-    async def has_its_files() -> bool:
-        found = await context.turn()
-        records = (record for message in found.messages for record in message.attachments)
-        return not found.ended_at or all(record.file or record.problem for record in records)
+        if (found := await context.turn()).ended_at:
+            return True
+        live = await context.host.live_turn(context.conversation_id, with_text=False)
+        return bool(live and live.id == found.id and live.asks)
 
     if timeout := min(context.seconds("wait", 0), LONGEST_WAIT):
         await context.wait_until(has_ended_or_asks, timeout)
-        # A quick answer can be stored before its pictures are.
-        await context.wait_until(has_its_files, min(timeout, FILES_WAIT))
     return await long_json_response(context, await turn_view(context))
 
 

@@ -103,7 +103,8 @@ async def send_aside(context: RequestContext) -> web.Response:
 
 async def stop(context: RequestContext) -> web.Response:
     heading = await context.web_heading()
-    return _verdict_response(context.host.stop(heading.channel, (await context.turn()).id, _operator(context)))
+    turn = await context.turn()
+    return _verdict_response(await context.host.stop_anywhere(heading.channel, turn.id, _operator(context)))
 
 
 async def move_to_front(context: RequestContext) -> web.Response:
@@ -113,10 +114,11 @@ async def move_to_front(context: RequestContext) -> web.Response:
 
 async def decide(context: RequestContext) -> web.Response:
     heading, decision = await context.web_heading(), await _read(context, _Decision)
-    ask_id, live = context.request.match_info["ask"], context.host.live_turn(heading.id)
+    ask_id, live = context.request.match_info["ask"], await context.host.live_turn(heading.id, with_text=False)
     if not live or all(ask.id != ask_id for ask in live.asks):
         return _verdict_response("gone")
-    return _verdict_response(context.host.decide(heading.channel, ask_id, _operator(context), decision.values))
+    verdict = await context.host.decide_anywhere(heading.channel, ask_id, _operator(context), decision.values)
+    return _verdict_response(verdict)
 
 
 async def _read(context: RequestContext, model: type[B]) -> B:
@@ -169,9 +171,9 @@ async def _attachment(context: RequestContext, target: Heading, referenced: _Ref
     return Attachment("image" if named.file.is_picture else "file", source, named.name)
 
 
-def _would_answer(context: RequestContext, heading: Heading, envelope: Envelope) -> bool:
+async def _would_answer(context: RequestContext, heading: Heading, envelope: Envelope) -> bool:
     """Whether the core would take it for the answer to a question, as it does with plain words in a chat."""
-    live = context.host.live_turn(heading.id)
+    live = await context.host.live_turn(heading.id, with_text=False)
     is_asked = bool(live and any(ask.kind == "question" for ask in live.asks))
     return is_asked and not envelope.attachments and not context.host.is_command(heading.channel, envelope)
 
@@ -187,7 +189,7 @@ async def _deliver(context: RequestContext, heading: Heading, draft: _Draft, fil
         image_base64=draft.image_base64,
         image_mime_type=draft.image_mime_type,
     )
-    if not draft.may_answer and _would_answer(context, heading, envelope):
+    if not draft.may_answer and await _would_answer(context, heading, envelope):
         raise Refusal(409, "question_open")
     intake = await context.host.receive(heading.channel, envelope)
     if intake.outcome == "refused":

@@ -38,8 +38,8 @@ _STATIC = r"static/{name:[a-z]+\.(?:css|js|svg)}"
 class WebConsole:
     def __init__(self, host: ConsoleHost) -> None:
         self._host = host
-        self._access = ConsoleAccess(host)
         self._live = LivePages()
+        self._access = ConsoleAccess(host, self._live.wake_all)
         self._renderer = RenderThread()
 
     def login_path(self) -> str:
@@ -64,7 +64,7 @@ class WebConsole:
         routes: list[tuple[str, str, Kind, Action]] = [
             ("GET", "/login/{code}", "login", pages.login),
             ("POST", "/login/{code}", "login", pages.login),
-            ("POST", "/logout", "page", self._log_out),
+            ("POST", "/logout", "page", pages.logout),
             ("GET", "/", "page", pages.conversations),
             ("GET", "/events", "data", partial(self._live.overview, pages.list_with_blocks)),
             ("GET", WITHOUT_UPDATES, "data", self._live.unchanging),
@@ -106,11 +106,6 @@ class WebConsole:
             ]
         return routes
 
-    async def _log_out(self, context: RequestContext) -> web.Response:
-        response = await pages.logout(context)
-        self._live.wake_all()
-        return response
-
     def _guarded(self, kind: Kind, action: Action) -> Handler:
         async def handle(request: web.Request) -> web.StreamResponse:
             context = RequestContext(request, self._host, self._access, self._renderer)
@@ -134,9 +129,9 @@ class WebConsole:
 
 async def _run(context: RequestContext, kind: Kind, action: Action) -> web.StreamResponse:
     refuse_cross_site(context.request, may_be_linked=kind != "data")
-    if kind != "login":
-        await context.check_access()
     try:
+        if kind != "login":
+            await context.check_access()
         return await action(context)
     except AttachmentError as error:
         raise Refusal.of_file(error, context.host.limits) from None

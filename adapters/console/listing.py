@@ -1,5 +1,7 @@
 """The list of conversations as JSON: the latest, those that a search finds, or those that need attention."""
 
+from collections.abc import Collection
+
 from adapters.console.context import RequestContext
 from adapters.console.references import turn_named_by
 from adapters.console.refusal import Refusal
@@ -12,7 +14,8 @@ FILTERS = ("failed", "undelivered", "asking")
 
 
 async def list_view(context: RequestContext) -> Json:
-    found, asking = await _find(context, LIST_PAGE + 1), context.host.asking_turns()
+    asking = await context.host.asking_turns()
+    found = await _find(context, LIST_PAGE + 1, asking)
     following = "{}_{}".format(*found[LIST_PAGE - 1].position) if len(found) > LIST_PAGE else None
     return {"conversations": [_listed(context, listed, asking) for listed in found[:LIST_PAGE]], "next": following}
 
@@ -27,13 +30,13 @@ async def by_reference(context: RequestContext) -> list[Listed]:
     return await context.host.history.holding([turn_id], 1) if turn_id else []
 
 
-async def _find(context: RequestContext, limit: int) -> list[Listed]:
+async def _find(context: RequestContext, limit: int, asking: Collection[int]) -> list[Listed]:
     history, after = context.host.history, context.position
     match context.filter, context.search:
         case "", search:
             return await by_reference(context) or await history.conversations(limit, search, after)
         case "asking", "":
-            return await history.holding(context.host.asking_turns(), limit, after)
+            return await history.holding(asking, limit, after)
         case "failed", "":
             return await history.in_trouble("failed", limit, after)
         case "undelivered", "":
@@ -41,12 +44,13 @@ async def _find(context: RequestContext, limit: int) -> list[Listed]:
     raise Refusal(400, "bad_request", f"only: one of {', '.join(FILTERS)}, and not together with q")
 
 
-def _listed(context: RequestContext, listed: Listed, asking: set[int]) -> Json:
+def _listed(context: RequestContext, listed: Listed, asking: dict[int, int]) -> Json:
+    is_asking = listed.found_turn in asking if listed.found_turn else listed.heading.id in asking.values()
     view = ConversationView.of(context, listed.heading)
     return heading_view(context, listed.heading) | {
         "state": listed.state,
         "is_undelivered": listed.is_undelivered or context.filter == "undelivered",
-        "is_asking": bool(view.live and view.live.id in asking and listed.found_turn in (None, view.live.id)),
+        "is_asking": is_asking,
         "previews": [view.preview_url(f"a{picture}") for picture in listed.pictures],
         "found_turn": listed.found_turn and turn_reference(listed.found_turn),
         "found_url": view.path + _place(context, listed),

@@ -23,10 +23,10 @@ async def login(context: RequestContext) -> web.Response:
     """The link is used up by a browser that opens it as a page, or by a POST, but not by a link preview."""
     request, code = context.request, context.request.match_info["code"]
     if request.method != "POST" and not is_navigation(request):
-        context.access.check_login(code)
+        await context.access.check_login(code)
         return await message_page(context, say(context.host.language, "nav.welcome"), offers_login=True)
     response = redirect("/")
-    context.access.log_in(code, response, secure=request["secure"])
+    await context.access.log_in(code, response, secure=request["secure"])
     log.info("console.logged_in")
     return response
 

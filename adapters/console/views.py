@@ -10,7 +10,7 @@ from adapters.console.guests import PathHider
 from adapters.console.references import reference_to
 from adapters.console.refusal import Refusal
 from adapters.console.texts import say
-from bridge.channel.host import LiveTurn
+from bridge.channel.console import ShownTurn
 from bridge.kit.readable import without_addresses
 from bridge.model import Ask, Attachment, Json, Part, StoredFile, conversation_key, turn_reference
 from bridge.records import AttachmentRecord, Entry, Heading, Message, PastTurn, Said, Step
@@ -46,14 +46,22 @@ async def transcript_view(context: RequestContext) -> Json:
     transcript = await context.host.history.transcript(context.conversation_id, TRANSCRIPT_PAGE, before, since)
     if not transcript:
         raise Refusal.not_found()
-    entries = await context.renderer.run(ConversationView.of(context, transcript.heading).entries, transcript.entries)
+    view = ConversationView.of(context, transcript.heading, await _live_among(context, transcript.entries))
+    entries = await context.renderer.run(view.entries, transcript.entries)
     paging = {"earlier": transcript.earlier, "later": transcript.later}
     return heading_view(context, transcript.heading) | {"entries": entries} | paging
 
 
 async def turn_view(context: RequestContext) -> Json:
     turn = await context.turn()
-    return await context.renderer.run(ConversationView.of(context, await context.heading()).turn, turn)
+    view = ConversationView.of(context, await context.heading(), await _live_among(context, [turn]))
+    return await context.renderer.run(view.turn, turn)
+
+
+async def _live_among(context: RequestContext, entries: Iterable[Entry]) -> ShownTurn | None:
+    """Other nodes are not asked about turns that have ended."""
+    is_under_way = any(isinstance(entry, PastTurn) and not entry.ended_at for entry in entries)
+    return await context.host.live_turn(context.conversation_id) if is_under_way else None
 
 
 @dataclass(frozen=True, slots=True)
@@ -63,15 +71,15 @@ class ConversationView:
     conversation_id: int
     path: str
     hider: PathHider | None
-    live: LiveTurn | None
+    live: ShownTurn | None
     approval_timeout: float
 
     @classmethod
-    def of(cls, context: RequestContext, heading: Heading) -> "ConversationView":
+    def of(cls, context: RequestContext, heading: Heading, live: ShownTurn | None = None) -> "ConversationView":
         host = context.host
         hider = PathHider(host.server_folders) if context.is_guest else None
         timeout = channel.approval_timeout if (channel := host.channels.get(heading.channel)) else 0
-        return cls(heading.id, context.path_of(heading.id), hider, host.live_turn(heading.id), timeout)
+        return cls(heading.id, context.path_of(heading.id), hider, live, timeout)
 
     @property
     def is_guest(self) -> bool:
@@ -125,7 +133,7 @@ class ConversationView:
             data["blocks"] = [{"url": url, "preview_url": f"{url}/preview"} for url in urls]
         return data | {"kind": step.kind, "at": step.at}
 
-    def _live(self, turn: PastTurn, live: LiveTurn) -> Json:
+    def _live(self, turn: PastTurn, live: ShownTurn) -> Json:
         asks = [self._ask(turn, ask) for ask in tuple(live.asks)]
         return {"text": self.words(live.text()), "activity": self.action(live.activity), "asks": asks}
 

@@ -9,9 +9,9 @@ from typing import Protocol
 
 from aiohttp import web
 
-from bridge.channel.host import Host, LiveTurn
+from bridge.channel.host import Host, Verdict
 from bridge.channel.signing import Signer
-from bridge.model import Chat, Json, ScheduleSummary, Sender
+from bridge.model import Ask, Chat, Json, ScheduleSummary, Sender
 from bridge.settings import ChannelSettings
 from bridge.store.pairings import Pairing
 from bridge.store.usage import UsageRow
@@ -21,6 +21,21 @@ from bridge.workspaces.inventory import Summary
 
 class NoDiff(Exception):
     """A workspace's changes cannot be read. The message says why, for people."""
+
+
+class ShownTurn(Protocol):
+    """The part of a `LiveTurn` that can also be had from another node."""
+
+    @property
+    def id(self) -> int: ...
+
+    @property
+    def activity(self) -> str: ...
+
+    @property
+    def asks(self) -> Sequence[Ask]: ...
+
+    def text(self) -> str: ...
 
 
 class ConsoleHost(Host, Protocol):
@@ -44,11 +59,17 @@ class ConsoleHost(Host, Protocol):
     async def delete_conversation(self, conversation_id: int) -> bool:
         """Stops its turns and removes it with its files. False if there is none."""
 
-    def live_turn(self, conversation_id: int) -> LiveTurn | None:
-        """None while its turn still waits for the agent."""
+    async def live_turn(self, conversation_id: int, *, with_text: bool = True) -> ShownTurn | None:
+        """None while its turn still waits for the agent. Without `with_text`, another node sends no text."""
 
-    def asking_turns(self) -> set[int]:
-        """The turns that wait for a person's approval or answer."""
+    async def asking_turns(self) -> dict[int, int]:
+        """The turns that wait for a person's approval or answer, each with its conversation's id."""
+
+    async def stop_anywhere(self, channel: str, turn_id: int, by: Sender) -> Verdict:
+        """As `stop`, on whichever node has the turn."""
+
+    async def decide_anywhere(self, channel: str, ask_id: str, by: Sender, values: Sequence[str]) -> Verdict:
+        """As `decide`, on whichever node has the request."""
 
     def watch(self, conversation_id: int | None) -> AbstractContextManager[asyncio.Event]:
         """An event set whenever that conversation changes, streamed text included. The watcher clears it.

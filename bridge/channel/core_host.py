@@ -7,12 +7,13 @@ from dataclasses import replace
 from datetime import date
 from pathlib import Path
 
-from bridge.channel.console import NoDiff
+from bridge.channel.console import NoDiff, ShownTurn
 from bridge.channel.core import Core
-from bridge.channel.host import History, Intake, LiveTurn, Verdict
+from bridge.channel.host import History, Intake, Verdict
 from bridge.channel.registries import Channels
 from bridge.channel.settings import CurrentSettings
 from bridge.channel.signing import Signer
+from bridge.channel.turns_anywhere import TurnsAnywhere
 from bridge.channel.workspaces import explain_error
 from bridge.kit.notes import Notes
 from bridge.model import Chat, Envelope, Json, Language, ScheduleSummary, Sender, StoreError
@@ -45,6 +46,7 @@ class CoreHost:
         self._channels = channels
         self._settings = settings
         self._status = status
+        self._turns = TurnsAnywhere(core, store.turns, channels)
         self._last_message_before_start: dict[str, float | None] = {}
 
     @property
@@ -95,14 +97,16 @@ class CoreHost:
         return self._core.lanes.stop_for(by, channel, turn_id)
 
     def decide(self, channel: str, ask_id: str, by: Sender, values: Sequence[str]) -> Verdict:
-        return self._core.approvals.decide(channel, ask_id, by, values)
+        return self._turns.decide_here(channel, ask_id, by, values)
 
     async def move_to_front(self, turn_id: int) -> bool:
-        if turn := self._core.lanes.move_to_front(turn_id):
-            with suppress(StoreError):  # Only a restart would bring the old order back.
-                await self._store.turns.move_to_front(turn_id)
-            self._core.watchers.stored(turn.conversation.id)
-        return turn is not None
+        return await self._turns.move_to_front(turn_id)
+
+    async def stop_anywhere(self, channel: str, turn_id: int, by: Sender) -> Verdict:
+        return await self._turns.stop(channel, turn_id, by)
+
+    async def decide_anywhere(self, channel: str, ask_id: str, by: Sender, values: Sequence[str]) -> Verdict:
+        return await self._turns.decide(channel, ask_id, by, values)
 
     async def open_conversation(self, channel: str, chat: Chat, sender: Sender) -> int:
         owner = self._channels.settings(channel).owner_of(chat, sender)
@@ -113,12 +117,11 @@ class CoreHost:
     async def delete_conversation(self, conversation_id: int) -> bool:
         return await self._core.deletion.delete(conversation_id)
 
-    def live_turn(self, conversation_id: int) -> LiveTurn | None:
-        lane = self._core.lanes.get(conversation_id)
-        return lane.running if lane and lane.is_working else None
+    async def live_turn(self, conversation_id: int, *, with_text: bool = True) -> ShownTurn | None:
+        return await self._turns.live(conversation_id, with_text=with_text)
 
-    def asking_turns(self) -> set[int]:
-        return {entry.turn.id for channel in self._channels for entry in self._core.approvals.open_here(channel)}
+    async def asking_turns(self) -> dict[int, int]:
+        return await self._turns.asking()
 
     def watch(self, conversation_id: int | None) -> AbstractContextManager[asyncio.Event]:
         return self._core.watchers.watch(conversation_id)

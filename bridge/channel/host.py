@@ -128,10 +128,10 @@ class Host(Protocol):
         """Whether the core would take it for a command, which helps to tell a mention from the words after it."""
 
     def stop(self, channel: str, turn_id: int, by: Sender) -> Verdict:
-        """Stops a running or waiting turn, under the rules of `/stop`."""
+        """Stops a running or waiting turn on this node, under the rules of `/stop`."""
 
     def decide(self, channel: str, ask_id: str, by: Sender, values: Sequence[str]) -> Verdict:
-        """Settles an `Ask` with the values of its choices, under the rules of the typed commands."""
+        """Settles an `Ask` on this node with the values of its choices, under the rules of the typed commands."""
 
     async def move_to_front(self, turn_id: int) -> bool:
         """Makes a waiting turn the next to run. False if it is not waiting."""

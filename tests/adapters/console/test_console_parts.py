@@ -22,6 +22,7 @@ from bridge.app.status import Status
 from bridge.channel.registries import Channels
 from bridge.channel.signing import Signer
 from bridge.cluster.alone import Alone
+from bridge.kit.nodes import Nodes
 from bridge.model import Excerpt, Outcome, Problem
 from bridge.store.records import Origin
 from bridge.texts.phrases import translate
@@ -45,15 +46,15 @@ async def test_importing_the_console_loads_no_heavy_library():
     assert (await run_command(sys.executable, "-c", code)).stdout.strip() == "[]"
 
 
-def test_links_expire(monkeypatch):
-    links, now = access.ConsoleAccess(SimpleNamespace(signer=Signer(b"key"))), time.time()
+async def test_links_expire(monkeypatch):
+    links, now = access.ConsoleAccess(SimpleNamespace(signer=Signer(b"key"), nodes=Nodes()), print), time.time()
     code, token = (path.rpartition("/")[2] for path in (links.login_path(), links.share_path(7)))
-    links.check_login(code)
+    await links.check_login(code)
 
     monkeypatch.setattr(time, "time", lambda: now + access.LOGIN_LIFETIME + 60)
     assert links.shared_conversation(token) == 7
     with pytest.raises(Refusal):
-        links.check_login(code)
+        await links.check_login(code)
 
     monkeypatch.setattr(time, "time", lambda: now + access.SHARE_LIFETIME + 60)
     with pytest.raises(Refusal):
@@ -69,7 +70,7 @@ def test_an_agents_own_word_for_a_state_is_shown_and_styles_nothing():
 
 def test_the_status_page_names_work_that_waits_for_a_missing_channel():
     status = {"healthy": True, "problems": [], "version": "1", "pid": 1, "started_at": 0, "channels": {}, "agents": {}}
-    status |= {"disk": {"used_bytes": 0, "free_bytes": 0}, "stranded": {"old": 3}}
+    status |= {"disk": {"used_bytes": 0, "free_bytes": 0}, "stranded": {"old": 3}, "nodes": []}
     assert "The channel old is not enabled" in panel_blocks("en", "panels/status.html", {"status": status})[0]["html"]
 
 
@@ -154,7 +155,7 @@ def test_a_turn_that_waits_for_the_agent_reads_as_waiting_and_has_no_queue_to_ju
 
 
 def test_the_console_lists_and_removes_the_uploads_of_conversations(tmp_path):
-    console = WebConsole(SimpleNamespace(state_dir=tmp_path))
+    console = WebConsole(SimpleNamespace(state_dir=tmp_path, nodes=Nodes()))
     assert console.conversations_on_disk() == []
     for name in ("c7", "c12", "cache"):
         (tmp_path / "uploads" / name).mkdir(parents=True)

@@ -31,7 +31,7 @@ async def test_a_turn_without_a_slot_is_shown_as_waiting_and_a_stop_takes_no_slo
     await pass_time(3)
     assert await rig.next_text() == rig.settings.say("waiting")
     assert "is waiting for the agent" in await rig.reply_to("/status")
-    assert rig.host.live_turn(intake.conversation_id) is None
+    assert await rig.host.live_turn(intake.conversation_id) is None
     rig.stop(intake)
     assert await rig.next_text() == rig.ending("stopped", intake)
     assert await rig.free_slots() == 0
