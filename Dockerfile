@@ -8,7 +8,7 @@ COPY adapters adapters
 COPY bridge bridge
 COPY daemon_client daemon_client
 RUN python3 -m venv /opt/dingbridge \
-    && /opt/dingbridge/bin/pip install --no-cache-dir --disable-pip-version-check -c constraints.txt .
+    && /opt/dingbridge/bin/pip install --no-cache-dir --disable-pip-version-check -c constraints.txt ".[postgres]"
 
 FROM node:22-bookworm-slim AS qwen
 RUN npm install --global --prefix /opt/qwen --ignore-scripts --no-audit --no-fund @qwen-code/qwen-code@0.24.4

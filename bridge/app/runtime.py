@@ -65,6 +65,8 @@ async def _run(config: Config) -> None:
 
 async def _run_as_node(config: Config, process: Process) -> None:
     """A node that loses its lease drops all that it holds, as a crash would, and starts afresh."""
+    from bridge.app.backups.layout import Storage
+    from bridge.app.backups.on_postgres import refuse_mismatched_database
     from bridge.cluster.joining import join
     from bridge.cluster.shared_folder import remove_mark
     from bridge.store.postgres.engine import PostgresEngine
@@ -74,8 +76,9 @@ async def _run_as_node(config: Config, process: Process) -> None:
 
     async def joined(earlier_run: str) -> PostgresEngine:
         assert general.database
-        lease = Lease(general.node_name, general.node_timeout)
-        return await asyncio.to_thread(join, general.database.get_secret_value(), lease, general.files_dir, earlier_run)
+        url, lease = general.database.get_secret_value(), Lease(general.node_name, general.node_timeout)
+        await asyncio.to_thread(refuse_mismatched_database, url, Storage(general.state_dir, general.files_dir, url))
+        return await asyncio.to_thread(join, url, lease, general.files_dir, earlier_run)
 
     async def joined_again(lost: Lease) -> PostgresEngine | None:
         cause, failures = lost.cause, 0

@@ -1,7 +1,7 @@
 """Which words of a turn a search can find."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 from bridge.kit.readable import excerpt_texts, without_addresses
@@ -35,7 +35,14 @@ def unindex_turn(db: Connection, turn_id: int, messages: Iterable[Message], answ
     db.unindex_turn(turn_id, "\n".join(searched_texts(messages, answer)))
 
 
-def index_ended_turns(source: Connection, target: Connection) -> None:
+def ended_turn_texts(db: Connection) -> Iterator[tuple[int, str]]:
+    """All that belongs in the index, by turn."""
+    nowhere = Path()
+    for turn_id, answer in db.stream("SELECT id, answer FROM turns WHERE ended_at IS NOT NULL"):
+        yield turn_id, "\n".join(searched_texts(load_turn_messages(db, turn_id, nowhere), answer))
+
+
+def index_ended_turns(db: Connection) -> None:
     """Fills an empty index."""
-    for turn_id, answer in source.stream("SELECT id, answer FROM turns WHERE ended_at IS NOT NULL"):
-        index_turn(target, turn_id, load_turn_messages(source, turn_id, Path()), answer)
+    for turn_id, text in ended_turn_texts(db):
+        db.index_turn(turn_id, text)

@@ -31,6 +31,12 @@ def all_pairings(db: Connection) -> list[Pairing]:
     return [Pairing(*row) for row in db.execute("SELECT * FROM pairings ORDER BY channel, kind, subject")]
 
 
+def grants(db: Connection) -> list[Pairing]:
+    query = """SELECT channel, kind, subject, label, code, requested_at, approved_at FROM pairings
+        WHERE approved_at IS NOT NULL"""
+    return [Pairing(*row) for row in db.execute(query)]
+
+
 class Pairings:
     def __init__(self, database: Database) -> None:
         self._database = database

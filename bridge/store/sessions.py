@@ -35,6 +35,24 @@ def save_session(db: Connection, conversation_id: int, session: SessionRecord) -
     return row[0] if row else None
 
 
+def move_sessions(db: Connection, old: Path, new: Path) -> None:
+    """For workspaces that have moved from the folder `old` to `new`.
+
+    An agent ties a session to its folder, and on resuming might go on working in the old one. So each gets a successor
+    that belongs to no process, and the next turn opens a new session with a recap. The old row stays, so that deleting
+    the conversation still removes its transcript.
+    """
+    paths, is_moved = {"old": f"{old}/", "new": f"{new}/"}, "substr(folder, 1, length(:old)) = :old"
+    db.execute(
+        f"""INSERT INTO sessions
+        (conversation_id, agent, agents_id, is_briefed, picture_bytes, picture_blocks, created_at)
+        SELECT conversation_id, agent, '', FALSE, 0, 0, :now FROM sessions
+        WHERE {is_moved} AND id IN (SELECT max(id) FROM sessions GROUP BY conversation_id, agent)""",
+        paths | {"now": time.time()},
+    )
+    db.execute(f"UPDATE sessions SET folder = :new || substr(folder, length(:old) + 1) WHERE {is_moved}", paths)
+
+
 def _session_from(row: Row) -> SessionRecord:
     identity = row["id"], row["agent"], row["process_key"], row["agents_id"]
     folder = Path(row["folder"]) if row["folder"] else None

@@ -173,4 +173,4 @@ def _migrate(connection: SqliteConnection) -> None:
         with connection:
             connection.executescript(f"BEGIN; {scripts} PRAGMA user_version = {len(MIGRATIONS)}")
             if version < _REINDEXED_IN:
-                index_ended_turns(connection, connection)
+                index_ended_turns(connection)

@@ -4,15 +4,16 @@ import hashlib
 import secrets
 import sqlite3
 import time
-from contextlib import closing, suppress
+from collections.abc import Iterator
+from contextlib import closing, contextmanager, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 
 from bridge.model import StoreError
 from bridge.store.notes import note, put_note
-from bridge.store.pairings import Pairing
+from bridge.store.pairings import Pairing, grants
 from bridge.store.sqlite import FILE_NAME, SqliteConnection, SqliteEngine, connect, format_of, reading
-from bridge.store.sqlite_inspection import grants, has_database, last_ids, verify
+from bridge.store.sqlite_inspection import has_database, last_ids, verify
 
 # A restored state must not reuse an id given out after the backup, and cannot always know those ids. So its ids go on
 # from a number made from the clock: ten for each second since 2025, which is more than any bridge uses.
@@ -52,12 +53,19 @@ def prepare_restored(folder: Path, replaced: Path) -> Restored:
             raise StoreError("the backup's database is empty")
 
     SqliteEngine(folder).close()  # Opening it upgrades it.
+    with changing(folder) as db:
+        return _prepare(db, replaced)
+
+
+@contextmanager
+def changing(folder: Path) -> Iterator[SqliteConnection]:
+    """One transaction on the copy in `folder`."""
     try:
         with closing(connect(folder / FILE_NAME)) as db, db:
             db.execute("BEGIN IMMEDIATE")
-            return _prepare(db, replaced)
+            yield db
     except sqlite3.Error as error:
-        raise StoreError(f"the backup's database is damaged: {error}") from error
+        raise StoreError(f"the copy of the database is damaged, or its disk is full: {error}") from error
 
 
 def _prepare(db: SqliteConnection, replaced: Path) -> Restored:
@@ -66,14 +74,14 @@ def _prepare(db: SqliteConnection, replaced: Path) -> Restored:
     put_note(db, "bridge", "state_id", _state_id(db))
     # The next start makes a new key. That ends every console login and link, those logged out since included.
     db.execute("DELETE FROM notes WHERE scope = 'bridge' AND key = 'signing_key'")
-    _skip_ids(db, {}, int((now - _IDS_COUNTED_FROM) * _IDS_PER_SECOND))
+    skip_ids(db, {}, int((now - _IDS_COUNTED_FROM) * _IDS_PER_SECOND))
     # Approval numbers are typed by hand, so they stay short and wrap round. Skip far ahead of those in recent use.
     last_number = note(db, "approvals", "last_number") or 0
     put_note(db, "approvals", "last_number", last_number + 2000 + secrets.randbelow(6000))
     if has_database(replaced):
         with suppress(StoreError), reading(replaced) as later:  # It may be damaged; that is a reason to restore.
-            _skip_ids(db, last_ids(later), 0)
-            if _state_id(later) == _state_id(db):
+            skip_ids(db, last_ids(later), 0)
+            if format_of(later) and _state_id(later) == _state_id(db):
                 restored.revoked, restored.compared = _revoke_again(db, later), True
                 _keep_what_was_handled(db, later)
     restored.admitted = grants(db)
@@ -86,7 +94,8 @@ def _state_id(db: SqliteConnection) -> str:
     return note(db, "bridge", "state_id") or hashlib.sha256(str(note(db, "bridge", "signing_key")).encode()).hexdigest()
 
 
-def _skip_ids(db: SqliteConnection, used: dict[str, int], at_least: int) -> None:
+def skip_ids(db: SqliteConnection, used: dict[str, int], at_least: int) -> None:
+    """No table will give out an id up to the one in `used`, or up to `at_least`."""
     own = last_ids(db)
     tables = db.execute("SELECT name FROM sqlite_master WHERE type = 'table' AND sql LIKE '%AUTOINCREMENT%'")
     for (table,) in tables.fetchall():

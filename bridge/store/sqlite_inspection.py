@@ -3,7 +3,6 @@
 from pathlib import Path
 
 from bridge.model import StoreError
-from bridge.store.pairings import Pairing
 from bridge.store.sqlite import FILE_NAME, MIGRATIONS, SqliteConnection, format_of
 
 
@@ -24,8 +23,3 @@ def verify(db: SqliteConnection) -> None:
 def last_ids(db: SqliteConnection) -> dict[str, int]:
     """The highest id that each table has ever given out."""
     return dict(db.execute("SELECT name, seq FROM sqlite_sequence")) if format_of(db) else {}
-
-
-def grants(db: SqliteConnection) -> list[Pairing]:
-    query = "SELECT channel, kind, subject, label, code, requested_at, approved_at FROM pairings WHERE approved_at"
-    return [Pairing(*row) for row in db.execute(query)] if format_of(db) else []

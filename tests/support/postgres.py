@@ -67,6 +67,12 @@ class Postgres:
         query(self.url("postgres"), f"CREATE DATABASE {name} {options}")
         return self.url(name)
 
+    def trust(self, url):
+        """Soon after, that database lets anyone in with no password."""
+        rules = self._folder / "data/pg_hba.conf"
+        rules.write_text(f"host {url.rpartition('/')[2]} all 127.0.0.1/32 trust\n{rules.read_text()}")
+        self._run("pg_ctl", "reload", "--pgdata=data")
+
     def close(self):
         if (pid_file := self._folder / "data/postmaster.pid").exists():
             server = psutil.Process(int(pid_file.read_text().split()[0]))

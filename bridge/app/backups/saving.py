@@ -9,7 +9,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from bridge.app.backups.archive import created_at, write_archive
-from bridge.app.backups.layout import SAVED_WORK, is_saved, refuse_unfinished_restore
+from bridge.app.backups.layout import SAVED_WORK, Storage, is_stored_file, refuse_unfinished_restore
 from bridge.media.disk import opened, replacing
 from bridge.model import StoreError
 from bridge.store.sqlite import FILE_NAME
@@ -19,25 +19,25 @@ from bridge.workspaces.inventory import save_work
 from bridge.workspaces.layout import WORKSPACES
 
 
-def back_up(state_dir: Path, target: Path) -> int:
+def back_up(storage: Storage, target: Path) -> int:
     """Returns the number of files saved. `target` gets its name only once it is whole and on disk."""
-    target = target.resolve()
-    refuse_unfinished_restore(state_dir)
-    if not has_database(state_dir):
-        raise StoreError(f"{state_dir} holds no database to back up")
-    _refuse_bad_target(state_dir, target)
+    target, files_dir = target.resolve(), storage.files_dir
+    refuse_unfinished_restore(files_dir)
+    if not (storage.database or has_database(files_dir)):
+        raise StoreError(f"{files_dir} holds no database to back up")
+    _refuse_bad_target(files_dir, target)
     with (
         opened(target.parent, folder=True) as folder,
         tempfile.TemporaryDirectory(prefix=".dingbridge-", dir=target.parent) as scratch,
     ):
         # The database goes first: a file is on disk before its row is, so the files read later cover every row.
-        copy_database(state_dir, Path(scratch))
+        _copy_database(storage, Path(scratch))
         work = Path(scratch, SAVED_WORK)
-        failed = asyncio.run(save_work(state_dir / WORKSPACES, work))
+        failed = asyncio.run(save_work(files_dir / WORKSPACES, work))
         with replacing(target.name, folder) as file:
             database = [(FILE_NAME, Path(scratch, FILE_NAME))]
             changes = ((f"{SAVED_WORK}/{path.name}", path) for path in work.glob("*"))
-            count = write_archive(file, itertools.chain(database, changes, _files(state_dir)))
+            count = write_archive(file, itertools.chain(database, changes, _files(files_dir)))
             file.flush()
             os.fsync(file.fileno())
         os.fsync(folder)
@@ -48,8 +48,18 @@ def back_up(state_dir: Path, target: Path) -> int:
     return count
 
 
-def _refuse_bad_target(state_dir: Path, target: Path) -> None:
-    if target.is_relative_to(state_dir):
+def _copy_database(storage: Storage, folder: Path) -> None:
+    """An archive always holds SQLite's file, so that it can be restored into either database."""
+    if storage.database:
+        from bridge.app.backups.on_postgres import copy_snapshot
+
+        copy_snapshot(storage.database, storage.files_dir, folder)
+    else:
+        copy_database(storage.files_dir, folder)
+
+
+def _refuse_bad_target(files_dir: Path, target: Path) -> None:
+    if target.is_relative_to(files_dir):
         raise StoreError(f"{target} is inside the state that it would save; name a file elsewhere")
     if target.exists() and not target.is_file():
         raise StoreError(f"{target} is not a file; name one, such as backup.tar.gz")
@@ -60,10 +70,10 @@ def _refuse_bad_target(state_dir: Path, target: Path) -> None:
             raise StoreError(f"{target} exists, and only an earlier backup is replaced; name another file") from None
 
 
-def _files(state_dir: Path) -> Iterator[tuple[str, Path]]:
-    for top in state_dir.iterdir():
-        if top.name != FILE_NAME and is_saved(top.name):
-            yield from ((str(path.relative_to(state_dir)), path) for path in _files_under(top))
+def _files(files_dir: Path) -> Iterator[tuple[str, Path]]:
+    for top in files_dir.iterdir():
+        if is_stored_file(top.name):
+            yield from ((str(path.relative_to(files_dir)), path) for path in _files_under(top))
 
 
 def _files_under(path: Path) -> Iterator[Path]:

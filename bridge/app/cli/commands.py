@@ -9,9 +9,10 @@ import click
 
 from bridge.app.admin_client import LARGEST_REQUEST, AdminError, NotRunning
 from bridge.app.cli import display
-from bridge.app.cli.common import ask_bridge, changing_files, config_option, failure, json_option, read_state, show
+from bridge.app.cli.common import ask_bridge, config_option, failure, json_option, read_state, show
 from bridge.app.cli.export import export
 from bridge.app.cli.pairing import pairing
+from bridge.app.cli.state import backup, migrate, restore
 from bridge.app.cli.usage import usage
 from bridge.app.config_file import ConfigError, ConfigFile
 from bridge.texts.operating import phrase
@@ -52,8 +53,11 @@ def main() -> None:
     """Connects DingTalk, Feishu and WeCom robots to AI agents."""
 
 
+main.add_command(backup)
 main.add_command(export)
+main.add_command(migrate)
 main.add_command(pairing)
+main.add_command(restore)
 main.add_command(usage)
 
 
@@ -71,7 +75,8 @@ def run(config: Path) -> None:
 
     loaded = load_config(config)
     try:
-        refuse_mismatched_state(loaded.general.state_dir)
+        if not loaded.general.database:  # A node checks its own each time that it joins.
+            refuse_mismatched_state(loaded.general.state_dir)
         runtime.run(loaded)
     except StoreError as error:
         raise failure(error) from None
@@ -174,38 +179,6 @@ def send(
         show(result, as_json, lambda _: "Sent.")
     if result["state"] != "sent":
         raise failure(result["error"])
-
-
-@main.command()
-@click.argument("file", type=click.Path(path_type=Path))
-@config_option
-@json_option
-def backup(file: Path, config: Path, as_json: bool) -> None:
-    """Save the state in the private archive FILE. Works while the bridge runs."""
-    from bridge.app.backups.saving import back_up
-
-    with changing_files():
-        count = back_up(ConfigFile(config).state_dir(), file)
-        report = {"file": str(file), "files": count, "bytes": file.stat().st_size}
-    show(report, as_json, display.backup_text)
-
-
-@main.command()
-@click.argument("file", type=click.Path(path_type=Path))
-@config_option
-@json_option
-def restore(file: Path, config: Path, as_json: bool) -> None:
-    """Replace the state with the backup FILE, and keep the old one aside. Stop the bridge first."""
-    from dataclasses import asdict
-
-    from bridge.app.backups import restoring
-
-    with changing_files():
-        done = restoring.restore(ConfigFile(config).state_dir(), file)
-    replaced = str(done.replaced_state) if done.replaced_state else None
-    report = {"backup_made_at": done.backup_made_at, "replaced_state": replaced, **asdict(done.database)}
-    report["kept_workspaces"] = done.kept_workspaces
-    show(report, as_json, display.restore_text)
 
 
 @main.command()

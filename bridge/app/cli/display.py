@@ -180,6 +180,18 @@ def restore_text(report: Report) -> str:
     return "\n".join(lines)
 
 
+def migrate_text(report: Report) -> str:
+    rows = report["rows"]
+    lines = [
+        f"Copied and checked {sum(rows.values())} rows. Conversations: {rows['conversations']}. "
+        f"Messages: {rows['messages']}.",
+        f"The files are in {report['files_dir']}. The SQLite state in {report['state_dir']} is unchanged.",
+    ]
+    if report["replaced_files"]:
+        lines.append(f"What shared_dir held before is in {report['replaced_files']}; delete it when all is well.")
+    return "\n".join(map(printable, [*lines, "Now start each node with `dingbridge run`."]))
+
+
 def check_text(language: Language, check: Report) -> str:
     outcome = click.style(_padded(word(language, check["outcome"]), 8), fg=_COLOURS.get(check["outcome"]))
     name, detail, fix = (printable(translate(language, check[key])) for key in ("name", "detail", "fix"))

@@ -8,7 +8,7 @@ import tempfile
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
-from bridge.app.backups.layout import refuse_mismatched_state
+from bridge.app.backups.layout import Storage, refuse_mismatched_state
 from bridge.app.cli.agent_checks import check_agent
 from bridge.app.config import Config
 from bridge.app.plugins import plugins
@@ -17,9 +17,9 @@ from bridge.app.workspace_options import refuse_writable_projects
 from bridge.channel.reports import Check
 from bridge.model import StoreError
 from bridge.settings import MB, ChannelSettings, DaemonSettings
-from bridge.store.pairings import Pairing
+from bridge.store.pairings import Pairing, grants
 from bridge.store.sqlite import MIGRATIONS, format_of, reading
-from bridge.store.sqlite_inspection import grants, has_database, verify
+from bridge.store.sqlite_inspection import has_database, verify
 from bridge.texts.operating import phrase
 
 Report = Callable[[str, Check], None]
@@ -31,10 +31,13 @@ async def diagnose(config: Config, report: Report) -> None:
     dotenv = config.file.dotenv
     if dotenv.exists() and dotenv.stat().st_mode & stat.S_IROTH:
         report("config", Check(".env", "warn", phrase("doctor.open_dotenv"), f"chmod 600 {dotenv}"))
-    state_dir = config.general.state_dir
-    report("state", await asyncio.to_thread(_check_folder, state_dir))
-    database, granted = await asyncio.to_thread(_check_database, state_dir)
-    report("state", database)
+    storage = Storage.of(config.file)
+    for key, folder in (("state_dir", storage.state_dir), ("shared_dir", config.general.shared_dir)):
+        if folder:
+            report("state", await asyncio.to_thread(_check_folder, key, folder))
+    checks, granted = await asyncio.to_thread(_check_database, storage, config.general.node_name)
+    for check in checks:
+        report("state", check)
     for name, channel in config.channels.items():
         paired = {grant.kind for grant in granted if grant.channel == name}
         for check in _check_people(channel, paired, has_webhook=bool(config.general.alert_webhook)):
@@ -75,7 +78,18 @@ def _check_people(channel: ChannelSettings, paired: set[str], *, has_webhook: bo
         yield Check(phrase("check.admins"), "warn", detail, phrase("people.make_an_admin"))
 
 
-def _check_database(state_dir: Path) -> tuple[Check, list[Pairing]]:
+def _check_database(storage: Storage, node: str) -> tuple[list[Check], list[Pairing]]:
+    if not storage.database:
+        check, granted = _check_sqlite(storage.state_dir)
+        return [check], granted
+    try:
+        from bridge.app.cli.database_checks import check_postgres
+    except StoreError as no_driver:
+        return [Check(phrase("check.database"), "fail", no_driver.args[0])], []
+    return check_postgres(storage.database, storage, node)
+
+
+def _check_sqlite(state_dir: Path) -> tuple[Check, list[Pairing]]:
     try:
         refuse_mismatched_state(state_dir)
         if not has_database(state_dir):
@@ -83,17 +97,19 @@ def _check_database(state_dir: Path) -> tuple[Check, list[Pairing]]:
         with reading(state_dir) as db:
             verify(db)
             detail = phrase("doctor.older_database" if format_of(db) < len(MIGRATIONS) else "doctor.sound_database")
-            return Check(phrase("check.database"), "ok", detail), grants(db)
+            return Check(phrase("check.database"), "ok", detail), grants(db) if format_of(db) else []
     except (StoreError, OSError) as error:
         return Check(phrase("check.database"), "fail", str(error), phrase("doctor.see_backups")), []
 
 
-def _check_folder(state_dir: Path) -> Check:
-    existing = next(folder for folder in (state_dir, *state_dir.parents) if os.path.lexists(folder))
+def _check_folder(key: str, folder: Path) -> Check:
+    existing = next(each for each in (folder, *folder.parents) if os.path.lexists(each))
     try:
         tempfile.TemporaryFile(dir=existing).close()
     except OSError as error:
-        return Check(phrase("check.folder"), "fail", f"{existing}: {error.strerror}", phrase("doctor.own_folder"))
+        return Check(
+            phrase("check.folder"), "fail", f"{existing}: {error.strerror}", phrase("doctor.own_folder", setting=key)
+        )
     free = shutil.disk_usage(existing).free
     if free < DISK_LOW:
         return Check(
@@ -102,4 +118,4 @@ def _check_folder(state_dir: Path) -> Check:
             phrase("doctor.little_space", megabytes=free // MB),
             phrase("doctor.free_space"),
         )
-    return Check(phrase("check.folder"), "ok", phrase("doctor.writable", folder=state_dir, megabytes=free // MB))
+    return Check(phrase("check.folder"), "ok", phrase("doctor.writable", folder=folder, megabytes=free // MB))

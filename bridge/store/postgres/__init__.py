@@ -3,6 +3,7 @@
 from importlib.util import find_spec
 
 from bridge.model import StoreError
+from bridge.texts.operating import phrase
 
 if not find_spec("psycopg"):
-    raise StoreError('database: PostgreSQL needs a driver. In the folder of dingbridge, run: pip install ".[postgres]"')
+    raise StoreError(phrase("nodes.no_driver"))

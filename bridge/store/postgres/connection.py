@@ -28,15 +28,18 @@ _DEFAULTS = {
     "keepalives_count": 2,
     "tcp_user_timeout": 2500,
 }
+# A server that is busy with a long copy may leave data unread for a while.
+_PATIENT = _DEFAULTS | {"connect_timeout": 10, "tcp_user_timeout": 120_000}
 
 
-def connection_options(url: str, name: str) -> dict[str, Any]:
+def connection_options(url: str, name: str, *, is_patient: bool = False) -> dict[str, Any]:
     """`name` is what the server lists the connection under."""
     try:
         given = conninfo_to_dict(url)
     except psycopg.Error:  # Its message may quote the password.
         raise StoreError("database: PostgreSQL cannot read this address; write a special character as %XX") from None
-    return _DEFAULTS | given | {"application_name": name, "client_encoding": "utf8", "autocommit": True}
+    defaults = _PATIENT if is_patient else _DEFAULTS
+    return defaults | given | {"application_name": name, "client_encoding": "utf8", "autocommit": True}
 
 
 def cause_of(error: psycopg.Error) -> str:
@@ -45,10 +48,12 @@ def cause_of(error: psycopg.Error) -> str:
 
 
 @contextmanager
-def connected(url: str) -> Iterator["PostgresConnection"]:
-    """For a command. Any failure of the database is a `StoreError`."""
+def connected(url: str, *, is_patient: bool = False) -> Iterator["PostgresConnection"]:
+    """For a command. Any failure of the database is a `StoreError`. `is_patient` is for copying a whole state."""
     try:
-        with PostgresConnection(url, "dingbridge command").closing() as db:
+        with PostgresConnection(url, "dingbridge command", is_patient=is_patient).closing() as db:
+            if is_patient:
+                db.execute("SET statement_timeout = 0; SET idle_in_transaction_session_timeout = 0")
             yield db
     except psycopg.Error as error:
         raise StoreError(f"database: {cause_of(error)}") from None
@@ -107,8 +112,8 @@ def _bound(sql: str, values: Values) -> tuple[bytes, list[Any]]:
 class PostgresConnection:
     """Its methods raise `psycopg.Error`. `raw` is the driver's connection."""
 
-    def __init__(self, url: str, name: str) -> None:
-        options = connection_options(url, name)
+    def __init__(self, url: str, name: str, *, is_patient: bool = False) -> None:
+        options = connection_options(url, name, is_patient=is_patient)
         self.raw = psycopg.connect(
             cursor_factory=psycopg.RawCursor, row_factory=_rows_of, prepare_threshold=1, **options
         )

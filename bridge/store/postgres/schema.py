@@ -7,6 +7,7 @@ from bridge.model import StoreError
 from bridge.store.connection import Work, refuse_newer_format
 from bridge.store.postgres.connection import PostgresConnection, connected
 from bridge.store.sqlite import MIGRATIONS
+from bridge.texts.operating import phrase
 
 T = TypeVar("T")
 
@@ -25,10 +26,21 @@ def format_of(db: PostgresConnection) -> int:
     return int(found)
 
 
+def has_state(db: PostgresConnection) -> bool:
+    """False while it holds no more than what a node writes by starting."""
+    query = """SELECT EXISTS (SELECT FROM pairings WHERE approved_at IS NOT NULL)
+        OR EXISTS (SELECT FROM schedules) OR EXISTS (SELECT FROM outbox WHERE state = 'pending')"""
+    return bool(format_of(db) and (db.last_id("conversations") or db.execute(query).fetchone()[0]))
+
+
+def refuse_other_encoding(db: PostgresConnection) -> None:
+    if (encoding := db.execute("SHOW server_encoding").fetchone()[0]) != "UTF8":
+        raise StoreError(phrase("nodes.encoding", encoding=encoding))
+
+
 def make_tables(db: PostgresConnection) -> None:
     """Call it in a transaction. That holds a lock to its end, so nodes that start together take turns."""
-    if (encoding := db.execute("SHOW server_encoding").fetchone()[0]) != "UTF8":
-        raise StoreError(f"database: its encoding is {encoding}; make it with `createdb -E UTF8 -T template0`")
+    refuse_other_encoding(db)
     db.execute("SELECT pg_advisory_xact_lock(hashtext('dingbridge tables ' || current_schema()))")
     if not format_of(db):
         db.raw.execute(_SCRIPT.read_bytes())

@@ -4,16 +4,23 @@ from bridge.model import Chat, Envelope, Excerpt, Sender
 from bridge.records import TOP, AttachmentRecord, Message
 from bridge.store.database import Database
 from bridge.store.history import PAGE_CHARACTERS, History
-from bridge.store.indexing import searched_texts
+from bridge.store.indexing import INDEXED_CHARACTERS, index_turn, searched_texts, unindex_turn
+from bridge.store.records import load_turn_messages
 from tests.support.large_state import COMMON, COMMON_CHINESE, LONG_CONVERSATION, RARE, seed
 
 CONVERSATIONS, TURNS = 25, 250
 
 
 @pytest.fixture
-async def database(tmp_path):
+async def database(tmp_path, open_engine):
     await seed(tmp_path, CONVERSATIONS, TURNS)
-    database = Database(tmp_path)
+    if url := getattr(open_engine, "url", None):
+        from bridge.store.postgres.copying import load
+        from bridge.store.postgres.replacing import without_nodes
+
+        with without_nodes(url) as db:
+            load(tmp_path, db)
+    database = Database(tmp_path, open_engine())
     yield database
     await database.close()
 
@@ -63,6 +70,43 @@ async def test_a_search_is_only_ever_text(history, query):
     assert await every_page(history, query) == []
 
 
+async def answer_with(database, turn_id, answer):
+    def work(db):
+        messages = load_turn_messages(db, turn_id, database.files_dir)
+        unindex_turn(
+            db, turn_id, messages, db.execute("SELECT answer FROM turns WHERE id = ?", (turn_id,)).fetchone()[0]
+        )
+        db.execute("UPDATE turns SET answer = ? WHERE id = ?", (answer, turn_id))
+        index_turn(db, turn_id, messages, answer)
+
+    await database.write(work)
+
+
+async def test_chinese_is_found_by_any_run_of_its_characters(database, history):
+    await answer_with(database, 23, "请把季度预算表发给Zoë，v2版")
+    for query in ("预", "预算", "季度预算表", "预算 发给", "给zoë", "V2版"):
+        assert places(await every_page(history, query)) == [(3, 23)], query
+    for query in ("算预", "季度表", "预算 别的"):
+        assert await every_page(history, query) == [], query
+
+
+async def test_nul_harms_neither_a_text_nor_a_search(database, history):
+    await answer_with(database, 23, "wombat\0numbat")
+    for query in ("numbat", "wombat\0numbat"):
+        assert (3, 23) in places(await every_page(history, query))
+    assert (await history.turn(3, 23)).answer.replace("\ufffd", "\0") == "wombat\0numbat"
+
+
+async def test_a_very_long_text_is_kept_whole_and_found_by_its_start(database, history):
+    ideographs = "".join(map(chr, range(0x5000, 0x5000 + 10_000)))
+    answer = f"wombat {'z' * 5000} {ideographs}".ljust(INDEXED_CHARACTERS) + " numbat" * 300_000
+    await answer_with(database, 23, answer)
+    assert (await history.turn(3, 23)).answer == answer
+    for query in ("wombat", "z" * 5000, ideographs[-50:]):
+        assert places(await every_page(history, query)) == [(3, 23)]
+    assert await every_page(history, "numbat") == []
+
+
 async def test_paging_back_through_a_transcript_gives_each_turn_once(history):
     page = await history.transcript(LONG_CONVERSATION, 7)
     turns = page.entries
@@ -81,7 +125,7 @@ async def test_the_latest_page_holds_every_waiting_turn_in_the_order_of_the_queu
 
 async def test_what_was_typed_while_a_turn_ran_does_not_push_its_answer_off_the_page(database, history):
     approvals = """INSERT INTO messages (conversation_id, message_id, kind, handled, envelope, received_at)
-        SELECT conversation_id, '', 'command', 1, envelope, received_at + n.id / 4.0
+        SELECT conversation_id, '', 'command', TRUE, envelope, received_at + n.id / 4.0
         FROM messages m, (SELECT id FROM turns WHERE id <= 10) n WHERE m.id = 250"""
     await database.write(lambda db: db.execute(approvals).rowcount)
     page = await history.transcript(LONG_CONVERSATION, 7)
