@@ -1,8 +1,10 @@
 """Read-only queries for showing conversations to people. Each reads one page, however much is stored."""
 
+import heapq
 import json
 import math
 from collections.abc import Collection, Iterator
+from operator import itemgetter
 from pathlib import Path
 
 from bridge.model import OutboundFile, TurnState
@@ -120,16 +122,22 @@ class History:
 _ENDED_TURNS = "turns WHERE conversation_id = :id AND ended_at IS NOT NULL AND queued_at < :before"
 _COMMANDS = "messages WHERE conversation_id = :id AND kind != 'prompt' AND received_at < :before"
 _NOTICES = "outbox WHERE conversation_id = :id AND turn_id IS NULL AND created_at < :before"
-_ENTRY_SIZES = f"""
-    SELECT queued_at, length(answer) + (SELECT length(envelope) FROM messages WHERE id = asked_by)
-    FROM {_ENDED_TURNS} AND queued_at >= :since
-    UNION ALL SELECT received_at, length(envelope) FROM {_COMMANDS} AND received_at >= :since
-    UNION ALL SELECT created_at, length(reply) FROM {_NOTICES} AND created_at >= :since
-"""
+_ENTRY_SIZES = (
+    f"""SELECT queued_at, length(answer) + (SELECT length(envelope) FROM messages WHERE id = asked_by)
+    FROM {_ENDED_TURNS} AND queued_at >= :since""",
+    f"SELECT received_at, length(envelope) FROM {_COMMANDS} AND received_at >= :since",
+    f"SELECT created_at, length(reply) FROM {_NOTICES} AND created_at >= :since",
+)
 _LAST_TO_END = f"""
     SELECT queued_at, ended_at FROM (SELECT queued_at, ended_at FROM {_ENDED_TURNS} ORDER BY queued_at DESC LIMIT 100) t
     ORDER BY ended_at DESC LIMIT 1
 """
+
+
+def _entry_sizes(db: Connection, window: dict[str, float], *, latest_first: bool) -> Iterator[tuple[float, int]]:
+    """Each entry's time and size. They are merged here, since PostgreSQL would read the whole of a UNION to sort it."""
+    kinds = [db.stream(f"{query} ORDER BY 1 {'DESC' if latest_first else 'ASC'}", window) for query in _ENTRY_SIZES]
+    return iter(heapq.merge(*kinds, key=itemgetter(0), reverse=latest_first))
 
 
 def _page_start(db: Connection, window: dict[str, float], limit: int) -> float | None:
@@ -139,7 +147,7 @@ def _page_start(db: Connection, window: dict[str, float], limit: int) -> float |
     """
     queued_at, ended_at = db.execute(_LAST_TO_END, window).fetchone() or (0, 0)
     start, characters = math.inf, 0
-    for count, (at, size) in enumerate(db.stream(f"{_ENTRY_SIZES} ORDER BY 1 DESC", window | {"since": 0})):
+    for count, (at, size) in enumerate(_entry_sizes(db, window | {"since": 0}, latest_first=True)):
         is_full = count >= limit or characters >= PAGE_CHARACTERS
         if is_full and at < start and not queued_at < start <= ended_at:
             return start
@@ -150,7 +158,7 @@ def _page_start(db: Connection, window: dict[str, float], limit: int) -> float |
 def _page_end(db: Connection, conversation_id: int, since: float, limit: int) -> float:
     """The time of the first entry that a page beginning at `since` has no room for."""
     window, characters = {"id": conversation_id, "since": since, "before": math.inf}, 0
-    for count, (at, size) in enumerate(db.stream(f"{_ENTRY_SIZES} ORDER BY 1", window)):
+    for count, (at, size) in enumerate(_entry_sizes(db, window, latest_first=False)):
         if (count >= limit or characters >= PAGE_CHARACTERS) and at > since:
             return float(at)
         characters += size

@@ -16,6 +16,8 @@ from bridge.store.indexing import IDEOGRAPHS, words_in
 
 _PARAMETER = re.compile(r"'[^']*'|::|(\?|:[a-z_]+)")
 _ROWS_AT_ONCE = 200
+SAMPLED_TURNS = 5000
+_COMMON_SHARE = 0.005
 # A word in the index may take 2 kB, and all of a turn's 1 MB.
 _LONGEST_WORD = 200
 _MOST_INDEXED_BYTES = 500_000
@@ -118,6 +120,7 @@ class PostgresConnection:
             cursor_factory=psycopg.RawCursor, row_factory=_rows_of, prepare_threshold=1, **options
         )
         self.raw.prepared_max = 256
+        self.raw.execute("SET jit = off")  # Compiling a query takes longer than reading the first page of it.
         self._streams = itertools.count()
 
     @contextmanager
@@ -161,14 +164,27 @@ class PostgresConnection:
         self.execute("DELETE FROM turn_search WHERE turn_id = ?", (turn_id,))
 
     def turns_matching(self, words: Sequence[str]) -> Iterable[Any]:
-        query = """SELECT t.queued_at, t.conversation_id, t.id FROM turn_search s JOIN turns t ON t.id = s.turn_id
-            WHERE s.words @@ ?::tsquery ORDER BY s.turn_id DESC"""
-        return self.stream(query, (_query_for(words),))
+        turns = "t.queued_at, t.conversation_id, t.id FROM turn_search JOIN turns t ON t.id = turn_id"
+        return self._matching(turns, words, 0, self.last_id("turns"))
 
     def turn_ids_matching(self, words: Sequence[str], first: int, last: int) -> Iterable[Any]:
-        query = """SELECT turn_id FROM turn_search WHERE words @@ ?::tsquery AND turn_id BETWEEN ? AND ?
-            ORDER BY turn_id DESC"""
-        return self.stream(query, (_query_for(words), first, last))
+        return self._matching("turn_id FROM turn_search", words, first, last)
+
+    def _matching(self, selected: str, words: Sequence[str], first: int, last: int) -> Iterator[Any]:
+        """Common words are best found by reading back from the latest turn, and rare ones through the index.
+
+        The planner cannot tell which a prefix is, so the latest turns serve as a sample.
+        """
+        query, wanted = f"SELECT {selected} WHERE words @@ ?::tsquery AND turn_id BETWEEN ? AND ?", _query_for(words)
+        sample = f"SELECT turn_id FROM turn_search WHERE turn_id <= ? ORDER BY 1 DESC OFFSET {SAMPLED_TURNS} LIMIT 1"
+        (older,) = self.execute(sample, (last,)).fetchone() or (-1,)
+        found = 0
+        for row in self.stream(f"{query} ORDER BY turn_id DESC", (wanted, max(first, older + 1), last)):
+            found += 1
+            yield row
+        if older >= first:
+            order = "turn_id" if found > SAMPLED_TURNS * _COMMON_SHARE else "turn_id + 0"  # No index has this order.
+            yield from self.stream(f"{query} ORDER BY {order} DESC", (wanted, first, older))
 
 
 def _runs(words: Iterable[str]) -> Iterator[tuple[str, str]]:

@@ -12,12 +12,13 @@ CONVERSATIONS, TURNS = 25, 250
 
 
 @pytest.fixture
-async def database(tmp_path, open_engine):
+async def database(tmp_path, open_engine, monkeypatch):
     await seed(tmp_path, CONVERSATIONS, TURNS)
     if url := getattr(open_engine, "url", None):
         from bridge.store.postgres.copying import load
         from bridge.store.postgres.replacing import without_nodes
 
+        monkeypatch.setattr("bridge.store.postgres.connection.SAMPLED_TURNS", TURNS // 5)  # Most lie beyond the sample.
         with without_nodes(url) as db:
             load(tmp_path, db)
     database = Database(tmp_path, open_engine())
