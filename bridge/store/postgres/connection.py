@@ -164,7 +164,9 @@ class PostgresConnection:
         self.execute("DELETE FROM turn_search WHERE turn_id = ?", (turn_id,))
 
     def turns_matching(self, words: Sequence[str]) -> Iterable[Any]:
-        turns = "t.queued_at, t.conversation_id, t.id FROM turn_search JOIN turns t ON t.id = turn_id"
+        # With a plain join, the planner may read all turns for the sake of a few.
+        turns = """t.* FROM turn_search,
+            LATERAL (SELECT queued_at, conversation_id, id FROM turns WHERE id = turn_id LIMIT 1) t"""
         return self._matching(turns, words, 0, self.last_id("turns"))
 
     def turn_ids_matching(self, words: Sequence[str], first: int, last: int) -> Iterable[Any]:
