@@ -5,7 +5,7 @@ import re
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from pathlib import PurePath
-from typing import Any
+from typing import Any, NamedTuple
 
 from pydantic import BaseModel, ConfigDict, Field
 
@@ -47,39 +47,44 @@ class SendMessage(_Arguments):
     text: str = Field(pattern=r"\S", max_length=_LONGEST_MESSAGE, description="Markdown.")
 
 
+class TurnTool(NamedTuple):
+    """Like a `Tool`, but `work` gets the turn that is running in the conversation."""
+
+    name: str
+    description: str
+    arguments: type[BaseModel]
+    work: Callable[[RunningTurn, Any], Awaitable[ToolResult]]
+
+
+def in_running_turn(tool: TurnTool, lanes: Callable[[], Lanes]) -> Tool:
+    async def call(conversation_id: int, arguments: Any) -> ToolResult:
+        lane = lanes().get(conversation_id)
+        if not (running := lane.with_agent if lane else None):
+            return failure("No turn is running in this conversation. Say it in your answer instead.")
+        try:
+            return await tool.work(running, arguments)
+        except AttachmentError as error:
+            return failure(f"That did not work: {explain('en', error.problem)}.")
+
+    return Tool(tool.name, tool.description, tool.arguments, call)
+
+
 class AgentTools:
-    def __init__(self, lanes: Callable[[], Lanes], turns: Turns, delivery: Delivery) -> None:
-        self._lanes = lanes
+    def __init__(self, turns: Turns, delivery: Delivery) -> None:
         self._turns = turns
         self._delivery = delivery
 
-    def all(self) -> list[Tool]:
+    def all(self) -> list[TurnTool]:
         return [
-            Tool(
-                "zoom", "Look at a region of a picture from this chat at full detail.", Zoom, self._in_turn(self._zoom)
-            ),
-            Tool("send_file", "Send a file or picture to this chat now.", SendFile, self._in_turn(self._send_file)),
-            Tool(
+            TurnTool("zoom", "Look at a region of a picture from this chat at full detail.", Zoom, self._zoom),
+            TurnTool("send_file", "Send a file or picture to this chat now.", SendFile, self._send_file),
+            TurnTool(
                 "send_message",
                 "Tell this chat something now, while you go on working. Your final answer is sent without this.",
                 SendMessage,
-                self._in_turn(self._send_message),
+                self._send_message,
             ),
         ]
-
-    def _in_turn(
-        self, work: Callable[[RunningTurn, Any], Awaitable[ToolResult]]
-    ) -> Callable[[int, Any], Awaitable[ToolResult]]:
-        async def call(conversation_id: int, arguments: Any) -> ToolResult:
-            lane = self._lanes().get(conversation_id)
-            if not (running := lane.with_agent if lane else None):
-                return failure("No turn is running in this conversation. Say it in your answer instead.")
-            try:
-                return await work(running, arguments)
-            except AttachmentError as error:
-                return failure(f"That did not work: {explain('en', error.problem)}.")
-
-        return call
 
     async def _zoom(self, running: RunningTurn, asked: Zoom) -> ToolResult:
         if not (picture := await self._find_picture(running, asked.picture)):

@@ -7,7 +7,7 @@ from typing import Protocol
 from bridge.agents.tools.host import ToolHost
 from bridge.channel.access import Access
 from bridge.channel.admission import Admission
-from bridge.channel.agent_tools import AgentTools
+from bridge.channel.agent_tools import AgentTools, in_running_turn
 from bridge.channel.alerts import Alerts
 from bridge.channel.approvals.pending import Approvals
 from bridge.channel.commands.conversations import ConversationCommands
@@ -114,8 +114,8 @@ class Core:
         )
         self._downloads = downloads = Downloads(store.inbox, channels, watchers, settings)
         self.schedules = schedules = Schedules(store.schedules, channels, access, delivery, settings)
-        tools = (AgentTools(lambda: lanes, store.turns, delivery), ScheduleTools(schedules, lambda: lanes))
-        self._tools = ToolHost([tool for group in tools for tool in group.all()])
+        tools = [*AgentTools(store.turns, delivery).all(), *ScheduleTools(schedules).all()]
+        self._tools = ToolHost([in_running_turn(tool, lambda: lanes) for tool in tools])
         sessions = SessionOpener(store.sessions, self._tools.server_for)
         quotes = QuotesAndFollowUps(store.quoted, store.triggers)
         prompts = PromptBuilder(store.turns, store.history, quotes, downloads, signer, settings)

@@ -1,17 +1,16 @@
 """The agent's tools for schedules. They reach only those that the turn's person has in the turn's chat."""
 
 import re
-from collections.abc import Awaitable, Callable
-from typing import Any
+from functools import partial
 
 from pydantic import BaseModel, ConfigDict, Field
 
-from bridge.agents.tools.tool import Tool, ToolResult, failure
+from bridge.agents.tools.tool import ToolResult, failure
+from bridge.channel.agent_tools import TurnTool
 from bridge.channel.schedules.parsing import Parsed, parse
 from bridge.channel.schedules.schedules import Schedules
 from bridge.channel.schedules.timing import Refused
 from bridge.channel.schedules.wording import Wording
-from bridge.channel.turns.lanes import Lanes
 from bridge.channel.turns.running import RunningTurn
 from bridge.model import StoreError
 from bridge.store.schedules import Schedule
@@ -40,44 +39,34 @@ class WhichSchedule(_Arguments):
 
 
 class ScheduleTools:
-    def __init__(self, schedules: Schedules, lanes: Callable[[], Lanes]) -> None:
+    def __init__(self, schedules: Schedules) -> None:
         self._schedules = schedules
-        self._lanes = lanes
 
-    def all(self) -> list[Tool]:
+    def all(self) -> list[TurnTool]:
         making = (
             "Run a task or a reminder in this chat later or regularly. The person is asked to confirm it. "
             "Use this rather than cron, sleep or timers of your own, which do not last."
         )
-        return [
-            Tool("schedule", making, NewSchedule, self._in_turn(self._make)),
-            Tool(
-                "list_schedules", "List this person's schedules in this chat.", NoArguments, self._in_turn(self._list)
-            ),
-            Tool("cancel_schedule", "Cancel one of those schedules.", WhichSchedule, self._in_turn(self._cancel)),
+        tools = [
+            TurnTool("schedule", making, NewSchedule, self._make),
+            TurnTool("list_schedules", "List this person's schedules in this chat.", NoArguments, self._list),
+            TurnTool("cancel_schedule", "Cancel one of those schedules.", WhichSchedule, self._cancel),
         ]
+        return [tool._replace(work=partial(self._run, tool)) for tool in tools]
 
     @property
     def _english(self) -> Wording:
         return Wording("en", self._schedules.zone)
 
-    def _in_turn(
-        self, work: Callable[[RunningTurn, Any], Awaitable[ToolResult]]
-    ) -> Callable[[int, Any], Awaitable[ToolResult]]:
-        async def call(conversation_id: int, arguments: Any) -> ToolResult:
-            lane = self._lanes().get(conversation_id)
-            if not (running := lane.with_agent if lane else None):
-                return failure("No turn is running in this conversation.")
-            if (trigger := running.envelope.trigger) and trigger.is_ownerless:
-                return failure("No person began this turn, and a schedule needs an owner.")
-            try:
-                return await work(running, arguments)
-            except Refused as refused:
-                return failure(f"when: {_FORMS}" if refused.key == "usage" else self._english.refusal(refused))
-            except StoreError:
-                return failure("The bridge could not save that, so nothing has changed.")
-
-        return call
+    async def _run(self, tool: TurnTool, running: RunningTurn, arguments: BaseModel) -> ToolResult:
+        if (trigger := running.envelope.trigger) and trigger.is_ownerless:
+            return failure("No person began this turn, and a schedule needs an owner.")
+        try:
+            return await tool.work(running, arguments)
+        except Refused as refused:
+            return failure(f"when: {_FORMS}" if refused.key == "usage" else self._english.refusal(refused))
+        except StoreError:
+            return failure("The bridge could not save that, so nothing has changed.")
 
     async def _make(self, running: RunningTurn, asked: NewSchedule) -> ToolResult:
         schedules, channel = self._schedules, running.channel.name
