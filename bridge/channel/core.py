@@ -126,11 +126,11 @@ class Core:
         self.unprompted = UnpromptedTurns(store.turns, lanes, access, follow, tasks)
         decisions = DecisionCommands(approvals, access, store.requests, channels)
         groups = [
-            TurnCommands(lanes, store.turns, channels, agents, store.sessions, access, nodes, settings),
+            TurnCommands(lanes, store.turns, channels, agents, store.sessions, nodes, settings),
             WorkspaceCommands(channels, agents, news, store.history, delivery),
             ConversationCommands(store.conversations, sessions, channels, agents),
-            ScheduleCommands(schedules, channels, access),
-            UsageCommands(store.usage, access),
+            ScheduleCommands(schedules, channels),
+            UsageCommands(store.usage),
             PeopleCommands(channels, access, admission, delivery, share_path),
             decisions,
         ]

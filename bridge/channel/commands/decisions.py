@@ -103,16 +103,15 @@ class DecisionCommands:
         waiting = self._approvals.note_hinted(call.typed.channel, call.typed.requests)
         return call.say("decide.hint", number=waiting[0].number) if waiting else ""
 
-    def _is_admin(self, call: CommandCall) -> bool:
-        return call.message.envelope.sender.id in self._access.admins(call.typed.channel)
-
     def _may_decide(self, call: CommandCall) -> bool:
-        return self._channels.settings(call.typed.channel).approvers == "asker" or self._is_admin(call)
+        return self._channels.settings(call.typed.channel).approvers == "asker" or call.is_from_admin
 
     @command("approve", argument=".*", refine=_as_typed, is_reserved=True, works=_may_decide)
     @command("deny", argument=".*", refine=_as_typed, is_reserved=True, works=_may_decide)
     @command("approve-turn", argument=".*", refine=_as_typed, is_reserved=True, works=_may_decide)
-    @command("approve-always", argument=".*", refine=_as_typed, is_reserved=True, works=_is_admin)
+    @command(
+        "approve-always", argument=".*", refine=_as_typed, is_reserved=True, works=lambda _, call: call.is_from_admin
+    )
     @command("answer", is_internal=True)
     async def decide(self, call: CommandCall) -> str:
         typed, envelope = call.typed, call.message.envelope

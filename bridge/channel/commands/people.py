@@ -36,7 +36,7 @@ class PeopleCommands:
     async def whoami(self, call: CommandCall) -> str:
         envelope = call.message.envelope
         lines = [call.say("whoami.id", id=envelope.sender.id)]
-        if envelope.sender.id in self._access.admins(call.typed.channel):
+        if call.is_from_admin:
             lines.append(call.say("whoami.admin"))
         if envelope.chat.is_group:
             lines.append(call.say("whoami.group", id=envelope.chat.id))

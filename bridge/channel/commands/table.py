@@ -59,6 +59,7 @@ class CommandCall:
     conversation: Conversation
     message: Message
     settings: CoreSettings
+    is_from_admin: bool
 
     def say(self, key: str, /, **values: object) -> str:
         return self.settings.say(key, **values)
@@ -171,9 +172,13 @@ class CommandTable:
 
     async def run(self, typed: ParsedCommand, conversation: Conversation, message: Message) -> None:
         log.info("command.received", command=typed.name)
-        entry, call = self._entries[typed.name], CommandCall(typed, conversation, message, self._settings())
+        is_from_admin = typed.envelope.sender.id in self._access.admins(typed.channel)
+        entry, call = (
+            self._entries[typed.name],
+            CommandCall(typed, conversation, message, self._settings(), is_from_admin),
+        )
         try:
-            is_allowed = not entry.command.admins_only or self._is_admin(typed)
+            is_allowed = not entry.command.admins_only or is_from_admin
             text = await entry.handler(entry.group, call) if is_allowed else call.say("admins_only")
         except StoreError:
             text = call.say("not_recorded")
@@ -187,9 +192,6 @@ class CommandTable:
         replies = Addressee.of(self._channels[conversation.channel], message.envelope).notice(text) if text else []
         await self._delivery.post(conversation.channel, conversation.id, replies, answering=message.id)
 
-    def _is_admin(self, typed: ParsedCommand) -> bool:
-        return typed.envelope.sender.id in self._access.admins(typed.channel)
-
     @command("help", words=("帮助",), is_reserved=True)
     async def help(self, call: CommandCall) -> str:
         commands = [
@@ -197,7 +199,7 @@ class CommandTable:
             for each in self._entries.values()
             if not each.command.is_internal and each.command.works(each.group, call)
         ]
-        usable = [each for each in commands if not each.admins_only or self._is_admin(call.typed)]
+        usable = [each for each in commands if not each.admins_only or call.is_from_admin]
         reserved = [each.name for each in self._typeable.values() if each.is_reserved]
         listed = (name.removeprefix("/") for name in self._channels.settings(call.typed.channel).agent_commands)
         agents_own = [name for name in listed if name not in reserved]

@@ -2,7 +2,6 @@
 
 import time
 
-from bridge.channel.access import Access
 from bridge.channel.approvals.asks import literal
 from bridge.channel.commands.table import TURN_REFERENCE, CommandCall, ParsedCommand, command
 from bridge.channel.host import Verdict
@@ -27,13 +26,11 @@ class TurnCommands:
         channels: Channels,
         agents: Agents,
         sessions: Sessions,
-        access: Access,
         nodes: Nodes,
         settings: CurrentSettings,
     ) -> None:
         self._nodes = nodes
         self._settings = settings
-        self._access = access
         self._sessions = sessions
         self._lanes = lanes
         self._turns = turns
@@ -140,22 +137,19 @@ class TurnCommands:
         if call.conversation.is_planning:
             report += "\n" + call.say("status.planning")
         others = _under_way(call.settings, *(other for other in self._visible_lanes(call) if other is not lane))
-        if self._is_admin(call) and not call.conversation.is_group:
+        if call.is_from_admin and not call.conversation.is_group:
             others = "\n".join(filter(None, [others, *await self._nodes.ask_all("status command", call.typed.channel)]))
         return f"{report}\n{call.say('status.others', items=others)}" if others else report
 
     async def _list_for_another_node(self, channel: str) -> str:
         return _under_way(self._settings(), *self._lanes.all(channel))
 
-    def _is_admin(self, call: CommandCall) -> bool:
-        return call.message.envelope.sender.id in self._access.admins(call.typed.channel)
-
     def _visible_lanes(self, call: CommandCall) -> list[Lane]:
         """The caller's earlier conversations here. An admin sees all of a group's in it, and everyone's in a DM."""
         envelope, own = call.message.envelope, call.conversation
         lanes = list(self._lanes.all(own.channel))
         here = [lane for lane in lanes if lane.conversation.chat_id == own.chat_id]
-        if self._is_admin(call):
+        if call.is_from_admin:
             return here if envelope.chat.is_group else lanes
         return [lane for lane in here if lane.conversation.owner == own.owner]
 

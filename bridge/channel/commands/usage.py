@@ -3,7 +3,6 @@
 from collections.abc import Sequence
 from datetime import date
 
-from bridge.channel.access import Access
 from bridge.channel.approvals.asks import literal
 from bridge.channel.commands.table import CommandCall, command
 from bridge.store.usage import Usage, UsageRow, cost_text, summed
@@ -13,15 +12,14 @@ _DAYS = 7
 
 
 class UsageCommands:
-    def __init__(self, usage: Usage, access: Access) -> None:
+    def __init__(self, usage: Usage) -> None:
         self._usage = usage
-        self._access = access
 
     @command("usage")
     async def usage(self, call: CommandCall) -> str:
         """An admin sees everyone's, but only in a DM."""
         envelope, channel = call.message.envelope, call.typed.channel
-        sees_all = not envelope.chat.is_group and envelope.sender.id in self._access.admins(channel)
+        sees_all = not envelope.chat.is_group and call.is_from_admin
         rows = [row for row in await self._usage.since(date.today().replace(day=1)) if row.channel == channel]
         if not (rows := [row for row in rows if sees_all or row.person == envelope.sender.id]):
             return call.say("usage.none")

@@ -3,7 +3,6 @@
 import re
 from dataclasses import replace
 
-from bridge.channel.access import Access
 from bridge.channel.commands.table import CommandCall, command
 from bridge.channel.prompts.wording import set_off
 from bridge.channel.registries import Channels
@@ -19,10 +18,9 @@ _CHANGE = re.compile(r"(?:(?P<cancel>cancel|取消)|resume|恢复)\s*#?(?P<id>[0
 
 
 class ScheduleCommands:
-    def __init__(self, schedules: Schedules, channels: Channels, access: Access) -> None:
+    def __init__(self, schedules: Schedules, channels: Channels) -> None:
         self._schedules = schedules
         self._channels = channels
-        self._access = access
 
     @command("schedule", argument=".*", in_order=True)
     async def schedule(self, call: CommandCall) -> str:
@@ -81,4 +79,4 @@ class ScheduleCommands:
 
     def _may_manage(self, call: CommandCall, schedule: Schedule) -> bool:
         person, channel = call.message.envelope.sender.id, call.typed.channel
-        return schedule.channel == channel and (person == schedule.owner.id or person in self._access.admins(channel))
+        return schedule.channel == channel and (person == schedule.owner.id or call.is_from_admin)
