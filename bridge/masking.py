@@ -17,6 +17,12 @@ class Secrets:
     def mask(self, text: str) -> str:
         return self._pattern.sub(MASK, text) if any(value in text for value in self.values) else text
 
+    def mask_bytes(self, content: bytes) -> bytes:
+        """All other bytes stay as they are, even if they are not text."""
+        if not self.are_in(content):
+            return content
+        return self.mask(content.decode(errors="surrogateescape")).encode(errors="surrogateescape")
+
     def mask_unfinished(self, text: str) -> str:
         """For a text that is still being written: an ending that may be the start of a secret is held back."""
         text = self.mask(text)

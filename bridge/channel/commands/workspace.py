@@ -76,7 +76,7 @@ class WorkspaceCommands:
         summary = f"{heading}\n{file_list(lines, settings)}"
         if diff.patch is None or len(diff.patch) > settings.limits.outgoing_file_bytes:
             return to.notice(f"{summary}\n{call.say('workspace.patch_too_large')}")
-        content = settings.secrets.mask(diff.patch.decode(errors="surrogateescape")).encode(errors="surrogateescape")
+        content = settings.secrets.mask_bytes(diff.patch)
         name = f"changes-{conversation_key(call.conversation.id)}.patch"
         return [
             *to.notice(summary),

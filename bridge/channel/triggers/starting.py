@@ -103,17 +103,11 @@ def _as_parts(data: Data, settings: CoreSettings) -> tuple[Part, ...]:
         files.append(("data.txt", text.encode()))
         gap = say(settings.language, "shortened", count=len(text) - _LONGEST_DATA)
         text = f"{text[: _LONGEST_DATA // 2]}\n{gap}\n{text[-_LONGEST_DATA // 2 :]}"
-    attachments = [_spooled(name, _masked(content, settings), settings.files_dir) for name, content in files]
+    # A build's log may well print the token with which it is then posted.
+    attachments = [_spooled(name, settings.secrets.mask_bytes(content), settings.files_dir) for name, content in files]
     return (text, *attachments) if text else tuple(attachments)
 
 
 def _spooled(name: str, content: bytes, files_dir: Path) -> Attachment:
     """Whether it is a picture is learnt from its bytes, when it is fetched."""
     return Attachment("file", spool(content, files_dir), Path(well_formed(name)).name)
-
-
-def _masked(content: bytes, settings: CoreSettings) -> bytes:
-    """A build's log may well print the token with which it is then posted."""
-    if not settings.secrets.are_in(content):
-        return content
-    return settings.secrets.mask(content.decode(errors="surrogateescape")).encode(errors="surrogateescape")
