@@ -16,7 +16,7 @@ OnWait = Callable[[], Awaitable[None]]
 
 @dataclass(frozen=True, slots=True)
 class Launch:
-    """How to start an agent's process. `environment` is all that it gets."""
+    """How to start a process. `environment` is all that it gets."""
 
     command: tuple[str, ...]
     cwd: Path

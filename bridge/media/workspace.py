@@ -23,7 +23,7 @@ from bridge.model import AttachmentError, OutboundFile, Problem
 
 log = structlog.get_logger()
 
-COPIES = ".dingbridge"
+COPIES = ".dingbridge"  # The folder in a workspace that holds the agent's copies of attachments.
 
 _PIECE = 256 << 10
 _CREDENTIALS = re.compile(

@@ -23,6 +23,7 @@ from bridge.workspaces.sandbox import Own, View, bubblewrap
 _ALWAYS_EXCLUDED = b".dingbridge/\n"
 _BORROWED = Path("objects/info/alternates")
 _SAVED = "refs/heads/saved"
+_NONE_IS_IGNORED = 1
 
 
 class Checkout:
@@ -119,6 +120,12 @@ class Checkout:
         spared = set(ignored).intersection(added)
         await self.git("update-index", "-z", "--force-remove", "--stdin", feed=b"".join(n + b"\0" for n in spared))
         return set(map(readable, spared))
+
+    async def ignores_none_of(self, files: Iterable[Path]) -> bool:
+        """False also if git cannot tell. It reads no index, so unlike the other calls it needs no lock."""
+        names = b"".join(os.fsencode(file) + b"\0" for file in files)
+        done = await self.git.attempt("check-ignore", "--no-index", "-z", "--stdin", feed=names)
+        return done.code == _NONE_IS_IGNORED and not done.errors.strip()
 
     async def move_head(self, version: Version) -> None:
         """Shows the agent's own git the new base. The agent may have broken that repository, which harms nothing."""

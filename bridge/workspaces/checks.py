@@ -12,13 +12,14 @@ from enum import StrEnum
 from itertools import islice
 from pathlib import Path
 
+from bridge.agents.protocol import Launch
 from bridge.texts.operating import phrase
 from bridge.workspaces.errors import Reason, WorkspaceError
 from bridge.workspaces.files import remove
 from bridge.workspaces.launching import launch_in
 from bridge.workspaces.layout import Layout
 from bridge.workspaces.options import Options
-from bridge.workspaces.running import Launch, run
+from bridge.workspaces.running import run
 from bridge.workspaces.sandbox import View, bubblewrap, exists
 
 _TIMEOUT = 30

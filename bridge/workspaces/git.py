@@ -7,8 +7,9 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import IO
 
+from bridge.agents.protocol import Launch
 from bridge.workspaces.errors import Reason, WorkspaceError
-from bridge.workspaces.running import Finished, Launch, run
+from bridge.workspaces.running import Finished, run
 
 _TIMEOUT = 900
 # When git packs files as it reads them, its time grows with the square of their number.

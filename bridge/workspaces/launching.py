@@ -8,6 +8,8 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path, PurePath
 
 from bridge.agents.presets import recognise
+from bridge.agents.protocol import Launch
+from bridge.media.workspace import COPIES
 from bridge.workspaces.environment import named_files, sandbox_environment
 from bridge.workspaces.errors import Reason, WorkspaceError
 from bridge.workspaces.files import make_beneath, remove
@@ -15,10 +17,7 @@ from bridge.workspaces.home import copy_settings
 from bridge.workspaces.installations import Installations
 from bridge.workspaces.layout import Layout, project_copy
 from bridge.workspaces.options import Options
-from bridge.workspaces.running import Launch
 from bridge.workspaces.sandbox import Own, View, bubblewrap, exists
-
-ATTACHMENTS = ".dingbridge"
 
 # When the machine runs out of memory, the kernel ends an agent's process first. One process can take only its share.
 _LIMITED = 'echo 1000 > /proc/self/oom_score_adj; ulimit -d "$0" 2> /dev/null; exec "$@"'
@@ -79,9 +78,9 @@ def _own_parts(layout: Layout, options: Options, alone: bool) -> Iterator[Own]:
         yield from (part for part in checkout if exists(part.path))
     else:
         shared = options.cwd.resolve()
-        make_beneath(shared, PurePath(ATTACHMENTS))
-        make_beneath(layout.attachments, PurePath(ATTACHMENTS))
-        yield Own(layout.attachments / ATTACHMENTS, writable=True, inside=shared / ATTACHMENTS)
+        make_beneath(shared, PurePath(COPIES))
+        make_beneath(layout.attachments, PurePath(COPIES))
+        yield Own(layout.attachments / COPIES, writable=True, inside=shared / COPIES)
     if alone:
         remove(layout.temporary)
     layout.temporary.mkdir(exist_ok=True)

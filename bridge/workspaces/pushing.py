@@ -46,7 +46,7 @@ class Push:
         self._repository = project.repository
         self._git = project.operators_git(project.repository.top)
 
-    async def run(self, name: str, email: str | None, message: str) -> Pushed:
+    async def run(self, name: str, message: str) -> Pushed:
         changes, record = self._changes, self._changes.record
         await changes.record_files()
         now = changes.current
@@ -55,7 +55,7 @@ class Push:
         await self._check(files, last)
         tree = await self._bring_out()
         uses_lfs = await asyncio.to_thread(lfs.copy_out, self._layout.checkpoints, self._repository.common)
-        author = await self._as_author(name, email)
+        author = await self._as_author(name)
         while True:
             new_commit = last is None or (last.checkpoint.tree, last.checkpoint.base) != (now.tree, now.base)
             pushed = await self._commit(author, tree, name, message, last) if last is None or new_commit else last
@@ -101,13 +101,13 @@ class Push:
             await self._git("index-pack", "--strict", "--stdin", feed=pack)
         return tree
 
-    async def _as_author(self, name: str, email: str | None) -> Git:
+    async def _as_author(self, name: str) -> Git:
         """The operator is the committer, since a server may take commits only from the account that pushes."""
         known = (await self._git.attempt("-c", "user.useConfigOnly=true", "var", "GIT_COMMITTER_IDENT")).code == 0
         printable = " ".join(re.sub(r"[<>\x00-\x1f]", " ", name).split()).strip(".,:;\"\\' ")
         author = {
             "GIT_AUTHOR_NAME": printable or "dingbridge",
-            "GIT_AUTHOR_EMAIL": email or f"{slug(self._changes.record.owner.person) or 'chat'}@dingbridge.invalid",
+            "GIT_AUTHOR_EMAIL": f"{slug(self._changes.record.owner.person) or 'chat'}@dingbridge.invalid",
         }
         return self._git.with_variables(author if known else OUR_IDENTITY | author)
 

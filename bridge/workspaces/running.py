@@ -4,25 +4,15 @@ import asyncio
 import os
 import signal
 import tempfile
-from collections.abc import Mapping
 from contextlib import ExitStack, suppress
-from dataclasses import dataclass, field
-from pathlib import Path
+from dataclasses import dataclass
 from typing import IO
 
+from bridge.agents.protocol import Launch
 from bridge.workspaces.errors import Reason, WorkspaceError
 
 _LARGEST_OUTPUT = 64 << 20
 _TAIL = 2000
-
-
-@dataclass(frozen=True, slots=True)
-class Launch:
-    """How to start a process. `environment` is all that it gets."""
-
-    command: tuple[str, ...]
-    cwd: Path
-    environment: Mapping[str, str] = field(repr=False)
 
 
 @dataclass(frozen=True, slots=True)

@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from pathlib import Path, PurePath
 
 from bridge.agents.presets import recognise
+from bridge.agents.protocol import Launch
 from bridge.media.workspace import remove_copies
 from bridge.workspaces.changes import Changes, Diff, Synced
 from bridge.workspaces.checkout import Checkout
@@ -23,7 +24,7 @@ from bridge.workspaces.options import Options, Owner
 from bridge.workspaces.project import Project
 from bridge.workspaces.pushing import Push, Pushed
 from bridge.workspaces.record import Checkpoint, Record, Version, load, store
-from bridge.workspaces.running import Launch, run
+from bridge.workspaces.running import run
 
 _FORGET_TIMEOUT = 60
 
@@ -125,6 +126,12 @@ class Workspace:
         self._may_have_changed = self._turns > 1
         return files
 
+    async def checkpoints_cover(self, files: Sequence[Path]) -> bool:
+        """Whether `undo` could bring all of these back, which it cannot for a file that git ignores."""
+        with suppress(OSError, WorkspaceError):
+            return self._checkout is not None and await self._checkout.ignores_none_of(files)
+        return False
+
     async def diff(self) -> Diff:
         async with self._changes() as changes:
             return await changes.diff()
@@ -139,10 +146,10 @@ class Workspace:
         async with self._changes(between_turns=True) as changes:
             return await changes.sync(await self._project.latest(thorough=True))
 
-    async def push(self, name: str, message: str, email: str | None = None) -> Pushed:
+    async def push(self, name: str, message: str) -> Pushed:
         async with self._changes(between_turns=True) as changes:
             push = Push(self._layout, changes, self._project, await self._project.latest(), self._options.push_remote)
-            return await push.run(name, email, message)
+            return await push.run(name, message)
 
     async def remove_attachments(self, conversation: str) -> None:
         """It makes nothing and runs no setup."""

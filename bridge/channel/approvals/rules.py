@@ -16,7 +16,6 @@ from bridge.model import StoreError
 from bridge.settings import ChannelSettings
 from bridge.store.records import Turn
 from bridge.store.requests import Requests
-from bridge.workspaces.ignoring import checkpoints_cover
 
 _READING = ("read", "search", "fetch")
 _FILE_TOOLS = ("read", "edit", "delete", "move")
@@ -69,7 +68,7 @@ class Rules:
         if len(files) < len(request.paths):
             return False
         return request.kind in _READING or (
-            await asyncio.to_thread(are_ordinary, folder, files) and await checkpoints_cover(self._workspace, files)
+            await asyncio.to_thread(are_ordinary, folder, files) and await self._workspace.checkpoints_cover(files)
         )
 
     def _is_listed(self, request: PermissionRequest, folder: Path | None) -> bool:
