@@ -1,6 +1,6 @@
 """Reads ACP's config options, in which an agent may offer its modes and its models."""
 
-from bridge.agents.updates import objects_at
+from bridge.agents.json_values import objects_at
 from bridge.model import Json
 
 

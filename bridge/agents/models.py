@@ -3,8 +3,8 @@
 from dataclasses import dataclass
 
 from bridge.agents.config_options import config_choices, config_options
+from bridge.agents.json_values import object_at, objects_at, text_at
 from bridge.agents.protocol import Model
-from bridge.agents.updates import object_at, objects_at, text_at
 from bridge.model import Json
 
 

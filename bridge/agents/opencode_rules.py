@@ -1,23 +1,21 @@
 """OpenCode has no mode that asks. It asks only where a rule says so, and the last rule that matches wins."""
 
 import json
-import re
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from fnmatch import fnmatchcase
 from pathlib import Path
 
+from bridge.agents.json_values import object_at, object_in_config
 from bridge.agents.presets import operators_file
-from bridge.agents.updates import object_at
 from bridge.model import Json
 
 _VARIABLE = "OPENCODE_PERMISSION"
 _TOOLS = ("edit", "bash", "webfetch")
 _FILES = ("opencode.json", "opencode.jsonc")
-_STRING = r'("(?:\\.|[^"\\])*")'
 
 # By the tool, and then by the pattern of its argument: "ask", "allow" or "deny".
-Rules = dict[str, dict[str, str]]
+_ToolRules = dict[str, dict[str, str]]
 
 
 def asking_rules(environment: Mapping[str, str], project: Path) -> dict[str, str]:
@@ -25,12 +23,12 @@ def asking_rules(environment: Mapping[str, str], project: Path) -> dict[str, str
 
     Files also serve the operator's own terminal, so there a rule that allows a whole tool does not count.
     """
-    operators: Rules = {}
+    operators: _ToolRules = {}
     for config in _config_files(environment, project):
         for tool, patterns in _rules_in(config).items():
             operators.setdefault(tool, {}).update(patterns | ({"*": "ask"} if patterns.get("*") == "allow" else {}))
-    own = _parsed(environment.get(_VARIABLE, ""))
-    for config in (_parsed(environment.get("OPENCODE_CONFIG_CONTENT", "")), {"permission": own}):
+    own = object_in_config(environment.get(_VARIABLE, ""))
+    for config in (object_in_config(environment.get("OPENCODE_CONFIG_CONTENT", "")), {"permission": own}):
         for tool, patterns in _rules_in(config).items():
             operators.setdefault(tool, {}).update(patterns)
     # Under the tool's own name, OpenCode would merge ours into the operator's rules, and lose their order.
@@ -38,7 +36,7 @@ def asking_rules(environment: Mapping[str, str], project: Path) -> dict[str, str
     return {_VARIABLE: json.dumps(own | ours)}
 
 
-def _asking_first(tool: str, operators: Rules) -> dict[str, str]:
+def _asking_first(tool: str, operators: _ToolRules) -> dict[str, str]:
     rules = {"*": "ask"}
     for name, patterns in operators.items():
         for pattern, action in patterns.items() if fnmatchcase(tool, name) else ():
@@ -55,20 +53,10 @@ def _config_files(environment: Mapping[str, str], project: Path) -> Iterator[Jso
     for path in paths:
         with suppress(OSError):
             if path.is_file():
-                yield _parsed(path.read_text("utf-8-sig", errors="replace"))
+                yield object_in_config(path.read_text("utf-8-sig", errors="replace"))
 
 
-def _parsed(text: str) -> Json:
-    """Its JSON may have comments and trailing commas. OpenCode itself reports a config that is damaged."""
-    for extra in (r"//[^\n]*|/\*.*?\*/", r",(?=\s*[}\]])"):
-        text = re.sub(f"{_STRING}|{extra}", r"\1", text, flags=re.DOTALL)
-    with suppress(ValueError, RecursionError):
-        if isinstance(config := json.loads(text), dict):
-            return config
-    return {}
-
-
-def _rules_in(config: Json) -> Rules:
+def _rules_in(config: Json) -> _ToolRules:
     """`tools` is the older way to switch a tool off."""
     off = [name for name, is_on in object_at(config, "tools").items() if is_on is False]
     rules = {"edit" if name in ("write", "patch") else name: {"*": "deny"} for name in off}

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 
 from bridge.agents.diffs import unified_diff
 from bridge.agents.events import PermissionOption, PermissionRequest, Question, Text
-from bridge.agents.updates import object_at, objects_at, storable, text_at
+from bridge.agents.json_values import object_at, objects_at, storable, text_at
 from bridge.model import Json
 
 _FOLDER_KEYS = ("directory", "workdir", "cwd")

@@ -3,31 +3,10 @@
 from urllib.parse import unquote
 
 from bridge.agents.events import AgentEvent, ImageOutput, Resource, Text, ToolCall, Working
+from bridge.agents.json_values import object_at, objects_at, text_at
 from bridge.model import Json
 
 _PICTURE_FILES = (".png", ".jpg", ".jpeg", ".webp", ".gif", ".bmp")
-
-
-def object_at(value: object, *keys: str) -> Json:
-    """The JSON object under these nested keys, or an empty one."""
-    for key in keys:
-        value = value.get(key) if isinstance(value, dict) else None
-    return value if isinstance(value, dict) else {}
-
-
-def objects_at(value: object, key: str) -> list[Json]:
-    items = object_at(value).get(key)
-    return [item for item in items if isinstance(item, dict)] if isinstance(items, list) else []
-
-
-def text_at(value: object, key: str) -> str:
-    text = object_at(value).get(key)
-    return storable(text) if isinstance(text, str) else ""
-
-
-def storable(text: str) -> str:
-    """JSON can carry half a surrogate pair, which neither SQLite nor a socket takes."""
-    return text.encode(errors="replace").decode()
 
 
 def interpret_update(update: object) -> AgentEvent:

@@ -1,7 +1,7 @@
 """Turns the several ways in which agents report what they spend into amounts that can be added up."""
 
 from bridge.agents.events import AgentEvent, UsageReported, Working
-from bridge.agents.updates import object_at, text_at
+from bridge.agents.json_values import object_at, text_at
 from bridge.model import Json
 
 _LARGEST = 10**12

@@ -7,11 +7,10 @@ from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path, PurePath
 
+from bridge.agents.json_values import object_in_config
 from bridge.agents.presets import Preset, operators_file
 from bridge.workspaces.files import folder_beneath, place_beneath, remove, remove_beneath
 from bridge.workspaces.options import Options
-
-_STRING_OR_COMMENT = re.compile(r'("(?:\\.|[^"\\])*")|//[^\n]*|/\*.*?\*/', re.DOTALL)
 
 
 @dataclass(frozen=True, slots=True)
@@ -50,11 +49,9 @@ def _shareable(content: bytes, name: str, agent: Preset) -> bytes:
     only, without = agent.only_keys.get(name), agent.without_keys.get(name, ())
     if only is None and not any(key.encode() in content for key in without):
         return content
-    with suppress(ValueError, AttributeError):
-        values = json.loads(_STRING_OR_COMMENT.sub(lambda found: found[1] or "", content.decode("utf-8-sig")))
-        kept = {key: value for key, value in values.items() if key not in without and (only is None or key in only)}
-        return json.dumps(kept, indent=2).encode()
-    return b"{}"
+    values = object_in_config(content.decode("utf-8-sig", errors="replace"))
+    kept = {key: value for key, value in values.items() if key not in without and (only is None or key in only)}
+    return json.dumps(kept, indent=2).encode()
 
 
 def forget_session(home: Path, agent: Preset, options: Options, session_id: str) -> None:

@@ -16,11 +16,11 @@ from bridge.agents.acp.process_group import ProcessGroup
 from bridge.agents.acp.rpc import AUTH_REQUIRED, RequestId, RpcCall, RpcConnection, RpcError
 from bridge.agents.acp.turn import AcpTurn
 from bridge.agents.events import AgentError, Failure, Text
+from bridge.agents.json_values import object_at, objects_at, text_at
 from bridge.agents.model_errors import model_failure
 from bridge.agents.permissions import permission_outcome
 from bridge.agents.protocol import Launch
 from bridge.agents.redaction import Redactor
-from bridge.agents.updates import object_at, objects_at, text_at
 from bridge.model import Json
 from bridge.settings import AcpSettings
 from bridge.tasks import Tasks

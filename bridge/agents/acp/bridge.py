@@ -12,6 +12,7 @@ from bridge.agents.acp.prepared import AcpPrompt
 from bridge.agents.acp.prompt_line import check_pictures
 from bridge.agents.acp.sessions import MOST_SESSIONS, AcpSessions, LiveSession
 from bridge.agents.events import AgentError, AgentEvent, Ended
+from bridge.agents.json_values import object_at
 from bridge.agents.protocol import (
     AgentStatus,
     Launcher,
@@ -22,7 +23,6 @@ from bridge.agents.protocol import (
     SessionChanged,
     SessionSpec,
 )
-from bridge.agents.updates import object_at
 from bridge.model import Prompt
 from bridge.settings import AcpSettings
 

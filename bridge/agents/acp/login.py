@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 
-from bridge.agents.updates import objects_at, text_at
+from bridge.agents.json_values import objects_at, text_at
 from bridge.model import Json
 
 # Codex's method does not name the variables that it reads.

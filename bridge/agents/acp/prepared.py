@@ -10,7 +10,7 @@ from bridge.agents.acp.rpc import AUTH_REQUIRED, NOT_FOUND, RpcError
 from bridge.agents.acp.sessions import AcpSessions, LiveSession
 from bridge.agents.acp.turn import AcpTurn
 from bridge.agents.events import AgentError, AgentEvent, Ended, UsageReported
-from bridge.agents.updates import text_at
+from bridge.agents.json_values import text_at
 from bridge.model import Prompt
 
 

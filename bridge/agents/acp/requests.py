@@ -7,9 +7,9 @@ from dataclasses import dataclass, replace
 
 from bridge.agents.acp.rpc import RequestId, RpcConnection
 from bridge.agents.events import PermissionRequest, ToolCall
+from bridge.agents.json_values import object_at, objects_at, text_at
 from bridge.agents.permissions import interpret_permission, permission_outcome
 from bridge.agents.protocol import ToolServer
-from bridge.agents.updates import object_at, objects_at, text_at
 from bridge.model import Json
 
 _REMEMBERED_CALLS = 32

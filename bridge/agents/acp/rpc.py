@@ -10,7 +10,7 @@ from dataclasses import dataclass, field
 from typing import Protocol
 
 from bridge.agents.events import AgentError
-from bridge.agents.updates import object_at, text_at
+from bridge.agents.json_values import object_at, text_at
 from bridge.model import Json
 
 AUTH_REQUIRED = -32000

@@ -22,10 +22,10 @@ from bridge.agents.acp.output import SessionOutput
 from bridge.agents.acp.rpc import AUTH_REQUIRED, RpcError
 from bridge.agents.acp.tool_servers import ToolServers
 from bridge.agents.events import AgentError, Ended
+from bridge.agents.json_values import object_at, text_at
 from bridge.agents.models import ModelMenu, offered_models
 from bridge.agents.permissions import PLANNING_MODE
 from bridge.agents.protocol import SessionSpec, ToolServer
-from bridge.agents.updates import object_at, text_at
 from bridge.model import Json
 
 log = structlog.get_logger()

@@ -10,8 +10,8 @@ from contextlib import aclosing, suppress
 from typing import NamedTuple, Self
 
 from bridge.agents.events import AgentError
+from bridge.agents.json_values import object_at
 from bridge.agents.permissions import PLANNING_MODE
-from bridge.agents.updates import object_at
 from daemon_client import Cursor, DaemonSession, SessionNotFound
 
 # How long a prompt that is still on its way is given to show up.

@@ -10,7 +10,8 @@ from bridge.agents import unprompted
 from bridge.agents.daemon.link import RETRIES
 from bridge.agents.daemon.requests import DaemonRequests
 from bridge.agents.events import AgentError, AgentEvent, Ended, PermissionRequest, ToolCall, Working
-from bridge.agents.updates import interpret_update, is_background, object_at, text_at
+from bridge.agents.json_values import object_at, text_at
+from bridge.agents.updates import interpret_update, is_background
 from bridge.agents.usage import round_usage, with_usage
 from daemon_client import Cursor, DaemonError, DaemonSession, Event, SessionNotFound
 

@@ -8,10 +8,11 @@ import structlog
 from bridge.agents.daemon.admission import AdmittedPrompt
 from bridge.agents.daemon.requests import DaemonRequests
 from bridge.agents.events import AgentError, AgentEvent, Ended, ModeRestored, Text, ToolCall, Working
+from bridge.agents.json_values import object_at, storable, text_at
 from bridge.agents.model_errors import model_failure
 from bridge.agents.permissions import PLANNING_MODE
 from bridge.agents.redaction import Redactor
-from bridge.agents.updates import interpret_update, is_background, object_at, storable, text_at
+from bridge.agents.updates import interpret_update, is_background
 from bridge.agents.usage import round_usage, with_usage
 from bridge.model import Json
 from daemon_client import Cursor, DaemonSession, Event, Refused, SessionNotFound, TurnStatus

@@ -5,6 +5,7 @@ from collections.abc import Callable
 from contextlib import suppress
 
 from bridge.agents.events import AgentEvent, PermissionRequest, PermissionWithdrawn
+from bridge.agents.json_values import object_at, text_at
 from bridge.agents.permissions import (
     breaks_planning,
     interpret_permission,
@@ -12,7 +13,6 @@ from bridge.agents.permissions import (
     permission_outcome,
     proposed_plan,
 )
-from bridge.agents.updates import object_at, text_at
 from bridge.model import Json
 from daemon_client import DaemonSession, Interaction, NotFound
 

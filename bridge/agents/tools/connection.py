@@ -9,8 +9,8 @@ import pybase64
 import structlog
 from pydantic import ValidationError
 
+from bridge.agents.json_values import object_at, text_at
 from bridge.agents.tools.tool import SERVER_NAME, Tool, ToolResult, failure
-from bridge.agents.updates import object_at, text_at
 from bridge.model import Json
 from bridge.tasks import Tasks
 
