@@ -8,8 +8,8 @@ from contextlib import suppress
 import structlog
 
 from bridge.channel.access import Access, Stranger
-from bridge.channel.approvals.asks import literal
 from bridge.channel.outbox.delivery import Delivery
+from bridge.channel.outbox.literal import literal
 from bridge.channel.outbox.replies import Addressee
 from bridge.channel.registries import Channels
 from bridge.channel.settings import CurrentSettings

@@ -4,18 +4,17 @@ import math
 import re
 import secrets
 import unicodedata
-from collections.abc import Iterable
 from dataclasses import replace
 
 from bridge.agents.events import PermissionOption, PermissionRequest, Question
+from bridge.channel.outbox.literal import literal
 from bridge.masking import Secrets
-from bridge.model import Ask, Choice, Language, well_formed
+from bridge.model import Ask, Choice, Language
 from bridge.settings import ChannelSettings
 from bridge.texts import say
 
 # These keep a request within one message, so that it cannot be approved with part of it unseen.
 _LONGEST_DETAIL = 3000
-_LONGEST_TITLE = 200
 _LONGEST_QUESTION = 1000
 _MOST_OPTIONS = 12
 _OPTION_KINDS = {
@@ -99,24 +98,3 @@ def typed_answer(ask: Ask, text: str) -> list[str]:
     numbers = re.split(r"[\s,、]+", unicodedata.normalize("NFKC", text).strip(" .。"))
     are_choices = set(numbers) <= {choice.value for choice in ask.choices} and (ask.multiple or len(numbers) == 1)
     return numbers if are_choices else [text]
-
-
-def literal(text: str, longest: int = _LONGEST_TITLE, gap: str = "…") -> str:
-    """Shows both ends of a long text, and spells out the invisible characters that could disguise a command."""
-    text = well_formed(text)
-    if len(whole := _spelt_out(text, longest)) == len(text):
-        return "".join(whole)
-    head, tail = _spelt_out(text, longest * 2 // 3), _spelt_out(reversed(text), longest // 3)
-    return "".join([*head, gap.format(count=len(text) - len(head) - len(tail)), *reversed(tail)])
-
-
-def _spelt_out(characters: Iterable[str], room: int) -> list[str]:
-    """As many characters as fit in `room`, with each invisible one written as its escape."""
-    shown = []
-    for character in characters:
-        is_hidden = unicodedata.category(character) in ("Cc", "Cf") and character not in "\n\t"
-        spelling = character.encode("unicode_escape").decode() if is_hidden else character
-        if (room := room - len(spelling)) < 0:
-            break
-        shown.append(spelling)
-    return shown

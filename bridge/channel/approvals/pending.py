@@ -11,9 +11,10 @@ import structlog
 
 from bridge.agents.events import PermissionRequest
 from bridge.channel.access import Access
-from bridge.channel.approvals.asks import literal, wording
+from bridge.channel.approvals.asks import wording
 from bridge.channel.host import AskOutcome, Verdict
 from bridge.channel.outbox.delivery import Delivery, PendingReply
+from bridge.channel.outbox.literal import literal
 from bridge.channel.outbox.replies import Addressee
 from bridge.channel.registries import Channels
 from bridge.channel.settings import CurrentSettings

@@ -3,8 +3,8 @@
 from dataclasses import replace
 
 from bridge.agents.events import AgentError
-from bridge.channel.approvals.asks import literal
 from bridge.channel.commands.table import CommandCall, ParsedCommand, command
+from bridge.channel.outbox.literal import literal
 from bridge.channel.registries import Agents, Channels, agent_for
 from bridge.channel.sessions import SessionOpener
 from bridge.channel.workspaces import explain_error, workspace_of

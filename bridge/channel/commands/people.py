@@ -6,9 +6,9 @@ from unicodedata import normalize
 
 from bridge.channel.access import Access
 from bridge.channel.admission import Admission
-from bridge.channel.approvals.asks import literal
 from bridge.channel.commands.table import CommandCall, command
 from bridge.channel.outbox.delivery import Delivery
+from bridge.channel.outbox.literal import literal
 from bridge.channel.outbox.replies import Addressee
 from bridge.channel.registries import Channels
 

@@ -2,9 +2,9 @@
 
 import time
 
-from bridge.channel.approvals.asks import literal
 from bridge.channel.commands.table import TURN_REFERENCE, CommandCall, ParsedCommand, command
 from bridge.channel.host import Verdict
+from bridge.channel.outbox.literal import literal
 from bridge.channel.registries import Agents, Channels, agent_for
 from bridge.channel.sessions import address_of
 from bridge.channel.settings import CoreSettings, CurrentSettings

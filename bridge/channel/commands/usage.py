@@ -3,8 +3,8 @@
 from collections.abc import Sequence
 from datetime import date
 
-from bridge.channel.approvals.asks import literal
 from bridge.channel.commands.table import CommandCall, command
+from bridge.channel.outbox.literal import literal
 from bridge.store.usage import Usage, UsageRow, cost_text, summed
 
 _LINES = 15
