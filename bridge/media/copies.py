@@ -13,9 +13,9 @@ from typing import Any, TypeVar, cast
 
 import structlog
 
-from bridge.media.decoders import Caps, Decoders
+from bridge.media.decoders import DecoderLimits, Decoders
 from bridge.media.disk import opened, replacing, storing
-from bridge.media.jobs import Draw, DrawSheet, Examine, Failure
+from bridge.media.jobs import Draw, DrawSheet, Examine, JobFailure
 from bridge.media.legibility import Survey
 from bridge.media.pictures import check_picture
 from bridge.media.targets import View
@@ -39,7 +39,7 @@ class Copies:
         self._decoders = decoders
         self._in_progress: dict[Hashable, asyncio.Task[Any]] = {}
         # The latest findings about pictures, and the jobs that would only fail again.
-        self._remembered: dict[Hashable, Survey | bool | Failure] = {}
+        self._remembered: dict[Hashable, Survey | bool | JobFailure] = {}
 
     async def is_plain(self, picture: StoredFile) -> bool:
         """Whether every server reads the file alike."""
@@ -61,20 +61,20 @@ class Copies:
             if job not in self._in_progress:
                 self._in_progress[job] = asyncio.create_task(self._remembering(job, work))
             outcome = await asyncio.shield(self._in_progress[job])
-        if isinstance(outcome, Failure):
+        if isinstance(outcome, JobFailure):
             raise AttachmentError(outcome.problem, outcome.detail)
         return cast(T, outcome)
 
-    async def _remembering(self, job: Hashable, work: Callable[[], Coroutine[Any, Any, T]]) -> T | Failure:
-        outcome: T | Failure
+    async def _remembering(self, job: Hashable, work: Callable[[], Coroutine[Any, Any, T]]) -> T | JobFailure:
+        outcome: T | JobFailure
         try:
             outcome = await work()
         except AttachmentError as error:
-            outcome = Failure(error.problem, error.detail)
+            outcome = JobFailure(error.problem, error.detail)
         finally:
             del self._in_progress[job]
         if isinstance(outcome, Survey | bool) or (
-            isinstance(outcome, Failure) and outcome.problem in _LASTING_PROBLEMS
+            isinstance(outcome, JobFailure) and outcome.problem in _LASTING_PROBLEMS
         ):
             self._remembered[job] = outcome
             if len(self._remembered) > _REMEMBERED:
@@ -110,7 +110,7 @@ def copies() -> Copies:
 
 @lru_cache(maxsize=1)
 def _copies_of(_: asyncio.AbstractEventLoop) -> Copies:
-    return Copies(Decoders(Caps()))
+    return Copies(Decoders(DecoderLimits()))
 
 
 def _path_of(original: StoredFile, recipe: object, extension: str) -> Path:

@@ -19,7 +19,7 @@ from typing import TypeVar, cast
 from weakref import WeakValueDictionary
 
 from bridge.media.disk import storing
-from bridge.media.jobs import Failure, Job, outcome_of
+from bridge.media.jobs import Job, JobFailure, outcome_of
 from bridge.media.variants import is_single_scan_jpeg
 from bridge.model import AttachmentError, Problem, StoredFile
 from bridge.settings import MB, MIB
@@ -38,7 +38,7 @@ _PIXELS_PER_CPU_SECOND = 3_000_000
 
 
 @dataclass(frozen=True, slots=True)
-class Caps:
+class DecoderLimits:
     """What one process may use. A large picture gets more CPU time, in proportion to its pixels."""
 
     memory: int = 2048 * MIB
@@ -46,7 +46,7 @@ class Caps:
     seconds: float = 180
 
 
-class _FairSlots:
+class _JobSlots:
     """Limits how many jobs run at once. Conversations take turns, so that one's many pictures hold up no other."""
 
     def __init__(self, count: int) -> None:
@@ -64,10 +64,10 @@ class _FairSlots:
 class Decoders:
     """Photos, large pictures and all others queue apart, so that a slow kind does not delay a quick one."""
 
-    def __init__(self, caps: Caps) -> None:
+    def __init__(self, limits: DecoderLimits) -> None:
         cores = min(_MOST_CORES, max(_THREADS, os.cpu_count() or 1))
-        self._caps = caps
-        self._photos, self._large, self._others = _FairSlots(cores), _FairSlots(1), _FairSlots(cores)
+        self._limits = limits
+        self._photos, self._large, self._others = _JobSlots(cores), _JobSlots(1), _JobSlots(cores)
         self._threads = ThreadPoolExecutor(_THREADS, thread_name_prefix="pictures")
         self._free_threads = asyncio.Semaphore(_THREADS)
 
@@ -81,18 +81,18 @@ class Decoders:
             slots = self._large if _memory_for(largest) > _LARGE_MEMORY else self._others
             async with slots.one_for(largest):
                 outcome = await self._in_process(job)
-        if isinstance(outcome, Failure):
+        if isinstance(outcome, JobFailure):
             raise AttachmentError(outcome.problem, outcome.detail)
         return outcome
 
-    async def _on_thread(self, job: Job[T]) -> T | Failure:
+    async def _on_thread(self, job: Job[T]) -> T | JobFailure:
         async with self._free_threads:
             return await asyncio.get_running_loop().run_in_executor(self._threads, outcome_of, job)
 
-    async def _in_process(self, job: Job[T]) -> T | Failure:
-        picture, memory = max(job.pictures, key=_memory_for), _within_own_limits(self._caps.memory)
+    async def _in_process(self, job: Job[T]) -> T | JobFailure:
+        picture, memory = max(job.pictures, key=_memory_for), _within_own_limits(self._limits.memory)
         pixels = sum(each.width * each.height for each in job.pictures)
-        cpu_seconds = self._caps.cpu_seconds + pixels // _PIXELS_PER_CPU_SECOND
+        cpu_seconds = self._limits.cpu_seconds + pixels // _PIXELS_PER_CPU_SECOND
         with storing():
             process = await asyncio.create_subprocess_exec(
                 *(sys.executable, "-P", "-m", "bridge.media.decoder_process"),
@@ -104,18 +104,18 @@ class Decoders:
                 start_new_session=True,
             )
         try:
-            output, _ = await asyncio.wait_for(process.communicate(pickle.dumps(job)), self._caps.seconds)
+            output, _ = await asyncio.wait_for(process.communicate(pickle.dumps(job)), self._limits.seconds)
         except TimeoutError:
             return _out_of_time(picture)
         finally:
             with suppress(ProcessLookupError):
                 process.kill()
             code = await process.wait()
-        outcome = cast("T | Failure", pickle.loads(output)) if code == 0 else _ended_early(picture, code)
+        outcome = cast("T | JobFailure", pickle.loads(output)) if code == 0 else _ended_early(picture, code)
         # Most decoders report a failed allocation just as they report bad data.
-        is_blamed = isinstance(outcome, Failure) and outcome.problem in (Problem.DAMAGED, Problem.UNSUPPORTED)
+        is_blamed = isinstance(outcome, JobFailure) and outcome.problem in (Problem.DAMAGED, Problem.UNSUPPORTED)
         if is_blamed and _memory_for(picture) > memory:
-            return Failure(Problem.TOO_MANY_PIXELS, "out of memory")
+            return JobFailure(Problem.TOO_MANY_PIXELS, "out of memory")
         return outcome
 
 
@@ -140,14 +140,14 @@ def _within_own_limits(memory: int) -> int:
     return min([memory, *(limit for limit in limits if limit != resource.RLIM_INFINITY)])
 
 
-def _out_of_time(picture: StoredFile) -> Failure:
+def _out_of_time(picture: StoredFile) -> JobFailure:
     is_large = _memory_for(picture) > _LARGE_MEMORY
-    return Failure(Problem.TOO_MANY_PIXELS if is_large else Problem.UNSUPPORTED, f"{picture.mime_type}: out of time")
+    return JobFailure(Problem.TOO_MANY_PIXELS if is_large else Problem.UNSUPPORTED, f"{picture.mime_type}: out of time")
 
 
-def _ended_early(picture: StoredFile, code: int) -> Failure:
+def _ended_early(picture: StoredFile, code: int) -> JobFailure:
     if code == -signal.SIGXCPU:
         return _out_of_time(picture)
     if code == -signal.SIGKILL:  # How the kernel frees memory.
-        return Failure(Problem.TOO_MANY_PIXELS, "out of memory")
-    return Failure(Problem.UNSUPPORTED, f"{picture.mime_type}: the decoder ended with {code}")
+        return JobFailure(Problem.TOO_MANY_PIXELS, "out of memory")
+    return JobFailure(Problem.UNSUPPORTED, f"{picture.mime_type}: the decoder ended with {code}")

@@ -8,7 +8,7 @@ from typing import TypeVar
 from bridge.media.blocks import FittedTurn, Room, Shown, Zoomed
 from bridge.media.copies import copies
 from bridge.media.legibility import Survey
-from bridge.media.planning import Alone, Group, plan
+from bridge.media.planning import Group, OwnBlocks, plan
 from bridge.media.preparing import Picture, PictureBlocks, SheetBlock
 from bridge.media.targets import Box, Target, View, fair_share, model_scale, size_of
 from bridge.model import AttachmentError, Problem, StoredFile
@@ -107,7 +107,7 @@ async def _in_fewer_blocks(
     groups = await asyncio.to_thread(plan, surveys, limits.picture_side, limits.session_pictures, most_blocks)
 
     async def draw(group: Group) -> _Drawn:
-        if isinstance(group, Alone):
+        if isinstance(group, OwnBlocks):
             return await pictures[group.index].drawn(surveys[group.index], group)
         members = slice(group.indexes.start, group.indexes.stop)
         return await SheetBlock.of(pictures[members], surveys[members], group.layout)

@@ -5,7 +5,7 @@ from typing import Protocol, TypeVar
 
 from bridge.media.legibility import Survey
 from bridge.media.planning import as_wanted
-from bridge.media.sheets import Layout
+from bridge.media.sheets import SheetLayout
 from bridge.media.slicing import views_of
 from bridge.media.targets import Target, View, size_of
 from bridge.model import AttachmentError, Problem, StoredFile
@@ -26,22 +26,22 @@ class Job(Protocol[T_co]):
 
 
 @dataclass(frozen=True, slots=True)
-class Failure:
+class JobFailure:
     """Why a job gave no result. Unlike an exception, it keeps no pixels alive."""
 
     problem: Problem
     detail: str = ""
 
 
-def outcome_of(job: Job[T_co]) -> T_co | Failure:
+def outcome_of(job: Job[T_co]) -> T_co | JobFailure:
     try:
         return job.run()
     except AttachmentError as error:
-        return Failure(error.problem, error.detail)
+        return JobFailure(error.problem, error.detail)
     except MemoryError:
-        return Failure(Problem.TOO_MANY_PIXELS, "out of memory")
+        return JobFailure(Problem.TOO_MANY_PIXELS, "out of memory")
     except Exception as error:  # Its text may name the file.
-        return Failure(Problem.UNSUPPORTED, type(error).__name__)
+        return JobFailure(Problem.UNSUPPORTED, type(error).__name__)
 
 
 @dataclass(frozen=True, slots=True)
@@ -105,7 +105,7 @@ class Draw:
 class DrawSheet:
     pictures: tuple[StoredFile, ...]
     numbers: tuple[int, ...]
-    layout: Layout
+    layout: SheetLayout
     target: Target
     reduction: int = 1
 

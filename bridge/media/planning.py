@@ -5,12 +5,12 @@ from dataclasses import dataclass, replace
 from functools import cache
 
 from bridge.media.legibility import Survey
-from bridge.media.sheets import Layout, layout_of
+from bridge.media.sheets import SheetLayout, layout_of
 from bridge.media.slicing import Grid, best_grid, wanted_grid, wants_overview
 
 
 @dataclass(frozen=True, slots=True)
-class Alone:
+class OwnBlocks:
     """A picture, given by its position in the turn, in blocks of its own."""
 
     index: int
@@ -27,23 +27,23 @@ class Alone:
 
 
 @dataclass(frozen=True, slots=True)
-class Together:
+class SharedSheet:
     """Pictures on one sheet. They are neighbours, so that the turn keeps its order."""
 
     indexes: range
-    layout: Layout
+    layout: SheetLayout
 
     @property
     def blocks(self) -> int:
         return 1
 
 
-Group = Alone | Together
+Group = OwnBlocks | SharedSheet
 
 
-def as_wanted(index: int, survey: Survey, side: int, most_blocks: int) -> Alone:
+def as_wanted(index: int, survey: Survey, side: int, most_blocks: int) -> OwnBlocks:
     grid = wanted_grid(survey, side, most_blocks)
-    return Alone(index, grid, wants_overview(survey, grid) and grid.count < most_blocks)
+    return OwnBlocks(index, grid, wants_overview(survey, grid) and grid.count < most_blocks)
 
 
 def plan(surveys: Sequence[Survey], side: int, most_blocks: int, room: int) -> list[Group]:
@@ -56,12 +56,12 @@ def plan(surveys: Sequence[Survey], side: int, most_blocks: int, room: int) -> l
     @cache
     def with_parts(index: int, most: int) -> tuple[float, Group]:
         grid = best_grid(surveys[index], side, most)
-        return grid.scale / surveys[index].least_scale, Alone(index, grid)
+        return grid.scale / surveys[index].least_scale, OwnBlocks(index, grid)
 
     @cache
     def on_sheet(start: int, stop: int) -> tuple[float, Group]:
         layout = layout_of(surveys[start:stop], side)
-        return layout.legibility, Together(range(start, stop), layout)
+        return layout.legibility, SharedSheet(range(start, stop), layout)
 
     groups: list[Group] = list(alone)
     while sum(group.blocks for group in groups) > room:

@@ -8,8 +8,8 @@ from bridge.media.blocks import Block, Shown, Shows
 from bridge.media.copies import copies
 from bridge.media.jobs import DrawSheet, Examine
 from bridge.media.legibility import HIGHEST_LEAST_SCALE, Survey
-from bridge.media.planning import Alone, as_wanted
-from bridge.media.sheets import Layout
+from bridge.media.planning import OwnBlocks, as_wanted
+from bridge.media.sheets import SheetLayout
 from bridge.media.slicing import views_of
 from bridge.media.targets import Target, View, model_scale, size_of
 from bridge.model import StoredFile
@@ -54,7 +54,7 @@ class Picture:
         survey = await self.survey()
         return await self.drawn(survey, as_wanted(0, survey, side, self.limits.session_pictures))
 
-    async def drawn(self, survey: Survey, how: Alone) -> "PictureBlocks":
+    async def drawn(self, survey: Survey, how: OwnBlocks) -> "PictureBlocks":
         if how.blocks == 1 and self.may_pass:
             return self._unchanged(survey)
         views = await asyncio.to_thread(views_of, survey, how.grid, _target_of(self.limits), overview=how.overview)
@@ -113,7 +113,7 @@ class SheetBlock:
     blocks: list[Block]
 
     @classmethod
-    async def of(cls, pictures: Sequence[Picture], surveys: Sequence[Survey], layout: Layout) -> "SheetBlock":
+    async def of(cls, pictures: Sequence[Picture], surveys: Sequence[Survey], layout: SheetLayout) -> "SheetBlock":
         files, numbers = tuple(each.file for each in pictures), tuple(each.number for each in pictures)
         return await cls._drawn(DrawSheet(files, numbers, layout, _target_of(pictures[0].limits)), surveys)
 

@@ -8,7 +8,7 @@ from PIL import Image, ImageDraw, ImageFont
 from bridge.media.colours import in_srgb
 from bridge.media.decoding import Decoded, decode
 from bridge.media.encoding import FOR_DRAWINGS, FOR_PHOTOS, FOR_TEXT, encoded, shrunk
-from bridge.media.sheets import LABEL_HEIGHT, Layout
+from bridge.media.sheets import LABEL_HEIGHT, SheetLayout
 from bridge.media.targets import SHORTEST_SIDE, Target, View, size_of
 from bridge.model import StoredFile
 
@@ -33,7 +33,7 @@ def draw(decoded: Decoded, view: View, *, is_drawing: bool) -> bytes:
     return encoded(image, view.target, FOR_TEXT if view.few_colours else FOR_DRAWINGS if is_drawing else FOR_PHOTOS)
 
 
-def draw_sheet(pictures: Sequence[StoredFile], numbers: Sequence[int], layout: Layout, target: Target) -> bytes:
+def draw_sheet(pictures: Sequence[StoredFile], numbers: Sequence[int], layout: SheetLayout, target: Target) -> bytes:
     sheet = Image.new("RGB", layout.size, _SHEET_COLOUR)
     pen, font = ImageDraw.Draw(sheet), ImageFont.load_default(_LABEL_SIZE)
     for picture, number, place in zip(pictures, numbers, layout.places, strict=True):

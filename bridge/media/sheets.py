@@ -15,7 +15,7 @@ _SEARCH_STEPS = 10
 
 
 @dataclass(frozen=True, slots=True)
-class Layout:
+class SheetLayout:
     """`places` are in pixels of the sheet. `legibility` is 1 where each picture is at its least legible scale."""
 
     size: tuple[int, int]
@@ -23,12 +23,12 @@ class Layout:
     legibility: float
 
 
-def layout_of(surveys: Sequence[Survey], side: int) -> Layout:
+def layout_of(surveys: Sequence[Survey], side: int) -> SheetLayout:
     layouts = [_largest(surveys, columns, side) for columns in range(1, len(surveys) + 1)]
     return max(layouts, key=lambda layout: (layout.legibility, -max(layout.size)))
 
 
-def _largest(surveys: Sequence[Survey], columns: int, side: int) -> Layout:
+def _largest(surveys: Sequence[Survey], columns: int, side: int) -> SheetLayout:
     best, too_high = _arranged(surveys, columns, 0), _HIGHEST_LEGIBILITY
     for _ in range(_SEARCH_STEPS):
         layout = _arranged(surveys, columns, (best.legibility + too_high) / 2)
@@ -39,7 +39,7 @@ def _largest(surveys: Sequence[Survey], columns: int, side: int) -> Layout:
     return best
 
 
-def _arranged(surveys: Sequence[Survey], columns: int, legibility: float) -> Layout:
+def _arranged(surveys: Sequence[Survey], columns: int, legibility: float) -> SheetLayout:
     places, left, top, right, bottom = [], 0, 0, 0, 0
     for index, survey in enumerate(surveys):
         if index % columns == 0:
@@ -49,4 +49,4 @@ def _arranged(surveys: Sequence[Survey], columns: int, legibility: float) -> Lay
         places.append((left, top, left + width, top + height))
         left += max(width, _LABEL_WIDTH) + _GAP
         right, bottom = max(right, left), max(bottom, top + height)
-    return Layout((right, bottom + _GAP), tuple(places), legibility)
+    return SheetLayout((right, bottom + _GAP), tuple(places), legibility)

@@ -18,7 +18,7 @@ from bridge.workspaces.git import LFS_SETTINGS, NO_CONVERSION, Git, exact_patter
 from bridge.workspaces.installations import Installations
 from bridge.workspaces.layout import Layout, project_copy
 from bridge.workspaces.record import Checkpoint, Record, Version
-from bridge.workspaces.sandbox import Own, View, bubblewrap
+from bridge.workspaces.sandbox import OwnMount, SandboxView, bubblewrap
 
 _ALWAYS_EXCLUDED = b".dingbridge/\n"
 _BORROWED = Path("objects/info/alternates")
@@ -45,11 +45,11 @@ class Checkout:
             programs = tuple(
                 path for name in ("git", "git-lfs") for path in installed.of_program(installed.locate(name))
             )
-            files = (Own(layout.work, writable=True), Own(self._copy))
-            ours = (Own(layout.checkpoints, writable=True), Own(layout.excludes))
-            self.git = replace(self.git, sandbox=bubblewrap(View((*files, *ours), programs)))
+            files = (OwnMount(layout.work, writable=True), OwnMount(self._copy))
+            ours = (OwnMount(layout.checkpoints, writable=True), OwnMount(layout.excludes))
+            self.git = replace(self.git, sandbox=bubblewrap(SandboxView((*files, *ours), programs)))
             # This one obeys the agent's settings, so it must not reach the checkpoints.
-            self._agents_git = replace(self._agents_git, sandbox=bubblewrap(View(files, programs)))
+            self._agents_git = replace(self._agents_git, sandbox=bubblewrap(SandboxView(files, programs)))
 
     def _mend_borrowing(self) -> None:
         """After the state folder was moved. The path is absolute because Git LFS understands no other."""

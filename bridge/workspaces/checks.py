@@ -20,7 +20,7 @@ from bridge.workspaces.launching import launch_in
 from bridge.workspaces.layout import Layout
 from bridge.workspaces.options import Options
 from bridge.workspaces.running import run
-from bridge.workspaces.sandbox import View, bubblewrap, exists
+from bridge.workspaces.sandbox import SandboxView, bubblewrap, exists
 
 _TIMEOUT = 30
 _FILES_TRIED_IN_A_FOLDER = 50
@@ -64,7 +64,7 @@ async def problem() -> SandboxProblem | None:
         return SandboxProblem(Cause.NOT_LINUX, phrase("sandbox.not_linux"))
     if not await asyncio.to_thread(shutil.which, "bwrap"):
         return SandboxProblem(Cause.NO_BWRAP, phrase("sandbox.no_bwrap"))
-    command = (*await asyncio.to_thread(bubblewrap, View()), "/bin/sh", "-c", ":")
+    command = (*await asyncio.to_thread(bubblewrap, SandboxView()), "/bin/sh", "-c", ":")
     done = await run(Launch(command, Path("/"), {}), timeout=_TIMEOUT)
     if done.code == 0:
         return None

@@ -14,14 +14,14 @@ from bridge.workspaces.options import Options
 
 
 @dataclass(frozen=True, slots=True)
-class Settings:
+class CopiedSettings:
     """The operator's folders that the home links to, and the text of the files that were copied."""
 
     folders: tuple[Path, ...]
     text: str
 
 
-def copy_settings(home: Path, agent: Preset, options: Options, *, alone: bool = True) -> Settings:
+def copy_settings(home: Path, agent: Preset, options: Options, *, alone: bool = True) -> CopiedSettings:
     """Overwrites what the agent made of them. Unless `alone`, a process uses the home, so only missing ones are added.
 
     They are copies and links because bubblewrap would follow a planted link when it makes a mount point.
@@ -42,7 +42,7 @@ def copy_settings(home: Path, agent: Preset, options: Options, *, alone: bool = 
             remove_beneath(home, relative)
         else:
             place_beneath(home, relative, content)
-    return Settings(tuple(folders), "\n".join(texts))
+    return CopiedSettings(tuple(folders), "\n".join(texts))
 
 
 def _shareable(content: bytes, name: str, agent: Preset) -> bytes:

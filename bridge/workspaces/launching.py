@@ -17,7 +17,7 @@ from bridge.workspaces.home import copy_settings
 from bridge.workspaces.installations import Installations
 from bridge.workspaces.layout import Layout, project_copy
 from bridge.workspaces.options import Options
-from bridge.workspaces.sandbox import Own, View, bubblewrap, exists
+from bridge.workspaces.sandbox import OwnMount, SandboxView, bubblewrap, exists
 
 # When the machine runs out of memory, the kernel ends an agent's process first. One process can take only its share.
 _LIMITED = 'echo 1000 > /proc/self/oom_score_adj; ulimit -d "$0" 2> /dev/null; exec "$@"'
@@ -48,7 +48,7 @@ def launch_in(
     asked_for = {path.resolve() for path in (*options.allow_read, *write)}
     projects = (project or options.cwd, *options.other_projects) if options.private else ()
     personal = (options.operator_home, Path.home(), *projects)
-    view = View(
+    view = SandboxView(
         own=tuple(_own_parts(layout, options, alone)),
         read=(*_installations(options, write), *settings.folders, *named_files(environment), *options.allow_read),
         write=write,
@@ -70,23 +70,23 @@ def _run_outside(options: Options) -> Iterator[Path]:
         yield from [git] if git.is_file() else (git / name for name in ("config", "hooks", "modules"))
 
 
-def _own_parts(layout: Layout, options: Options, alone: bool) -> Iterator[Own]:
-    yield Own(layout.home, writable=True)
-    yield Own(layout.tools)
+def _own_parts(layout: Layout, options: Options, alone: bool) -> Iterator[OwnMount]:
+    yield OwnMount(layout.home, writable=True)
+    yield OwnMount(layout.tools)
     if options.private:
-        checkout = (Own(layout.work, writable=True), Own(project_copy(layout.root, options.agent)))
+        checkout = (OwnMount(layout.work, writable=True), OwnMount(project_copy(layout.root, options.agent)))
         yield from (part for part in checkout if exists(part.path))
     else:
         shared = options.cwd.resolve()
         make_beneath(shared, PurePath(COPIES))
         make_beneath(layout.attachments, PurePath(COPIES))
-        yield Own(layout.attachments / COPIES, writable=True, inside=shared / COPIES)
+        yield OwnMount(layout.attachments / COPIES, writable=True, inside=shared / COPIES)
     if alone:
         remove(layout.temporary)
     layout.temporary.mkdir(exist_ok=True)
     # On disk, so that they take no memory. New each time, since bubblewrap may make mount points in them.
     for inside in ("/tmp", "/dev/shm"):
-        yield Own(Path(tempfile.mkdtemp(dir=layout.temporary)), writable=True, inside=Path(inside))
+        yield OwnMount(Path(tempfile.mkdtemp(dir=layout.temporary)), writable=True, inside=Path(inside))
 
 
 def _installations(options: Options, write: Sequence[Path]) -> Iterator[Path]:

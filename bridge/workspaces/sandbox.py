@@ -42,7 +42,7 @@ _MOST_LINKS = 40
 
 
 @dataclass(frozen=True, slots=True)
-class Own:
+class OwnMount:
     """A real path that the bridge made, shown at `inside` or else at its own place."""
 
     path: Path
@@ -51,13 +51,13 @@ class Own:
 
 
 @dataclass(frozen=True, slots=True)
-class View:
+class SandboxView:
     """What a sandbox shows besides the system. `read` and `write` appear with the links that lead to them.
 
     `hidden` and `protected` matter only beneath those: the first is covered, and the second is made read-only.
     """
 
-    own: tuple[Own, ...] = ()
+    own: tuple[OwnMount, ...] = ()
     read: tuple[Path, ...] = ()
     write: tuple[Path, ...] = ()
     hidden: tuple[Path, ...] = ()
@@ -65,7 +65,7 @@ class View:
     network: bool = False
 
 
-def bubblewrap(view: View) -> tuple[str, ...]:
+def bubblewrap(view: SandboxView) -> tuple[str, ...]:
     """The command line, without the command. It reads the disk.
 
     Start it from the event loop's thread: the sandbox is killed when the thread that started it ends.
@@ -158,7 +158,7 @@ class _Mounts:
             self._links |= links
             self._mounts[real] = (how, str(real))
 
-    def add(self, own: Own) -> None:
+    def add(self, own: OwnMount) -> None:
         self._mounts[own.inside or own.path] = ("--bind" if own.writable else "--ro-bind", str(own.path))
 
     def protect(self, path: Path) -> None:

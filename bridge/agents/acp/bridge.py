@@ -7,7 +7,7 @@ from dataclasses import replace
 from functools import partial
 
 from bridge.agents.acp.output import SessionOutput
-from bridge.agents.acp.pool import Lease, ProcessPool
+from bridge.agents.acp.pool import ProcessLease, ProcessPool
 from bridge.agents.acp.prepared import AcpPrompt
 from bridge.agents.acp.prompt_line import check_pictures
 from bridge.agents.acp.sessions import MOST_SESSIONS, AcpSessions, LiveSession
@@ -39,7 +39,7 @@ class AcpBridge:
         self._settings = settings
         self._pool = ProcessPool(name, settings, launcher, max_processes, keeps_shared_process)
         # Sessions that were opened and await their prompt, with the timer that ends that wait.
-        self._awaiting_prompt: dict[SessionAddress, tuple[Lease, asyncio.TimerHandle]] = {}
+        self._awaiting_prompt: dict[SessionAddress, tuple[ProcessLease, asyncio.TimerHandle]] = {}
         # How each recent session was opened, in case `prepare` has to resume it.
         self._specs: dict[SessionAddress, SessionSpec] = {}
         self._on_unprompted: OnUnprompted | None = None
@@ -191,7 +191,7 @@ class AcpBridge:
             return live
         return None
 
-    def _await_prompt(self, address: SessionAddress, lease: Lease) -> None:
+    def _await_prompt(self, address: SessionAddress, lease: ProcessLease) -> None:
         """The time limit keeps one person's stalled downloads from holding a process that others wait for."""
         self._expect_no_prompt(address)
         timer = asyncio.get_running_loop().call_later(self._settings.start_timeout, self._expect_no_prompt, address)
@@ -201,7 +201,7 @@ class AcpBridge:
         if lease := self._take_lease(address):
             lease.release()
 
-    def _take_lease(self, address: SessionAddress) -> Lease | None:
+    def _take_lease(self, address: SessionAddress) -> ProcessLease | None:
         if address not in self._awaiting_prompt:
             return None
         lease, timer = self._awaiting_prompt.pop(address)

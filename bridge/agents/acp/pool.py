@@ -19,11 +19,11 @@ SHARED_KEY = ""
 
 
 @dataclass(eq=False, slots=True)
-class Lease:
+class ProcessLease:
     """Keeps a process from being stopped to make room. Releasing it twice does no harm."""
 
     supervisor: Supervisor
-    _on_release: Callable[["Lease"], None]
+    _on_release: Callable[["ProcessLease"], None]
 
     def release(self) -> None:
         self._on_release(self)
@@ -32,7 +32,7 @@ class Lease:
 @dataclass(slots=True)
 class _Member:
     supervisor: Supervisor
-    leases: set[Lease] = field(default_factory=set)
+    leases: set[ProcessLease] = field(default_factory=set)
     idle_since: float = 0
 
 
@@ -47,7 +47,7 @@ class ProcessPool:
         self._launcher = launcher
         self._limit = max_processes
         self._members: dict[str, _Member] = {}
-        self._waiting: deque[tuple[str, asyncio.Future[Lease | None]]] = deque()
+        self._waiting: deque[tuple[str, asyncio.Future[ProcessLease | None]]] = deque()
         self._stopping: dict[asyncio.Task[None], str] = {}
         self._warming = Tasks()
         self._stops = Tasks()
@@ -63,7 +63,7 @@ class ProcessPool:
     def find(self, key: str) -> Supervisor | None:
         return next((supervisor for supervisor in self.supervisors if supervisor.key == key), None)
 
-    async def lease(self, key: str, on_wait: OnWait | None) -> Lease:
+    async def lease(self, key: str, on_wait: OnWait | None) -> ProcessLease:
         lease = self._lease_now(key) or await self._wait_in_line(key, on_wait)
         if lease is None:
             raise AgentError("unavailable", "the bridge has stopped it")
@@ -99,16 +99,16 @@ class ProcessPool:
         await self._warming.close()
         await self._stops.wait()
 
-    def _lease_now(self, key: str) -> Lease | None:
+    def _lease_now(self, key: str) -> ProcessLease | None:
         """Even a key that has a process queues behind others, or a process that is never idle could starve them."""
         if self.shared and key == SHARED_KEY:
-            return Lease(self.shared, lambda _: None)
+            return ProcessLease(self.shared, lambda _: None)
         return None if self._waiting or self.closed else self._grant(key)
 
-    async def _wait_in_line(self, key: str, on_wait: OnWait | None) -> Lease | None:
+    async def _wait_in_line(self, key: str, on_wait: OnWait | None) -> ProcessLease | None:
         if self.closed:
             return None
-        granted: asyncio.Future[Lease | None] = asyncio.Future()
+        granted: asyncio.Future[ProcessLease | None] = asyncio.Future()
         self._waiting.append((key, granted))
         try:
             if on_wait:
@@ -126,7 +126,7 @@ class ProcessPool:
         while self._waiting and (lease := self._grant(self._waiting[0][0])):
             self._waiting.popleft()[1].set_result(lease)
 
-    def _grant(self, key: str) -> Lease | None:
+    def _grant(self, key: str) -> ProcessLease | None:
         if key not in self._members:
             if len(self._members) >= self._limit and not self._remove_longest_idle():
                 return None
@@ -135,10 +135,10 @@ class ProcessPool:
             launch = partial(self._launch_after, list(self._stopping) if is_full else self._stopping_for(key), key)
             self._members[key] = _Member(self._supervise(key, launch, keeps_up=False))
         member = self._members[key]
-        member.leases.add(lease := Lease(member.supervisor, partial(self._release, member)))
+        member.leases.add(lease := ProcessLease(member.supervisor, partial(self._release, member)))
         return lease
 
-    def _release(self, member: _Member, lease: Lease) -> None:
+    def _release(self, member: _Member, lease: ProcessLease) -> None:
         if lease in member.leases:
             member.leases.remove(lease)
             member.idle_since = time.monotonic()

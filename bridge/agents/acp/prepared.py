@@ -4,7 +4,7 @@ import asyncio
 from collections.abc import AsyncGenerator
 from functools import partial
 
-from bridge.agents.acp.pool import Lease
+from bridge.agents.acp.pool import ProcessLease
 from bridge.agents.acp.prompt_line import prompt_line
 from bridge.agents.acp.rpc import AUTH_REQUIRED, NOT_FOUND, RpcError
 from bridge.agents.acp.sessions import AcpSessions, LiveSession
@@ -16,7 +16,7 @@ from bridge.model import Prompt
 
 class AcpPrompt:
     def __init__(
-        self, lease: Lease, sessions: AcpSessions, session: LiveSession, prompt: Prompt, *, knows_of_resume: bool
+        self, lease: ProcessLease, sessions: AcpSessions, session: LiveSession, prompt: Prompt, *, knows_of_resume: bool
     ) -> None:
         self._lease = lease
         self._sessions = sessions

@@ -36,7 +36,7 @@ STALLS = 2
 _GIVE_UP = stop_after_attempt(3)
 _PAUSE = Backoff(0.2, 2, jitter=1)
 _PIECES_PER_PASS = 2
-_Outcome = asyncio.Future[tuple[str, StoredFile | None, Problem | None]]
+_FetchResult = asyncio.Future[tuple[str, StoredFile | None, Problem | None]]
 
 
 class Downloads:
@@ -48,7 +48,7 @@ class Downloads:
         self._watchers = watchers
         self._settings = settings
         self._slots_by_channel: dict[str, FairSlots] = {}
-        self._running: dict[int, _Outcome] = {}
+        self._running: dict[int, _FetchResult] = {}
         self._storing: dict[int, asyncio.Task[None]] = {}
         self._throttle = LoopThrottle(_PIECES_PER_PASS)
         self._tasks = Tasks()
@@ -78,7 +78,7 @@ class Downloads:
             self._storing[record.id] = self._tasks.spawn(work)
 
     @staticmethod
-    def _follow(running: _Outcome, record: AttachmentRecord) -> None:
+    def _follow(running: _FetchResult, record: AttachmentRecord) -> None:
         if running.done():
             _fill(record, running)
         else:
@@ -188,7 +188,7 @@ class Downloads:
         return slots
 
 
-def _fill(record: AttachmentRecord, done: _Outcome) -> None:
+def _fill(record: AttachmentRecord, done: _FetchResult) -> None:
     record.name, record.file, record.problem = done.result()
 
 

@@ -6,7 +6,14 @@ from dataclasses import dataclass, field
 from bridge.channel.fetching.downloads import Downloads
 from bridge.channel.prompts.attachments import Attached, Attachments
 from bridge.channel.prompts.context import NOTHING_TO_REPORT, RECAP_TURNS, briefing, recap, time_now
-from bridge.channel.prompts.pictures import Pictures, holding, newest_that_fit, room_left, sparing, wanted_by
+from bridge.channel.prompts.pictures import (
+    Pictures,
+    less_a_reserve,
+    newest_that_fit,
+    room_left,
+    wanted_by,
+    with_pictures,
+)
 from bridge.channel.prompts.quotes import Quotes
 from bridge.channel.prompts.wording import Draft, prompt_text
 from bridge.channel.registries import Channel
@@ -105,7 +112,7 @@ class PromptBuilder:
         again, older = await self._earlier(material, attachments, room) if session.has_lost_pictures else ([], [])
         shown = [each for each in own if attachments.is_shown(each.item)]
         if session.has_tools and not shown:
-            room = sparing(room)
+            room = less_a_reserve(room)
         pictures = await Pictures.fit([*shown, *again], room, settings, may_zoom=session.has_tools)
 
         parts = [part for envelope in envelopes for part in envelope.content]
@@ -132,7 +139,7 @@ class PromptBuilder:
         )
         return BuiltPrompt(
             Prompt(pictures.images, prompt_text(draft, settings.language)),
-            holding(session.record._replace(is_briefed=True), pictures.fitted.used),
+            with_pictures(session.record._replace(is_briefed=True), pictures.fitted.used),
             notices,
             missing,
             steps,

@@ -5,7 +5,7 @@ from datetime import datetime
 from zoneinfo import ZoneInfo
 
 from bridge.addresses import without_address_lines
-from bridge.channel.prompts.wording import label, set_off
+from bridge.channel.prompts.wording import as_quotation, label
 from bridge.channel.sessions import OpenSession
 from bridge.model import Envelope, Language
 from bridge.records import PastTurn
@@ -57,10 +57,10 @@ def _exchange(turn: PastTurn, language: Language) -> Iterator[str]:
         names = [record.file.path.name for record in message.attachments if record.file]
         files = say(language, "prompt.recap_files", names=", ".join(names[:20])) if names else ""
         yield say(language, "prompt.entry", label=label(envelope.sender.name or envelope.sender.id))
-        yield set_off(_shortened(f"{without_address_lines(envelope.text)}\n{files}".strip()))
+        yield as_quotation(_shortened(f"{without_address_lines(envelope.text)}\n{files}".strip()))
     yield say(language, "prompt.recap_answer" if turn.answer else "prompt.recap_unanswered")
     if turn.answer:
-        yield set_off(_shortened(turn.answer))
+        yield as_quotation(_shortened(turn.answer))
 
 
 def _shortened(text: str) -> str:

@@ -27,18 +27,18 @@ def room_left(session: SessionRecord, limits: Limits) -> Room:
     return Room(limits.session_picture_bytes - session.picture_bytes, limits.session_pictures - session.picture_blocks)
 
 
-def sparing(room: Room) -> Room:
+def less_a_reserve(room: Room) -> Room:
     return Room(room.bytes - int(room.bytes * _FREE_SHARE), room.blocks - int(room.blocks * _FREE_SHARE))
 
 
-def holding(session: SessionRecord, more: Room) -> SessionRecord:
+def with_pictures(session: SessionRecord, more: Room) -> SessionRecord:
     return session._replace(
         picture_bytes=session.picture_bytes + more.bytes, picture_blocks=session.picture_blocks + more.blocks
     )
 
 
-def holding_zoomed(session: SessionRecord, more: Room) -> SessionRecord:
-    return holding(session, more)._replace(
+def with_zoomed(session: SessionRecord, more: Room) -> SessionRecord:
+    return with_pictures(session, more)._replace(
         zoom_bytes=session.zoom_bytes + more.bytes, zoom_blocks=session.zoom_blocks + more.blocks
     )
 
@@ -47,7 +47,7 @@ def resuming_makes_room(session: SessionRecord, wanted: Room, limits: Limits) ->
     """Zoomed regions outlast a resume. They may stay while they take little room, and none that is wanted."""
     whole = Room(limits.session_picture_bytes, limits.session_pictures)
     left = Room(whole.bytes - session.zoom_bytes, whole.blocks - session.zoom_blocks)
-    return not session.zoom_blocks or (left.holds(wanted) and left.holds(sparing(whole)))
+    return not session.zoom_blocks or (left.holds(wanted) and left.holds(less_a_reserve(whole)))
 
 
 async def wanted_by(records: Sequence[AttachmentRecord], limits: Limits) -> Room:
@@ -61,7 +61,7 @@ async def newest_that_fit(
     """The last of an earlier turn's pictures that fit beside the turn's own. If it has none, all are squeezed in."""
     if not own.blocks and room.holds(Room(limits.session_picture_bytes, limits.session_pictures)):
         return list(earlier)
-    room = sparing(room)
+    room = less_a_reserve(room)
     left = Room(room.bytes - own.bytes, room.blocks - own.blocks)
     kept: list[AttachmentRecord] = []
     for record in reversed(earlier):
@@ -88,8 +88,8 @@ class Pictures:
         files = {each.item.number: each.record.file for each in pictures if each.record.file}
         fitted = await fit_turn(files, settings.limits, room) if files else FittedTurn((), {})
         is_legible = all(each.is_legible for each in fitted.pictures.values() if isinstance(each, Shown))
-        if may_zoom and not is_legible and not sparing(room).holds(fitted.used):
-            fitted = await fit_turn(files, settings.limits, sparing(room))
+        if may_zoom and not is_legible and not less_a_reserve(room).holds(fitted.used):
+            fitted = await fit_turn(files, settings.limits, less_a_reserve(room))
         for item, _ in pictures:
             if isinstance(error := fitted.pictures[item.number], AttachmentError):
                 item.problem = error.problem

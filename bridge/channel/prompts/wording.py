@@ -124,7 +124,7 @@ def _excerpt(excerpt: Excerpt, items: Iterator[Item], language: Language) -> str
     return f"{heading}\n{_quoted_lines(body)}"
 
 
-def set_off(text: str) -> str:
+def as_quotation(text: str) -> str:
     """Someone's words inside the bridge's own, where none of them can pass for a heading or a marker."""
     return _quoted_lines(_MARKER_OR_HEADING.sub("［", text))
 

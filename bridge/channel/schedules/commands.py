@@ -4,11 +4,11 @@ import re
 from dataclasses import replace
 
 from bridge.channel.commands.table import CommandCall, command
-from bridge.channel.prompts.wording import set_off
+from bridge.channel.prompts.wording import as_quotation
 from bridge.channel.registries import Channels
 from bridge.channel.schedules.parsing import as_ascii, parse
 from bridge.channel.schedules.schedules import Schedules
-from bridge.channel.schedules.timing import Refused
+from bridge.channel.schedules.timing import ScheduleRefused
 from bridge.channel.triggers.texts import in_label
 from bridge.store.schedules import Schedule
 
@@ -32,14 +32,14 @@ class ScheduleCommands:
                 schedule = self._find(call, int(found["id"]))
                 return await (self._cancel(call, schedule) if found["cancel"] else self._resume(schedule))
             return await self._make(call)
-        except Refused as refused:
+        except ScheduleRefused as refused:
             return self._schedules.wording.refusal(refused)
 
     async def _make(self, call: CommandCall) -> str:
         schedules, envelope, channel = self._schedules, call.message.envelope, call.typed.channel
         when = parse(call.typed.argument, schedules.clock(), schedules.zone)
         quoted = "".join(part for part in envelope.quote.parts if isinstance(part, str)) if envelope.quote else ""
-        text = f"{when.rest}\n\n{set_off(quoted)}".strip() if when.rest else ""
+        text = f"{when.rest}\n\n{as_quotation(quoted)}".strip() if when.rest else ""
         agent = call.conversation.agent_among(self._channels.settings(channel).agents_in(envelope.chat.id))
         made = await schedules.add(
             replace(schedules.draft(channel, envelope, agent, when, text), made_by=call.message.id)
@@ -74,7 +74,7 @@ class ScheduleCommands:
     def _find(self, call: CommandCall, schedule_id: int) -> Schedule:
         schedule = self._schedules.get(schedule_id)
         if not schedule or not self._may_manage(call, schedule):
-            raise Refused("not_found", id=schedule_id)
+            raise ScheduleRefused("not_found", id=schedule_id)
         return schedule
 
     def _may_manage(self, call: CommandCall, schedule: Schedule) -> bool:

@@ -5,7 +5,7 @@ import re
 from datetime import date, datetime, time, timedelta, tzinfo
 from typing import NamedTuple
 
-from bridge.channel.schedules.timing import Refused, Timing
+from bridge.channel.schedules.timing import ScheduleRefused, Timing
 
 _FURTHEST = 5 * 366 * 86400
 # One character for one, so that a place in the result is the same place in what was typed.
@@ -40,7 +40,7 @@ def as_ascii(text: str) -> str:
 
 
 def parse(typed: str, now: float, zone: tzinfo) -> Parsed:
-    """Raises `Refused`."""
+    """Raises `ScheduleRefused`."""
     head = as_ascii(typed[:250])
     try:
         if found := _CRON.match(head):
@@ -54,13 +54,13 @@ def parse(typed: str, now: float, zone: tzinfo) -> Parsed:
             timing = Timing("every", str(span)) if found["word"].lower() == "every" else Timing("once")
             first = math.ceil(now) + span
         else:
-            raise Refused("usage")
+            raise ScheduleRefused("usage")
     except (ValueError, OverflowError):
-        raise Refused("no_such_time") from None
+        raise ScheduleRefused("no_such_time") from None
     if first <= now:
-        raise Refused("past")
+        raise ScheduleRefused("past")
     if first > now + _FURTHEST:
-        raise Refused("too_far")
+        raise ScheduleRefused("too_far")
     return Parsed(timing, first, typed[found.end() :].lstrip().lstrip(",，:：、").strip())
 
 
@@ -68,7 +68,7 @@ def _cron(expression: str, now: float, zone: tzinfo) -> tuple[Timing, float]:
     fields = re.sub(r"\s*,\s*", ",", expression).split()
     timing = Timing("cron", " ".join(fields))
     if len(fields) != 5 or not (first := timing.after(now, now, zone)):
-        raise Refused("bad_cron")
+        raise ScheduleRefused("bad_cron")
     return timing, first
 
 

@@ -14,7 +14,7 @@ from bridge.channel.outbox.delivery import Delivery
 from bridge.channel.outbox.replies import Addressee
 from bridge.channel.registries import Channels
 from bridge.channel.schedules.parsing import Parsed
-from bridge.channel.schedules.timing import Refused, Timing
+from bridge.channel.schedules.timing import ScheduleRefused, Timing
 from bridge.channel.schedules.wording import Wording
 from bridge.channel.settings import CurrentSettings
 from bridge.model import Envelope, ScheduleSummary, Trigger
@@ -76,23 +76,23 @@ class Schedules:
         ]
 
     def draft(self, channel: str, asker: Envelope, agent: str, when: Parsed, text: str) -> Schedule:
-        """A schedule that is not stored yet. Raises `Refused`."""
+        """A schedule that is not stored yet. Raises `ScheduleRefused`."""
         shortest = self._settings().limits.schedule_interval
         if not text:
-            raise Refused("no_text")
+            raise ScheduleRefused("no_text")
         if len(text) > _LONGEST_TEXT:
-            raise Refused("too_long", count=_LONGEST_TEXT)
+            raise ScheduleRefused("too_long", count=_LONGEST_TEXT)
         if when.timing.shortest_gap(when.first) < shortest:
-            raise Refused("too_often", span=self.wording.span(shortest))
+            raise ScheduleRefused("too_often", span=self.wording.span(shortest))
         return Schedule(0, channel, asker.chat, asker.sender, agent, str(when.timing), text, when.first)
 
     def check_room_for(self, draft: Schedule) -> None:
         most = self._settings().limits.schedules_per_person
         if sum((each.channel, each.owner.id) == (draft.channel, draft.owner.id) for each in self.current()) >= most:
-            raise Refused("too_many", count=most)
+            raise ScheduleRefused("too_many", count=most)
 
     async def add(self, draft: Schedule) -> Schedule:
-        """Raises `Refused`. It is finished even if the caller is cancelled, since the commit would be."""
+        """Raises `ScheduleRefused`. It is finished even if the caller is cancelled, since the commit would be."""
         return await asyncio.shield(self._add(draft))
 
     async def _add(self, draft: Schedule) -> Schedule:
@@ -112,9 +112,9 @@ class Schedules:
             self._schedules[schedule.id] = schedule
 
     async def resume(self, schedule: Schedule) -> Schedule:
-        """What fell due during the pause is left out. Raises `Refused`."""
+        """What fell due during the pause is left out. Raises `ScheduleRefused`."""
         if not schedule.is_paused:
-            raise Refused("not_paused", id=schedule.id)
+            raise ScheduleRefused("not_paused", id=schedule.id)
         next_at = Timing.stored_as(schedule.timing).after(self.clock(), schedule.next_at, self.zone)
         schedule = replace(schedule, next_at=next_at or schedule.next_at, failures=0, is_paused=False)
         await self.update(schedule)

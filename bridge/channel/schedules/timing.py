@@ -12,7 +12,7 @@ _YEAR = 366 * 86400
 _TIMES_COMPARED = 300
 
 
-class Refused(Exception):
+class ScheduleRefused(Exception):
     """What was asked cannot be done. `key` names the text that says why, and `values` fill it in."""
 
     def __init__(self, key: str, **values: object) -> None:
@@ -64,6 +64,6 @@ def _cron_times(expression: str, moment: float, zone: tzinfo) -> Iterator[float]
     try:
         times = CronSim(expression, datetime.fromtimestamp(moment, zone))
     except CronSimError:
-        raise Refused("bad_cron") from None
+        raise ScheduleRefused("bad_cron") from None
     # During an hour that the clocks repeat, it starts with times from the first pass.
     return (at for each in times if (at := each.timestamp()) > moment)

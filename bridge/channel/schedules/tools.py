@@ -9,7 +9,7 @@ from bridge.agents.tools.tool import ToolResult, failure
 from bridge.channel.agent_tools import TurnTool
 from bridge.channel.schedules.parsing import Parsed, parse
 from bridge.channel.schedules.schedules import Schedules
-from bridge.channel.schedules.timing import Refused
+from bridge.channel.schedules.timing import ScheduleRefused
 from bridge.channel.schedules.wording import Wording
 from bridge.channel.turns.running import RunningTurn
 from bridge.model import StoreError
@@ -63,7 +63,7 @@ class ScheduleTools:
             return failure("No person began this turn, and a schedule needs an owner.")
         try:
             return await tool.work(running, arguments)
-        except Refused as refused:
+        except ScheduleRefused as refused:
             return failure(f"when: {_FORMS}" if refused.key == "usage" else self._english.refusal(refused))
         except StoreError:
             return failure("The bridge could not save that, so nothing has changed.")
@@ -82,7 +82,7 @@ class ScheduleTools:
         quoted = f'"{when}"' if re.match(r"[0-9*]\S*(\s+\S+){4}", when) else when
         parsed = parse(quoted, self._schedules.clock(), self._schedules.zone)
         if parsed.rest:
-            raise Refused("usage")
+            raise ScheduleRefused("usage")
         return parsed
 
     async def _list(self, running: RunningTurn, _asked: NoArguments) -> ToolResult:
@@ -94,7 +94,7 @@ class ScheduleTools:
     async def _cancel(self, running: RunningTurn, asked: WhichSchedule) -> ToolResult:
         """A schedule may end itself. Any other turn that no person began may be following a stranger's text."""
         if not (schedule := next((each for each in self._theirs(running) if each.id == asked.id), None)):
-            raise Refused("not_found", id=asked.id)
+            raise ScheduleRefused("not_found", id=asked.id)
         wording, is_asked = self._schedules.wording, running.turn.origin == "person"
         is_its_own_run = schedule.last_run == running.envelope.message_id
         if not (

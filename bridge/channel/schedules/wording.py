@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from datetime import datetime, tzinfo
 from pathlib import Path
 
-from bridge.channel.schedules.timing import Refused, Timing
+from bridge.channel.schedules.timing import ScheduleRefused, Timing
 from bridge.channel.triggers.texts import in_label
 from bridge.model import Language
 from bridge.store.schedules import Schedule
@@ -25,7 +25,7 @@ class Wording:
     def say(self, key: str, /, **values: object) -> str:
         return _TEXTS.say(self.language, key, **values)
 
-    def refusal(self, refused: Refused) -> str:
+    def refusal(self, refused: ScheduleRefused) -> str:
         return self.say(f"refused.{refused.key}", **refused.values)
 
     def moment(self, at: float) -> str:

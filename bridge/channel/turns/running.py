@@ -15,7 +15,7 @@ from bridge.channel.approvals.pending import Approvals
 from bridge.channel.approvals.rules import Rules
 from bridge.channel.approvals.turn_requests import TurnRequests
 from bridge.channel.outbox.progress import ProgressDisplays
-from bridge.channel.prompts.pictures import holding_zoomed, room_left
+from bridge.channel.prompts.pictures import room_left, with_zoomed
 from bridge.channel.registries import Channel, RunningAgent
 from bridge.channel.sessions import address_of, folder_of
 from bridge.channel.settings import CoreSettings
@@ -141,10 +141,10 @@ class RunningTurn:
     def _session_now(self) -> SessionRecord | None:
         """With the pictures that the agent has opened by itself, which stay in its requests as zoomed ones do."""
         count = len(self._follower.picture_reads)
-        return self._session and holding_zoomed(self._session, Room(count * _BYTES_OF_A_READ_PICTURE, count))
+        return self._session and with_zoomed(self._session, Room(count * _BYTES_OF_A_READ_PICTURE, count))
 
     def note_pictures(self, added: Room) -> None:
-        self._session = self._session and holding_zoomed(self._session, added)
+        self._session = self._session and with_zoomed(self._session, added)
 
     # Its life
 

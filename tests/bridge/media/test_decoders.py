@@ -5,7 +5,7 @@ import sys
 import psutil
 import pytest
 
-from bridge.media.decoders import Caps, Decoders
+from bridge.media.decoders import DecoderLimits, Decoders
 from bridge.media.jobs import Draw
 from bridge.media.pictures import check_picture
 from bridge.media.targets import Target, View
@@ -32,10 +32,12 @@ async def process_of(path):
 @pytest.mark.parametrize(
     ("how", "caps", "problem", "detail"),
     [
-        ("crash", Caps(), Problem.UNSUPPORTED, "ended with -11"),
-        ("spin", Caps(cpu_seconds=1), Problem.UNSUPPORTED, "out of time"),
-        ("sleep", Caps(seconds=0.3), Problem.UNSUPPORTED, "out of time"),
-        pytest.param("allocate", Caps(memory=200 * MIB), Problem.TOO_MANY_PIXELS, "out of memory", marks=on_linux),
+        ("crash", DecoderLimits(), Problem.UNSUPPORTED, "ended with -11"),
+        ("spin", DecoderLimits(cpu_seconds=1), Problem.UNSUPPORTED, "out of time"),
+        ("sleep", DecoderLimits(seconds=0.3), Problem.UNSUPPORTED, "out of time"),
+        pytest.param(
+            "allocate", DecoderLimits(memory=200 * MIB), Problem.TOO_MANY_PIXELS, "out of memory", marks=on_linux
+        ),
     ],
 )
 async def test_a_faulty_decoder_is_named_and_leaves_no_process(tmp_path, how, caps, problem, detail):
@@ -47,7 +49,7 @@ async def test_a_faulty_decoder_is_named_and_leaves_no_process(tmp_path, how, ca
 
 
 async def test_a_stuck_large_picture_holds_up_no_small_one_and_ends_when_cancelled(tmp_path):
-    decoders = Decoders(Caps())
+    decoders = Decoders(DecoderLimits())
     stuck = [asyncio.create_task(decoders.run(job(tmp_path / name, "sleep", 10_000))) for name in "ab"]
     process = await process_of(tmp_path / "a")
     assert await decoders.run(job(tmp_path / "good", "behave")) == "done"
@@ -59,7 +61,7 @@ async def test_a_stuck_large_picture_holds_up_no_small_one_and_ends_when_cancell
 
 
 async def test_conversations_take_turns(tmp_path):
-    decoders, finished = Decoders(Caps()), []
+    decoders, finished = Decoders(DecoderLimits()), []
 
     async def run(name):
         await decoders.run(job(tmp_path / name, "behave", 10_000))
@@ -75,7 +77,7 @@ async def test_a_sound_picture_past_the_memory_cap_is_not_called_damaged(tmp_pat
     (tmp_path / "huge").write_bytes(huge(format, 3000))
     draw = Draw(check_picture(tmp_path / "huge", 10**9), (View(Target(100_000, 500, 100_000)),))
     with pytest.raises(AttachmentError) as refusal:
-        await Decoders(Caps(memory=50 * MIB)).run(draw)
+        await Decoders(DecoderLimits(memory=50 * MIB)).run(draw)
     assert refusal.value.problem == Problem.TOO_MANY_PIXELS
 
 
@@ -83,10 +85,10 @@ async def test_a_sound_picture_past_the_memory_cap_is_not_called_damaged(tmp_pat
 async def test_a_stuck_decoder_ends_with_a_bridge_that_is_killed(tmp_path):
     code = f"""
 import asyncio, pathlib
-from bridge.media.decoders import Caps, Decoders, StoredFile
+from bridge.media.decoders import DecoderLimits, Decoders, StoredFile
 from tests.support.decoder_jobs import Misbehave
 job = Misbehave(StoredFile(pathlib.Path({str(tmp_path / "bad")!r}), "image/png", 1, 9, 9), "sleep")
-asyncio.run(Decoders(Caps()).run(job))"""
+asyncio.run(Decoders(DecoderLimits()).run(job))"""
     bridge = await asyncio.create_subprocess_exec(sys.executable, "-c", code)
     decoder = await process_of(tmp_path / "bad")
     bridge.kill()
@@ -99,5 +101,5 @@ asyncio.run(Decoders(Caps()).run(job))"""
 @pytest.mark.parametrize(("progressive", "inside"), [(False, True), (True, False)])
 async def test_only_a_single_scan_photo_is_decoded_inside_the_bridge(tmp_path, progressive, inside):
     (tmp_path / "photo").write_bytes(picture("JPEG", progressive=progressive))
-    await Decoders(Caps()).run(Misbehave(check_picture(tmp_path / "photo", 10**9), "behave"))
+    await Decoders(DecoderLimits()).run(Misbehave(check_picture(tmp_path / "photo", 10**9), "behave"))
     assert (int((tmp_path / "photo").read_text()) == os.getpid()) == inside

@@ -10,7 +10,7 @@ from PIL import Image, ImageDraw, ImageFont
 from bridge.media.blocks import Room, Shown, Shows
 from bridge.media.fitting import fit_turn
 from bridge.media.legibility import Survey
-from bridge.media.planning import Together, plan
+from bridge.media.planning import SharedSheet, plan
 from bridge.media.slicing import views_of
 from bridge.media.targets import Target, model_scale, size_of
 from bridge.model import Problem
@@ -106,7 +106,7 @@ def test_a_plan_keeps_to_its_room_and_order_and_covers_every_pixel(seed):
     assert sum(group.blocks for group in groups) <= room
     assert [index for group in groups for index in group.indexes] == list(range(len(surveys)))
     for group in groups:
-        if isinstance(group, Together):
+        if isinstance(group, SharedSheet):
             assert model_scale(*group.layout.size) == 1
             continue
         survey = surveys[group.index]

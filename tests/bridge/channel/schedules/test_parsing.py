@@ -6,7 +6,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from bridge.channel.schedules.parsing import parse
-from bridge.channel.schedules.timing import Refused
+from bridge.channel.schedules.timing import ScheduleRefused
 
 ZONE = ZoneInfo("Asia/Shanghai")
 NOW = datetime(2030, 3, 1, 10, 0, tzinfo=ZONE).timestamp()  # A Friday.
@@ -55,7 +55,7 @@ def test_a_time_is_understood_and_the_task_stays_as_typed(typed, timing, first):
 )
 def test_what_is_no_usable_time_is_refused_with_its_reason(reason, times):
     for typed in times:
-        with pytest.raises(Refused, match=reason):
+        with pytest.raises(ScheduleRefused, match=reason):
             pytest.fail(f"{typed} gave {parse(f'{typed} check', NOW, ZONE)}")
 
 
@@ -70,7 +70,7 @@ def test_what_is_no_usable_time_is_refused_with_its_reason(reason, times):
 def test_any_cron_expression_is_refused_or_moves_forward(fields):
     try:
         parsed = parse(f'"{" ".join(fields)}"', NOW, ZONE)
-    except Refused:
+    except ScheduleRefused:
         return
     times = [NOW, *parsed.timing.coming(parsed.first, ZONE, 3)]
     assert times == sorted(set(times))
