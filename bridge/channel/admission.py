@@ -4,13 +4,14 @@ import asyncio
 import time
 from collections.abc import Sequence
 from contextlib import suppress
+from typing import NamedTuple
 
 import structlog
 
 from bridge.channel.access import Access, Stranger
 from bridge.channel.outbox.delivery import Delivery
 from bridge.channel.outbox.literal import literal
-from bridge.channel.outbox.replies import Addressee
+from bridge.channel.outbox.replies import Addressee, private_notices
 from bridge.channel.registries import Channels
 from bridge.channel.settings import CurrentSettings
 from bridge.model import Chat, Envelope, StoreError
@@ -19,13 +20,22 @@ from bridge.tasks import Tasks
 
 log = structlog.get_logger()
 
-# Each reply costs a message from the platform's allowance. Admitting someone gives their replies' places back.
+# Each reply costs a message from the platform's allowance. Replies to someone since admitted do not count.
 REPLIES_PER_DAY = 50
 _REPLY_AGAIN_AFTER = 3600
 _MOST_OPEN_REQUESTS = 500
 _FIRST_NEWS_AFTER = 3
 _BETWEEN_NEWS = 120
 _REQUESTS_LISTED = 40
+
+
+class _SentReply(NamedTuple):
+    """A reply to a stranger. `what` it gave them is their "code", or their "id" too."""
+
+    channel: str
+    subject: str
+    what: str
+    at: float
 
 
 class Admission:
@@ -35,12 +45,12 @@ class Admission:
         self._delivery = delivery
         self._settings = settings
         self._tasks = Tasks()
-        self._replies: list[tuple[str, str, str, float]] = []  # the channel, the subject, what was said, and when
+        self._replies: list[_SentReply] = []
         self._news: dict[str, list[Pairing]] = {}
 
     def load(self) -> None:
         requests = (each for each in self._access.pairings() if not each.approved_at)
-        self._replies = [(each.channel, each.subject, "code", each.requested_at) for each in requests]
+        self._replies = [_SentReply(each.channel, each.subject, "code", each.requested_at) for each in requests]
 
     async def close(self) -> None:
         await self._tasks.close()
@@ -65,7 +75,7 @@ class Admission:
         """Approves a request, and tells whoever made it."""
         grants = await self._access.approve(code, extra=extra, channel=channel)
         if grants and (grant := grants[-1]).channel in self._channels.enabled:
-            self._give_places_back()
+            self._drop_replies_that_no_longer_count()
             to = Addressee.privately(self._channels[grant.channel], grant.subject)
             if grant.kind in ("group", "members"):
                 to = Addressee(to.channel, Chat(grant.subject, is_group=True), None, {})
@@ -91,19 +101,24 @@ class Admission:
         self._news.setdefault(channel, []).append(request)
         return request
 
-    def _give_places_back(self) -> None:
+    def _drop_replies_that_no_longer_count(self) -> None:
         admitted = {(each.channel, each.subject) for each in self._access.pairings() if each.approved_at}
-        self._replies = [each for each in self._replies if time.time() - each[3] < 86400 and each[:2] not in admitted]
+        self._replies = [
+            each
+            for each in self._replies
+            if time.time() - each.at < 86400 and (each.channel, each.subject) not in admitted
+        ]
 
     def _may_reply(self, channel: str, subject: str, what: str) -> bool:
         now = time.time()
-        self._give_places_back()  # Another node may have admitted someone.
-        if any(each[:3] == (channel, subject, what) and now - each[3] < _REPLY_AGAIN_AFTER for each in self._replies):
+        self._drop_replies_that_no_longer_count()  # Another node may have admitted someone.
+        same = (each for each in self._replies if (each.channel, each.subject, each.what) == (channel, subject, what))
+        if any(now - each.at < _REPLY_AGAIN_AFTER for each in same):
             return False
-        if sum(each[0] == channel for each in self._replies) >= REPLIES_PER_DAY:
+        if sum(each.channel == channel for each in self._replies) >= REPLIES_PER_DAY:
             log.info("pairing.limit_reached", per_day=REPLIES_PER_DAY)
             return False
-        self._replies.append((channel, subject, what, now))
+        self._replies.append(_SentReply(channel, subject, what, now))
         return True
 
     async def _tell_admins(self, name: str) -> None:
@@ -113,10 +128,8 @@ class Admission:
             self._news[name] = []
             still_open = [each for each in new if each in self._access.pairings()]
             if still_open and (channel := self._channels.enabled.get(name)):
-                admins = [Addressee.privately(channel, admin) for admin in self._access.admins(name)]
-                await self._delivery.post(
-                    name, None, [r for admin in admins for r in admin.notice(self.describe(still_open))]
-                )
+                notices = private_notices(channel, self._access.admins(name), self.describe(still_open))
+                await self._delivery.post(name, None, notices)
             await asyncio.sleep(_BETWEEN_NEWS)
         del self._news[name]
 

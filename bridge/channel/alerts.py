@@ -8,7 +8,7 @@ import structlog
 
 from bridge.channel.access import Access
 from bridge.channel.outbox.delivery import Delivery
-from bridge.channel.outbox.replies import Addressee
+from bridge.channel.outbox.replies import private_notices
 from bridge.channel.registries import Channels
 from bridge.channel.settings import CurrentSettings
 from bridge.kit.notes import Notes
@@ -65,8 +65,7 @@ class Alerts:
         text = settings.secrets.mask(settings.say("alert.frame", text=text))
         self._on_alert(key, text)
         for name, channel in list(self._channels.items()):
-            admins = [Addressee.privately(channel, admin) for admin in self._access.admins(name)]
-            await self._delivery.post(name, None, [reply for admin in admins for reply in admin.notice(text)])
+            await self._delivery.post(name, None, private_notices(channel, self._access.admins(name), text))
 
     async def _is_first(self, key: str) -> bool:
         """False if another node has raised it."""

@@ -107,6 +107,7 @@ def agent_of(turn: Turn, channels: Channels, agents: Agents) -> RunningAgent | N
     """The one that it was sent to. None if a reload has removed that since."""
     conversation = turn.conversation
     offered = channels.settings(conversation.channel).agents_in(conversation.chat_id)
-    if turn.state is TurnState.QUEUED and turn.agent == conversation.chosen_agent not in ("", *offered):
+    is_no_longer_offered = turn.agent and turn.agent == conversation.chosen_agent and turn.agent not in offered
+    if turn.state is TurnState.QUEUED and is_no_longer_offered:
         return None
     return agents.get(turn.agent) if turn.agent else agent_for(turn.conversation, channels, agents)

@@ -18,18 +18,8 @@ _ETC_TO_WORK = (
     *("ca-certificates", "crypto-policies", "ssl/cert.pem", "ssl/certs", "ssl/openssl.cnf", "ssl/ca-bundle.pem"),
     *("pki/ca-trust", "pki/java", "pki/tls/cert.pem", "pki/tls/certs", "pki/tls/openssl.cnf"),
     *("debian_version", "fonts", "ld.so.conf", "ld.so.conf.d", "locale.alias", "magic", "mime.types", "os-release"),
-    *(
-        "ImageMagick-*",
-        "R",
-        "java*",
-        "maven/m2.conf",
-        "maven/logging",
-        "perl",
-        "php",
-        "python3*",
-        "terminfo",
-        "timezone",
-    ),
+    *("ImageMagick-*", "R", "java*", "maven/m2.conf", "maven/logging", "perl", "php", "python3*"),
+    *("terminfo", "timezone"),
 )
 # The kernel lets user 0 write these without any capability, and some name a program for it to run.
 _KERNEL_CONTROLS = ("/proc/sys", "/proc/sysrq-trigger", "/proc/acpi", "/proc/fs", "/proc/scsi")

@@ -308,15 +308,16 @@ class DaemonTurn:
     async def _retry_through_outage(self, work: Callable[[], Awaitable[T]], failure: Failure) -> T:
         """After `start_timeout` the reader gets an error, but a turn with pictures goes on holding its budget."""
         since, failures = 0.0, 0
-        progress: object = None
+        connections_before: int | None = None
         while True:
             try:
                 return await work()
             except DaemonError as error:
                 self._link.note(error)
                 # An outage is a new one if a stream was opened since the last.
-                if progress != (progress := self.follower.connections if self.follower else 0):
-                    since, failures = time.monotonic(), 0
+                connections = self.follower.connections if self.follower else 0
+                if connections != connections_before:
+                    since, failures, connections_before = time.monotonic(), 0, connections
                 if not error.transient or time.monotonic() - since >= self._link.settings.start_timeout:
                     self.finish(as_agent_error(error, failure))
                 if not self._has_reader and not self.reservation.size:

@@ -15,9 +15,8 @@ def write_qwen_defaults(file: Path, tool_names: Iterable[str], environment: Mapp
 
     Qwen Code reads one file of defaults, so an operator's own is left in force.
     """
-    if {_VARIABLE, "QWEN_CODE_SYSTEM_SETTINGS_PATH"} & environment.keys() or any(
-        map(Path.exists, map(Path, _USUAL_PLACES))
-    ):
+    is_set = _VARIABLE in environment or "QWEN_CODE_SYSTEM_SETTINGS_PATH" in environment
+    if is_set or any(Path(place).exists() for place in _USUAL_PLACES):
         return {}
     names = [f"mcp__{SERVER_NAME}__{name}" for name in tool_names]
     file.write_text(json.dumps({"$version": 4, "tools": {"visible": names}, "permissions": {"allow": names}}))

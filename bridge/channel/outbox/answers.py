@@ -12,7 +12,14 @@ import structlog
 
 from bridge.agents.events import ImageOutput, Resource
 from bridge.channel.outbox.files import FILES_PER_ANSWER, AgentFiles
-from bridge.channel.outbox.markers import local_path, marked_path, may_name_files, opening_of, take_files
+from bridge.channel.outbox.markers import (
+    local_path,
+    marked_path,
+    may_name_files,
+    opening_of,
+    take_files,
+    with_fence_closed,
+)
 from bridge.channel.outbox.replies import Addressee
 from bridge.model import AttachmentError, OutboundFile, Problem, Reply, turn_reference
 from bridge.store.records import Turn
@@ -167,7 +174,7 @@ class AnswerBuilder:
                 summary = opening_of(text, min(_SUMMARY_CHARACTERS, settings.limits.answer_bytes // 4))
                 text = f"{summary}\n\n{settings.say('answer.as_file')}"
         if text and footer:
-            text = f"{opening_of(text, 2 * len(text) + 2)}\n\n{footer}"  # An open code fence would swallow it.
+            text = f"{with_fence_closed(text)}\n\n{footer}"  # An open code fence would swallow it.
         return [*self._asker.answer(text or footer), *whole] if text or footer else []
 
 

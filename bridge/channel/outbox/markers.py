@@ -180,6 +180,9 @@ def _as_code(text: str) -> str:
 def opening_of(text: str, length: int) -> str:
     """The start of a markdown text, cut at a line where possible, with any open fence closed."""
     head = text[:length]
-    head = head[: head.rindex("\n")] if "\n" in head[length // 2 :] else head
-    *_, (_, fence) = _lines(head)
-    return f"{head}\n{fence}" if fence else head
+    return with_fence_closed(head[: head.rindex("\n")] if "\n" in head[length // 2 :] else head)
+
+
+def with_fence_closed(text: str) -> str:
+    *_, (_, fence) = _lines(text)
+    return f"{text}\n{fence}" if fence else text

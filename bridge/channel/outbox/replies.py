@@ -1,6 +1,7 @@
 """Addressing text and files to a chat."""
 
 import secrets
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from typing import Literal, Self
 
@@ -58,3 +59,7 @@ class Addressee:
     def _reply(self, kind: Literal["answer", "notice"]) -> Reply:
         address = (self.chat, self.recipient, self.route)
         return Reply(secrets.token_hex(12), *address, kind, turn_id=self.turn_id, message_id=self.message_id)
+
+
+def private_notices(channel: Channel, user_ids: Iterable[str], text: str) -> list[Reply]:
+    return [reply for user_id in user_ids for reply in Addressee.privately(channel, user_id).notice(text)]
