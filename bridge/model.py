@@ -61,7 +61,7 @@ Part = str | Attachment | Excerpt
 
 
 def well_formed(text: str) -> str:
-    """Agents cut text at UTF-16 units, which can leave the halves of an emoji in separate chunks."""
+    """Joins the two halves of an emoji, which agents may send in separate chunks, and replaces a lone half."""
     return text.encode("utf-16", "surrogatepass").decode("utf-16", "replace")
 
 
@@ -226,7 +226,7 @@ class PromptImage:
 
 @dataclass(frozen=True, slots=True)
 class Prompt:
-    """One of the agent's own commands goes as typed, so a resumed session still lacks its pictures after it."""
+    """`is_command`: it is one of the agent's own commands. That goes as typed, with no earlier pictures attached."""
 
     images: tuple[PromptImage, ...]
     text: str
@@ -243,7 +243,7 @@ class TurnState(StrEnum):
 
 
 class Outcome(StrEnum):
-    """Why a turn ended as it did. Each, but for the first and the last three, has its notice in the texts' `[end]`."""
+    """Why a turn ended. Each has a notice in the texts' `[end]`, except ANSWERED, REPLACED, DELETED and POSTPONED."""
 
     ANSWERED = ""
     CUT_SHORT = "cut_short"

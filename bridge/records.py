@@ -54,7 +54,10 @@ Trouble = Literal["failed", "undelivered"]
 
 @dataclass(frozen=True, slots=True)
 class Heading:
-    """With no title, `first_file` is the name of its first attachment. `following` took an ended one's place."""
+    """A conversation's summary. With no title, `first_file` is the name of its first attachment.
+
+    If it has ended, `following` is the id of the conversation that took its place.
+    """
 
     id: int
     channel: str

@@ -18,7 +18,7 @@ class Preset:
     command: tuple[str, ...] = ()
     approval_mode: str = "default"
     env: tuple[tuple[str, str], ...] = ()
-    # Added to a command that lacks the key, which shows that the operator has set the same thing.
+    # Arguments that make it ask. Each is added unless its key is in the operator's command already.
     asking_arguments: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
     caveat: str = ""
     # Its programs and packages, and the prefixes of the environment variables that it reads.
@@ -58,7 +58,7 @@ def _in(folder: str, names: str) -> tuple[str, ...]:
 KNOWN_AGENTS = {
     "qwen": Preset(
         ("qwen", "--acp", "--approval-mode", "default"),
-        # Or each workspace would have two of its processes.
+        # Otherwise it starts itself a second time, and each workspace has two processes.
         env=(("QWEN_CODE_NO_RELAUNCH", "true"),),
         names=("qwen", "qwen-code"),
         variables=("QWEN_", "BAILIAN_"),

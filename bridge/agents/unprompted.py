@@ -98,7 +98,7 @@ class Unprompted:
             return
         stretch = self._stretch = self._stretch or _Stretch()
         if isinstance(event, Text) and event.stands_alone:
-            # Here it interrupts nothing, and may be mere narration before a tool call.
+            # Text that stands alone is always sent. With no prompt open, it may be only narration before a tool call.
             event = Text(event.text, message_id=f"unprompted:{next(self._numbers)}")
         stretch.queue.add(event)
         if opened := _opened_by(event):
@@ -120,7 +120,7 @@ class Unprompted:
             self._wait_for_quiet()
 
     def give_way(self, turn: Callable[[AgentEvent], None]) -> None:
-        """Ends the stretch for a prompt's turn, which also gets what was spent with nothing to show."""
+        """Ends the stretch because a prompt has come. Its turn gets the usage that no stretch has reported."""
         self.end_stretch(Ended("end_turn"))
         self._report_usage(turn)
 

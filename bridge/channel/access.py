@@ -79,7 +79,11 @@ class Access:
         await self._store.note_refusal(channel, message_id, stranger.kind, stranger.subject)
 
     async def approve(self, code: str, *, extra: str = "", channel: str | None = None) -> list[Pairing]:
-        """The grants made. `extra` is "admin" or "members", which one who is paired already can get by code or id."""
+        """Approves the request with that code, and returns the grants that it made.
+
+        `extra` adds the grant "admin" to a user, or "members" to a group. For one that is paired already, `code` may
+        also be its id.
+        """
         code, kind = code.strip(), {"admin": "user", "members": "group"}.get(extra)
         here = [each for each in self.pairings() if channel in (None, each.channel) and each.kind in ("user", "group")]
         found = [each for each in here if each.code == code.upper() and (not each.approved_at or each.kind == kind)]

@@ -56,7 +56,7 @@ class Elsewhere(OtherReceptions, OtherOutboxes, Protocol):
 class Core:
     """`on_alert` gets each alert's key and text. `console` is asked for on use, since it is made after the core.
 
-    Only one of several nodes has `nodes` and `elsewhere`.
+    `nodes` and `elsewhere` are given only when the bridge runs as several nodes.
     """
 
     def __init__(

@@ -28,7 +28,7 @@ async def prefit(picture: StoredFile, limits: Limits) -> None:
 
 async def room_wanted(pictures: Iterable[StoredFile], limits: Limits) -> Room:
     """The room in which `fit_turn` gives up nothing. It may exceed the limits. After `prefit` it decodes nothing."""
-    drawn = await _Failures().without([((0,), _wanted(0, picture, limits)) for picture in pictures])
+    drawn = await _Failures().successes([((0,), _wanted(0, picture, limits)) for picture in pictures])
     sizes = _sizes(drawn)
     return Room(sum(sizes), len(sizes))
 
@@ -40,13 +40,13 @@ async def fit_turn(pictures: Mapping[int, StoredFile], limits: Limits, room: Roo
     if most_bytes <= 0 or most_blocks <= 0:
         return FittedTurn((), {number: _no_room() for number in pictures})
     failures = _Failures()
-    wanted = await failures.without([((number,), _wanted(number, file, limits)) for number, file in pictures.items()])
+    wanted = await failures.successes([((number,), _wanted(number, file, limits)) for number, file in pictures.items()])
     drawn: Sequence[_Drawn] = wanted
     if len(_sizes(drawn)) > most_blocks:
         drawn = await _in_fewer_blocks([each.picture for each in wanted], limits, most_blocks, failures)
     if sum(_sizes(drawn)) > most_bytes:
         share = fair_share(_sizes(drawn), most_bytes)
-        drawn = await failures.without([(each.blocks[0].numbers, _within(each, share)) for each in drawn])
+        drawn = await failures.successes([(each.blocks[0].numbers, _within(each, share)) for each in drawn])
     outcomes: dict[int, Shown | AttachmentError] = {**failures.by_number}
     for each in drawn:
         outcomes |= each.shown
@@ -79,7 +79,7 @@ class _Failures:
     def __init__(self) -> None:
         self.by_number: dict[int, AttachmentError] = {}
 
-    async def without(self, steps: Sequence[tuple[Sequence[int], Awaitable[T]]]) -> list[T]:
+    async def successes(self, steps: Sequence[tuple[Sequence[int], Awaitable[T]]]) -> list[T]:
         """Runs steps side by side, each for the pictures with those numbers. Gives the results of those that work."""
 
         async def attempt(numbers: Sequence[int], step: Awaitable[T]) -> T | None:
@@ -102,7 +102,7 @@ async def _in_fewer_blocks(
     async def with_survey(picture: Picture) -> tuple[Picture, Survey]:
         return picture, await picture.survey()
 
-    surveyed = await failures.without([((picture.number,), with_survey(picture)) for picture in pictures])
+    surveyed = await failures.successes([((picture.number,), with_survey(picture)) for picture in pictures])
     pictures, surveys = [picture for picture, _ in surveyed], [survey for _, survey in surveyed]
     groups = await asyncio.to_thread(plan, surveys, limits.picture_side, limits.session_pictures, most_blocks)
 
@@ -112,7 +112,7 @@ async def _in_fewer_blocks(
         members = slice(group.indexes.start, group.indexes.stop)
         return await SheetBlock.of(pictures[members], surveys[members], group.layout)
 
-    return await failures.without([([pictures[at].number for at in group.indexes], draw(group)) for group in groups])
+    return await failures.successes([([pictures[at].number for at in group.indexes], draw(group)) for group in groups])
 
 
 async def _within(drawn: _Drawn, size: int) -> _Drawn:

@@ -109,7 +109,11 @@ class SharedLogin:
 
 
 class _Spare(NamedTuple):
-    """`workspace` wrote the tokens in use, or with `is_its_own` these. They are void once the file is not `beside`."""
+    """The `content` of a login file that is kept in reserve.
+
+    `workspace` made the renewal. With `is_its_own` that renewal is this spare, and otherwise it is the login in use.
+    `beside` is the hash of the operator's file. If anything else changes that file, the spare no longer counts.
+    """
 
     content: str
     workspace: str
@@ -144,7 +148,10 @@ class _LoginFile:
                 self._store(self._current.decode(), offered)
 
     def swap(self, refused: Layout) -> bool:
-        """Not on the word of the workspace that offered the spare, or of one that was not using the shared login."""
+        """Puts the spare to use after the provider refused a workspace's login, and says whether it did.
+
+        A refusal proves nothing if that workspace offered the spare itself, or was not using the shared login.
+        """
         spare = self._spare()
         if not spare or (spare.is_its_own and spare.workspace == refused.key):
             return False

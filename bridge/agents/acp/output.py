@@ -63,7 +63,7 @@ class SessionOutput:
             turn.events.add(request)
 
     def detach(self, turn: AcpTurn) -> None:
-        """A request that is still open can only be of use to work in the background."""
+        """Requests that are still open pass to the work in the background, or are cancelled if there is none."""
         if self._turn is not turn:
             return
         self._turn = None
@@ -80,7 +80,7 @@ class SessionOutput:
             self.requests.forget_calls()
 
     def note_tasks(self, has_tasks: bool) -> None:
-        """A turn of its own counts among Qwen Code's tasks, so this also ends one that it announced and gave up."""
+        """Qwen Code counts its own turn as a task. With no tasks left, that turn is over even if it never said so."""
         self.has_tasks = has_tasks
         if self.unprompted.in_own_turn and not has_tasks:
             self.unprompted.end_own_turn("end_turn")

@@ -268,7 +268,10 @@ class AcpSessions:
         return self._keep(LiveSession(session_id, folder, resumed, asks, switch, working, menu, servers, output))
 
     def _own_working_switch(self, opened: Json, *, resumed: bool) -> ModeSwitch | None:
-        """For an agent with no asking mode. A session that we left planning may resume so; its first mode is usual."""
+        """The mode to work in, for an agent that has none that asks.
+
+        That is the session's current mode. If it resumed in the plan mode, it is the first that the agent lists.
+        """
         modes, mode = self._modes or {}, current_mode(opened)
         return next(iter(modes.values()), None) if resumed and mode == PLANNING_MODE else modes.get(mode)
 

@@ -44,7 +44,7 @@ class SessionState:
     recovered: bool = False  # live, though we may not have joined it
     must_close: bool = False  # it may still run a turn that was cancelled
     resumed: bool = False  # the model has lost its pictures
-    opened_in: int | None = None  # the link's count of outages when it last took our approval mode on being opened
+    opened_in: int | None = None  # `DaemonLink.outages` when it was last opened in our approval mode
     never_prompted: bool = False
     menu: ModelMenu = field(default_factory=ModelMenu)
     plans: bool = False  # the mode that it took on being opened

@@ -50,7 +50,7 @@ def are_ordinary(folder: Path, files: Sequence[Path]) -> bool:
 
 
 def _is_plain(file: Path) -> bool:
-    """A folder may hold anything, and a file with a second name may be anything."""
+    """A folder may hold files that need approval, and a hard link may be another name for one."""
     try:
         found = file.lstat()
     except FileNotFoundError:

@@ -40,7 +40,7 @@ class Rules:
         self._remembers = self._is_isolated and channel.approvers == "asker" and is_own_words
 
     def may_be_a_colleagues(self, request: PermissionRequest) -> bool:
-        """An agent does not say whose prompt began its work in the background, so no earlier approval covers it."""
+        """In a shared conversation, work in the background may be anyone's, so no earlier approval covers it."""
         return self._is_shared and request.is_background
 
     async def verdict(self, request: PermissionRequest) -> Literal["approve", "deny"] | None:

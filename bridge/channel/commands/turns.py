@@ -63,7 +63,7 @@ class TurnCommands:
         refine=_means_stop,
     )
     async def stop(self, call: CommandCall) -> str:
-        """A stopped turn's own ending tells its chat."""
+        """It says nothing where the chat will get the stopped turn's own notice."""
         typed, sender = call.typed, call.message.envelope.sender
         if typed.turn_id:
             named, question = self._lanes.find(typed.turn_id), [sender.id, typed.channel, typed.turn_id]

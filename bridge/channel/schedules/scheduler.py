@@ -104,7 +104,7 @@ class Scheduler:
         self._store_failed = True
 
     async def _plan_again(self, schedule: Schedule) -> None:
-        """After a change of zone, or of a clock that was ahead. A due time that comes round again is a duplicate."""
+        """Finds its next time after the zone has changed or the clock was set back. No due time runs twice."""
         is_by_the_wall_clock = Timing.stored_as(schedule.timing).kind == "cron"
         next_at = self._after(self._last_look + (0 if is_by_the_wall_clock else _SMALL_CORRECTION), schedule)
         if next_at and (next_at < schedule.next_at or (is_by_the_wall_clock and next_at > schedule.next_at)):

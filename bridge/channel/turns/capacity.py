@@ -45,7 +45,10 @@ class TurnSlot:
 
     @asynccontextmanager
     async def lent_on_wait(self, notify: Notify) -> AsyncIterator[Notify]:
-        """Gives the `on_wait` for a back end. A full back end needs other turns to finish, and they need slots."""
+        """Yields an `on_wait` that gives the slot back until the block ends.
+
+        A back end that is full has room again only once other turns finish, and those may be waiting for a slot.
+        """
 
         async def on_wait() -> None:
             self._give_back()

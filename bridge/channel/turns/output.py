@@ -89,7 +89,7 @@ class TurnOutput:
     async def note_changes(
         self, workspace: Workspace | None, *, is_behind: bool = False, is_thorough: bool = False
     ) -> None:
-        """Takes the checkpoint that `/undo` goes back from, and words the answer's last line."""
+        """Takes the checkpoint that `/undo` goes back from, and writes the footer that tells of the changes."""
         try:
             used_tools = is_thorough or bool(self.buffer.tool_steps)
             changed = await workspace.checkpoint(used_tools=used_tools) if workspace else ()

@@ -73,7 +73,7 @@ class TurnRecorder:
 
     @asynccontextmanager
     async def marked_as_preparing(self, turn: Turn) -> AsyncIterator[None]:
-        """Marks a recovered turn while its prompt is built, so that it cannot end the process at every start."""
+        """If building a recovered turn's prompt kills the process, this mark keeps the next start from trying again."""
         if turn.is_recovered:
             await self._turns.set_preparing(turn.id, True)
         try:

@@ -213,7 +213,7 @@ class RunningTurn:
             ending,
             steps=[*self._steps, *ending.steps],
             suspects=suspects,
-            # A prompt may have changed the row since an agent's own turn read it.
+            # Stored only if this turn changed it, since a turn beside this one may have stored a newer row.
             session=None if self._session_now() == self._session_as_joined else self._session_now(),
             spent=self._spent if self._session else None,
             successor=self._successor,
