@@ -4,6 +4,7 @@ import asyncio
 import re
 from contextlib import suppress
 from dataclasses import replace
+from unicodedata import normalize
 
 from bridge.channel.access import Access
 from bridge.channel.approvals.asks import lasting_scope, offers, typed_answer
@@ -158,7 +159,8 @@ def _gives_reason(typed: ParsedCommand) -> bool:
 
 
 def _number_in(typed: ParsedCommand) -> int | None:
-    found = re.fullmatch(r"#?([0-9]{1,9})" + (r"(?:\W.*)?" if typed.name == "deny" else ""), typed.argument, re.DOTALL)
+    reason = r"(?:\W.*)?" if typed.name == "deny" else ""
+    found = re.fullmatch(r"#?([0-9]{1,9})" + reason, normalize("NFKC", typed.argument), re.DOTALL)
     return int(found[1]) if found else None
 
 

@@ -153,8 +153,9 @@ class CommandTable:
         is_ours = known.is_reserved and word == known.name
         if not is_ours and envelope.starts_with_command(self._channels.settings(channel).agent_commands):
             return None
-        # A Chinese input method types full-width digits. Longer arguments are people's own words, and stay as typed.
-        argument = found[2] if " " in found[2] else unicodedata.normalize("NFKC", found[2])
+        # A Chinese input method types full-width digits and letters. People's own words stay as they were typed.
+        narrow = unicodedata.normalize("NFKC", found[2])
+        argument = narrow if narrow.isascii() and " " not in found[2] else found[2]
         return (
             ParsedCommand(channel, envelope, known.name, argument)
             if re.fullmatch(known.argument, argument, re.DOTALL)

@@ -114,7 +114,7 @@ class WorkspaceCommands:
 
     async def _means_push(self, typed: ParsedCommand) -> ParsedCommand | None:
         """A message in quotes is the commit's. "/push the fix to production" is something to ask the agent."""
-        return typed if not typed.argument or re.fullmatch(r"[\"“].+[\"”]", typed.argument, re.DOTALL) else None
+        return typed if not typed.argument or re.fullmatch(r"[\"“＂].+[\"”＂]", typed.argument, re.DOTALL) else None
 
     @command("push", argument=".*", refine=_means_push, works=_may_change)
     @_in_workspace

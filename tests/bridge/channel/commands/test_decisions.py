@@ -40,6 +40,12 @@ async def test_a_request_shows_its_command_once_and_how_to_answer(rig):
     assert (text.count("sed -i"), "30 min" in text, "mention me" in text) == (1, True, True)
 
 
+async def test_a_full_width_number_before_a_reason_names_the_request(rig):
+    await asking(rig)
+    assert await rig.reply_to("/deny ２，不要删") == rig.settings.say("decide.none")
+    assert await rig.reply_to("/deny １，不要删") == "Request 1 denied."
+
+
 @pytest.mark.parametrize("words", ["拒绝，不要删 build", "/deny 不要删 build", "no, 不要删 build"])
 async def test_a_no_passes_its_reason_on(rig, words):
     prompt, _ = await asking(rig)

@@ -46,6 +46,13 @@ async def test_a_name_has_any_letter_case_and_an_argument_keeps_its_own(run, nam
     assert await run(f"{name} {argument}") == argument
 
 
+@pytest.mark.parametrize(
+    ("argument", "read_as"), [("Ｔ１２", "T12"), ("“修复登录，并算出10²（第３步）”", None), ("每天9点检查，汇报", None)]
+)
+async def test_full_width_digits_are_read_but_chinese_words_stay_as_typed(run, argument, read_as):
+    assert await run(f"/echo {argument}") == (read_as or argument)
+
+
 async def test_help_lists_from_the_table_what_its_reader_may_use(run):
     assert (await run("/help")).splitlines() == ["help_intro", "help_in_group", "/echo help.echo", "/help help.help"]
     assert "/purge help.purge" in (await run("/help", by="boss")).splitlines()
