@@ -17,7 +17,7 @@ from bridge.store.indexing import IDEOGRAPHS, words_in
 _PARAMETER = re.compile(r"'[^']*'|::|(\?|:[a-z_]+)")
 _ROWS_AT_ONCE = 200
 SAMPLED_TURNS = 5000
-_COMMON_SHARE = 0.005
+_COMMON_SHARE = 0.1
 # A word in the index may take 2 kB, and all of a turn's 1 MB.
 _LONGEST_WORD = 200
 _MOST_INDEXED_BYTES = 500_000
