@@ -20,7 +20,7 @@ from bridge.model import Chat, Envelope, Json, Language, ScheduleSummary, Sender
 from bridge.settings import ChannelSettings, Limits
 from bridge.store.pairings import Pairing
 from bridge.store.store import Store
-from bridge.store.usage import UsageRow, summed
+from bridge.store.usage import UsageRow
 from bridge.workspaces.changes import Diff
 from bridge.workspaces.errors import Reason, WorkspaceError
 from bridge.workspaces.inventory import Summary, list_workspaces
@@ -136,7 +136,7 @@ class CoreHost:
         return report
 
     async def usage(self, first_day: date, by: Sequence[str]) -> list[UsageRow]:
-        return summed(await self._store.usage.since(first_day), by)
+        return await self._store.usage.sums(first_day, by)
 
     def access_requests(self) -> list[Pairing]:
         requests = (each for each in self._core.access.pairings() if not each.approved_at)

@@ -1,12 +1,15 @@
 """How much each person has used of each agent, by day. It outlives their conversations, and holds nothing written."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import date
 
 from bridge.store.connection import Connection
 from bridge.store.database import Database
 from bridge.store.records import Turn
+
+_COLUMNS = {"day": ("day",), "person": ("channel", "person"), "agent": ("agent",)}
+_COUNTS = ("turns", "pictures", "input_tokens", "output_tokens")
 
 
 @dataclass(slots=True)
@@ -49,17 +52,31 @@ def add_usage(db: Connection, turn: Turn, spent: Spent) -> None:
     )
 
 
-def usage_since(db: Connection, first_day: date) -> list[UsageRow]:
-    columns = ("day", "channel", "person", "name", "agent", "turns", "pictures", "input_tokens", "output_tokens")
+def usage_since(
+    db: Connection, first_day: date, by: Sequence[str] = tuple(_COLUMNS), only: Mapping[str, str] | None = None
+) -> list[UsageRow]:
+    """A row for each group and currency, in the order of `by`. `only` holds the values that columns must have."""
+    fields, only = _columns(by), only or {}
+    counts = [f"CAST(sum({column}) AS BIGINT)" for column in _COUNTS]
+    # A person may have been renamed. With the day before each name, the greatest is the latest.
+    name = "substr(max(day || name), 11)" if "person" in by else "''"
+    query = f"""SELECT {", ".join(["currency", "sum(cost)", name, *counts, *fields])} FROM usage
+        WHERE day >= ? {"".join(f" AND {column} = ?" for column in only)}
+        GROUP BY {", ".join([*fields, "currency"])} ORDER BY {", ".join([*fields, "max(day)"])}"""
+    names = ("name", *_COUNTS, *fields)
     return [
-        UsageRow(**{name: row[name] for name in columns}, costs={row["currency"]: row["cost"]} if row["cost"] else {})
-        for row in db.execute("SELECT * FROM usage WHERE day >= ? ORDER BY day", (first_day.isoformat(),))
+        UsageRow(**dict(zip(names, values, strict=True)), costs={currency: cost} if cost else {})
+        for currency, cost, *values in db.execute(query, (first_day.isoformat(), *only.values()))
     ]
+
+
+def _columns(by: Sequence[str]) -> list[str]:
+    return [column for key in by for column in _COLUMNS[key]]
 
 
 def summed(rows: Iterable[UsageRow], by: Sequence[str]) -> list[UsageRow]:
     """`by` holds any of "day", "person" and "agent". The sums come in the order of their first rows."""
-    fields = [name for key in by for name in (("channel", "person") if key == "person" else (key,))]
+    fields = _columns(by)
     sums: dict[tuple[str, ...], UsageRow] = {}
     for row in rows:
         key = {name: getattr(row, name) for name in fields}
@@ -83,5 +100,5 @@ class Usage:
     def __init__(self, database: Database) -> None:
         self._database = database
 
-    async def since(self, first_day: date) -> list[UsageRow]:
-        return await self._database.read(lambda db: usage_since(db, first_day))
+    async def sums(self, first_day: date, by: Sequence[str], only: Mapping[str, str] | None = None) -> list[UsageRow]:
+        return await self._database.read(lambda db: summed(usage_since(db, first_day, by, only), by))

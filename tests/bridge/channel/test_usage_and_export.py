@@ -20,6 +20,7 @@ from bridge.app.cli import main
 from bridge.app.health import HealthWatch
 from bridge.channel.reports import Allowance, LinkStatus
 from bridge.model import Excerpt, Sender
+from bridge.store.usage import UsageRow
 from tests.support.core import GROUP, PICTURE, pass_time, run_ready_tasks
 from tests.support.pictures import picture
 
@@ -70,6 +71,20 @@ async def test_usage_sums_by_what_is_asked_and_a_name_stays_text_in_csv(used, cl
     assert (first["turns"], second["name"], second["cost_USD"]) == ("2", "王小明", "1.5")
     assert "Nothing was used" in cli("usage", "--until", "2020-01-31").stdout
     assert cli("usage", "--since", "2020-02-01", "--until", "2020-01-31").exit_code == 2
+
+
+async def test_a_sum_has_the_latest_name_and_keeps_currencies_and_channels_apart(rig):
+    query = "INSERT INTO usage VALUES (?, ?, 'ann', 'main', ?, ?, 1, 2, 3, 4, ?)"
+    rows = [
+        ("2030-01-01", "team", "USD", "Before", 8.0),
+        ("2030-01-02", "team", "USD", "Zoe", 0.5),
+        ("2030-01-03", "team", "CNY", "Yan", 2.0),
+        ("2030-01-04", "team", "CNY", "Ann", 1.0),
+        ("2030-01-05", "other", "USD", "Another", 4.0),
+    ]
+    await rig.store.database.write(lambda db: [db.execute(query, row).rowcount for row in rows])
+    sums = await rig.store.usage.sums(date(2030, 1, 2), ["person"], {"channel": "team"})
+    assert sums == [UsageRow("", "team", "ann", "Ann", "", 3, 6, 9, 12, {"USD": 0.5, "CNY": 3.0})]
 
 
 async def test_an_export_holds_the_words_as_text_and_the_files(rig, cli, tmp_path):
