@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 import uvloop
 
-from tests.benchmarks import floors, network, nodes, platforms, waits, wide, workspaces
+from tests.benchmarks import features, floors, network, nodes, platforms, waits, wide, workspaces
 from tests.benchmarks.bench import Bench
 from tests.benchmarks.people import people
 from tests.benchmarks.report import HEADER
@@ -22,6 +22,7 @@ GROUPS = {
     "targets": TARGETS,
     **PARTS,
     "platforms": platforms.WORKLOADS,
+    "features": features.WORKLOADS,
     "nodes": nodes.WORKLOADS,
     "wide": wide.WORKLOADS,
 }
