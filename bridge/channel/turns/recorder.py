@@ -67,6 +67,11 @@ class TurnRecorder:
         notice = self.asker(turn).notice(self._settings().say(key, **values))
         await self.post(turn, notice)
 
+    async def tell_of_waiting(self, turn: Turn) -> None:
+        """Nobody in the chat is waiting for a schedule or a hook, and it may have nothing to report."""
+        if not turn.asked_by.envelope.trigger:
+            await self.tell(turn, "waiting")
+
     async def post(self, turn: Turn, replies: Sequence[Reply]) -> list[PendingReply]:
         """Shielded, since a reply that is stored but not queued would come out only after the next restart."""
         return await asyncio.shield(self._delivery.post(turn.conversation.channel, turn.conversation.id, replies))

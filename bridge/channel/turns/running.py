@@ -96,7 +96,7 @@ class RunningTurn:
             turn, agent.bridge, self.control, self.output, self._requests, recorder, self._spent, self._tasks, on_change
         )
         self._steps: list[Step] = []
-        self._waits = Waits(self._steps, partial(recorder.tell, turn, "waiting"), self._tasks)
+        self._waits = Waits(self._steps, partial(recorder.tell_of_waiting, turn), self._tasks)
         self._session: SessionRecord | None = None
         self._pictures_shown: Sequence[int] = ()
         self._address: SessionAddress | None = None

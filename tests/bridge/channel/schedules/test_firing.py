@@ -10,8 +10,9 @@ import pytest
 from bridge.agents import events
 from bridge.channel.registries import RunningAgent
 from bridge.channel.schedules.scheduler import LONGEST_SLEEP
+from bridge.channel.turns.control import Phase
 from bridge.model import SendError, StoreError
-from tests.support.core import CHANNEL, GROUP, FakeAgent, pass_time, permission, until
+from tests.support.core import CHANNEL, GROUP, FakeAgent, pass_time, permission, run_ready_tasks, until
 from tests.support.schedules import look, run_due
 
 LABEL = "⏰ Schedule 1: check"
@@ -41,6 +42,21 @@ async def test_its_text_is_never_a_command_and_it_may_report_nothing(start, cloc
     [sent] = rig.agent.prompts
     assert not sent.prompt.is_command
     assert sent.prompt.text.endswith("User message: /new")
+
+
+async def test_a_run_that_waits_for_the_agent_says_nothing_of_the_queue(start, clock):
+    rig = await start(agent={"max_turns": 1})
+    intake = await rig.say("/schedule in 1m check")
+    await rig.unread()
+    _, other = await rig.working_on("first", by="bob")
+    clock.now += 60
+    assert await look(rig) == 1
+    await until(lambda: rig.phase(intake) is Phase.WAITING)
+    await run_ready_tasks()
+    await pass_time(3)
+    other.answer("for bob")
+    (await rig.agent.next_prompt()).answer("NOTHING_TO_REPORT")
+    assert await rig.unread() == ["for bob"]
 
 
 async def test_after_downtime_it_runs_once_and_says_that_it_is_late(start, clock):
