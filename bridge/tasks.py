@@ -1,7 +1,7 @@
 """Background tasks: who owns them, and how much of the loop they get."""
 
 import asyncio
-from collections.abc import Coroutine
+from collections.abc import Callable, Coroutine
 from contextvars import Context
 from typing import Any, TypeVar
 
@@ -17,10 +17,11 @@ def report_failure(error: BaseException) -> None:
 class Tasks:
     """Holds tasks that outlive their caller, reports their failures to the loop and stops them together.
 
-    Unlike a `TaskGroup`, one failure leaves the others running.
+    Unlike a `TaskGroup`, one failure leaves the others running. `on_failure` hears of it too.
     """
 
-    def __init__(self) -> None:
+    def __init__(self, on_failure: Callable[[BaseException], object] | None = None) -> None:
+        self._on_failure = on_failure
         self._running: set[asyncio.Task[Any]] = set()
 
     def __len__(self) -> int:
@@ -37,6 +38,8 @@ class Tasks:
         self._running.discard(task)
         if not task.cancelled() and (error := task.exception()):
             report_failure(error)
+            if self._on_failure:
+                self._on_failure(error)
 
     async def wait(self) -> None:
         """Returns once none is left. Cancelling the wait leaves them running."""

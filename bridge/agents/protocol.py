@@ -171,4 +171,5 @@ class AgentBridge(Protocol):
 
     def status(self) -> AgentStatus: ...
 
-    async def close(self) -> None: ...
+    async def close(self, *, at_once: bool = False) -> None:
+        """With `at_once`, its processes get no time to finish what they are doing."""

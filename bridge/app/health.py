@@ -83,7 +83,7 @@ class HealthWatch:
 
     async def _check_disk(self) -> None:
         cannot_write = self._store.database.failure
-        if (free := self._status.free_bytes()) < DISK_LOW or cannot_write:
+        if (free := await self._status.free_bytes()) < DISK_LOW or cannot_write:
             self._alert_about_node("disk", "disk", megabytes=free // MB)
         if cannot_write:
             with suppress(StoreError):  # The first write that works makes the bridge healthy again.

@@ -1,5 +1,7 @@
 """The top-level settings that are in force, which a reload replaces."""
 
+import os
+
 from bridge.app.config import Config, General
 from bridge.app.known_secrets import secret_values
 from bridge.channel.settings import CoreSettings
@@ -12,14 +14,18 @@ NEED_A_RESTART = (*_KEPT_UNTIL_A_RESTART, "http.listen")
 class LiveConfig:
     def __init__(self, config: Config) -> None:
         self.general = config.general
+        self.last_valid = config
+        self.secret_variables = config.secret_variables(os.environ)
         self._secrets = Secrets(secret_values(config))
         self._take_snapshot()
 
     def snapshot(self) -> CoreSettings:
         return self._snapshot
 
-    def learn_secrets(self, config: Config) -> None:
-        """A secret that has been replaced is still a secret."""
+    def note_valid(self, config: Config) -> None:
+        """A secret that has been replaced is still a secret, and still in our environment."""
+        self.last_valid = config
+        self.secret_variables |= config.secret_variables(os.environ)
         self._secrets = Secrets([*self._secrets.values, *secret_values(config)])
         self._take_snapshot()
 

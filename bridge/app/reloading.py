@@ -1,7 +1,6 @@
 """Starting, changing and stopping channels and agents, so that they match the config."""
 
 import asyncio
-import os
 import time
 from dataclasses import dataclass, field, replace
 from functools import partial
@@ -83,7 +82,6 @@ class Reloader:
         self._host = host
         self._factory = AgentFactory()
         self._log_level = log_level
-        self._secret_variables: set[str] = set()
         self._leaving: list[RunningAgent | Channel] = []
         self._tasks = Tasks()
         self._one_at_a_time = asyncio.Lock()
@@ -116,10 +114,10 @@ class Reloader:
     def refuse_reloads(self) -> None:
         self._is_stopping = True
 
-    async def close_agents(self) -> None:
+    async def close_agents(self, *, at_once: bool = False) -> None:
         await self._tasks.close()
         agents = [each for each in (*self._leaving, *self._agents.values()) if isinstance(each, RunningAgent)]
-        await asyncio.gather(*(agent.bridge.close() for agent in agents))
+        await asyncio.gather(*(agent.bridge.close(at_once=at_once) for agent in agents))
 
     async def stop_intake(self) -> None:
         await asyncio.gather(*(channel.stop_intake() for channel in self._channels.values()))
@@ -131,9 +129,7 @@ class Reloader:
 
     async def _apply(self, config: Config, only: str | None) -> ReloadReport:
         result = ReloadReport()
-        # A secret that was replaced is still in our environment, and still a secret.
-        self._secret_variables |= config.secret_variables(os.environ)
-        self._live.learn_secrets(config)
+        self._live.note_valid(config)
         if only is None:
             self._apply_general(config.general, result)
         else:
@@ -176,7 +172,7 @@ class Reloader:
             result.changes += [f"agents.{name}.{key}: changed" for key in keys]
             return
         config = replace(config, general=self._live.general)  # New folders wait for a restart.
-        agent = self._agents[name] = self._factory.make(config, name, self._secret_variables)
+        agent = self._agents[name] = self._factory.make(config, name, self._live.secret_variables)
         agent.bridge.start(partial(self._core.unprompted.take, agent))
         self._tasks.spawn(_read_project(agent), detached=True)
         if old:

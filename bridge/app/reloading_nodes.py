@@ -18,13 +18,13 @@ class NodesReloader:
 
     async def reload(self, only: str | None) -> ReloadReport:
         """Raises `ConfigError`, and asks no other node, if this one's file is not valid."""
-        report, asked = await self._reload_here(only), len(self._core.nodes.others)
+        report = await self._reload_here(only)
         answers = await self._core.nodes.ask_all("reload", {"only": only}, _LONGEST_RELOAD)
         for answer in sorted(answers, key=lambda each: each["node"]):
             for kind, lines in answer["report"].items():
                 getattr(report, kind).extend(f"node {answer['node']}: {line}" for line in lines)
-        if len(answers) < asked:
-            report.failures.append(f"{asked - len(answers)} of the other nodes did not answer; reload again")
+        if (silent := len(self._core.nodes.others) - len(answers)) > 0:
+            report.failures.append(f"{silent} of the other nodes did not answer; reload again")
         return report
 
     async def _reload_here(self, only: str | None) -> ReloadReport:

@@ -27,7 +27,7 @@ log = structlog.get_logger()
 
 # After each system call, the loop waits this long for a busy thread to hand back the GIL.
 _LONGEST_WAIT_FOR_THREADS = 0.001
-_JOINING_PAUSES = Backoff(0.1, 2, jitter=0.25)
+_JOINING_PAUSES = Backoff(0.5, 2, jitter=0.25)
 
 
 def run(config: Config) -> None:
@@ -91,15 +91,15 @@ async def _run_as_node(config: Config, process: Process) -> None:
 
         await (admin := AdminServer(general.state_dir, refuse)).start()
         try:
-            while not process.stopping.is_set():
+            while True:
+                with suppress(TimeoutError):
+                    await asyncio.wait_for(process.stopping.wait(), _JOINING_PAUSES.after(failures := failures + 1))
+                    return None
                 try:
                     return await joined(lost.run)
                 except StoreError as error:
                     if str(error) != cause:
                         log.error("node.cannot_join", detail=(cause := str(error)))
-                with suppress(TimeoutError):
-                    await asyncio.wait_for(process.stopping.wait(), _JOINING_PAUSES.after(failures := failures + 1))
-            return None
         finally:
             await admin.close()
 
@@ -113,9 +113,17 @@ async def _run_as_node(config: Config, process: Process) -> None:
             return
         lost, engine = engine.lease, await joined_again(engine.lease)
         remove_mark(general.files_dir, lost.run)
-        with suppress(ConfigError):  # It has missed any reload that came meanwhile.
-            await refuse_unusable_workspaces(latest := await asyncio.to_thread(load_config, config.file.path))
-            config = latest
+        config = await _latest(process.config.last_valid)
+
+
+async def _latest(last_valid: Config) -> Config:
+    """A node that was out has missed any reload that came meanwhile."""
+    try:
+        await refuse_unusable_workspaces(config := await asyncio.to_thread(load_config, last_valid.file.path))
+    except ConfigError as error:
+        log.error("reload.refused", error=str(error))
+        return last_valid
+    return config
 
 
 def _stop_on_signals() -> asyncio.Event:

@@ -162,7 +162,9 @@ async def _wind_down(core: Core, sharing: Alone, reloader: Reloader, grace: floa
 async def _stop_at_once(core: Core, sharing: Alone, reloader: Reloader) -> None:
     """Another node is about to carry on in the same workspaces."""
     reloader.refuse_reloads()
-    await asyncio.gather(sharing.close(), core.lanes.close(), reloader.close_agents(), reloader.stop_intake())
+    await asyncio.gather(
+        sharing.close(), core.lanes.close(), reloader.close_agents(at_once=True), reloader.stop_intake()
+    )
     await _send_the_last(core)
 
 

@@ -45,6 +45,7 @@ class Status:
         self._agents = agents
         self._core = core
         self._started_at = time.time()
+        self._free_bytes, self._folder_error = DISK_LOW, ""
         self._sizes: dict[str, int] = {}
         self._measuring: asyncio.Future[None] | None = None
         self._measure_after = 0.0
@@ -63,7 +64,9 @@ class Status:
                 problems.append(phrase("problem.stuck", name=name, minutes=_STUCK_AFTER // 60))
         if failure := self._store.database.failure:
             problems.append(phrase("problem.unwritable", error=failure))
-        elif self.free_bytes() < DISK_NEARLY_FULL:
+        elif self._folder_error:
+            problems.append(phrase("problem.unwritable", error=self._folder_error))
+        elif self._free_bytes < DISK_NEARLY_FULL:
             problems.append(phrase("problem.disk_full"))
         problems += self.faults()
         if self.is_stopping:
@@ -78,15 +81,21 @@ class Status:
             *([phrase("problem.dead_task", error=task)] if task else []),
         ]
 
-    def free_bytes(self) -> int:
-        return shutil.disk_usage(self._store.database.files_dir).free
+    async def free_bytes(self) -> int:
+        """On a thread, since shared storage can stall. `problems` goes by the latest result."""
+        try:
+            self._free_bytes = (await asyncio.to_thread(shutil.disk_usage, self._store.database.files_dir)).free
+            self._folder_error = ""
+        except OSError as error:
+            self._folder_error = f"{error.filename}: {error.strerror}"
+        return self._free_bytes
 
     async def report(self) -> Json:
         undeliverable: dict[str, int] = {}
         with suppress(StoreError):  # The report then names the damage.
             undeliverable = await self._store.outbox.undeliverable()
         stranded = await self.stranded()
-        used = await self._used_bytes()
+        used, free = await self._used_bytes(), await self.free_bytes()
         problems = self.problems()
         return {
             "healthy": not problems,
@@ -103,7 +112,7 @@ class Status:
             "disk": {
                 "used_bytes": used,
                 "workspaces_bytes": self._sizes.get(WORKSPACES, 0),
-                "free_bytes": self.free_bytes(),
+                "free_bytes": free,
             },
             "channels": {name: self._channel(name, undeliverable.get(name, 0)) for name in self._channels.enabled},
             "stranded": stranded,

@@ -22,6 +22,7 @@ from bridge.channel.settings import CurrentSettings
 from bridge.channel.turns.lanes import Lanes
 from bridge.channel.watchers import Watchers
 from bridge.model import Envelope, StoreError, conversation_key, only_words, turn_reference
+from bridge.store.connection import Unwritable
 from bridge.store.inbox import Arrival, Inbox, Recorded
 from bridge.store.turns import Caps
 from bridge.tasks import Tasks
@@ -86,19 +87,24 @@ class Reception:
             except Exception as error:
                 raise self._not_recorded(channel, envelope, error) from None
 
-    async def receive_here(self, channel: str, envelope: Envelope) -> Intake:
-        """For a message whose chat this node owns."""
-        if await self.refuse_here(channel, envelope):
+    async def receive_here(self, channel: str, envelope: Envelope, *, is_stale: bool = False) -> Intake:
+        """For a message whose chat this node owns. One that `is_stale` has waited too long for a node to run it."""
+        if await self._refuse_if_stranger(channel, envelope):
             return Intake("refused")
         with _logged_as(channel, envelope):
             # In a task of its own, so that what is recorded is acted on even if the adapter stops waiting.
-            intake = await asyncio.shield(self._tasks.spawn(self._take_in(channel, envelope)))
+            intake = await asyncio.shield(self._tasks.spawn(self._take_in(channel, envelope, is_stale)))
         if isinstance(intake, NotRecorded):
             raise intake
         return intake
 
-    async def refuse_here(self, channel: str, envelope: Envelope) -> bool:
-        """Answers a stranger. False if its sender is admitted."""
+    async def refuse_here(self, channel: str, envelope: Envelope) -> None:
+        """For a message that another node took for a stranger's, and whose content it has therefore dropped."""
+        if not await self._refuse_if_stranger(channel, envelope):
+            with _logged_as(channel, envelope):
+                self._not_recorded(channel, envelope, StoreError("another node does not admit its sender yet"))
+
+    async def _refuse_if_stranger(self, channel: str, envelope: Envelope) -> bool:
         if stranger := await self._stranger(channel, envelope):
             with _logged_as(channel, envelope):
                 await self._admission.refuse(
@@ -119,15 +125,18 @@ class Reception:
         parts = ("/whoami",) if self._asks_for_id(channel, envelope) else ()
         return Envelope(envelope.message_id, envelope.chat, envelope.sender, parts, route=envelope.route)
 
-    async def _take_in(self, channel: str, envelope: Envelope) -> Intake | NotRecorded:
+    async def _take_in(self, channel: str, envelope: Envelope, is_stale: bool) -> Intake | NotRecorded:
         """The messages of one conversation are recorded and queued one at a time, in the order that they came."""
         owner = self._channels.settings(channel).owner_of(envelope.chat, envelope.sender)
         async with self._in_order.setdefault((channel, envelope.chat.id, owner), asyncio.Lock()):
             try:
                 envelope = await self._with_inline_picture_on_disk(envelope)
-                typed = None if envelope.trigger else await self._commands.recognise(channel, envelope)
-                recorded = await self._inbox.record(self._arrival(channel, owner, envelope, typed))
+                typed = None if envelope.trigger or is_stale else await self._commands.recognise(channel, envelope)
+                arrival = self._arrival(channel, owner, envelope, typed)
+                recorded = await self._inbox.record(replace(arrival, declined="stale") if is_stale else arrival)
             except Exception as error:
+                if self._elsewhere and isinstance(error, Unwritable):
+                    raise  # It is still in the mail, where the chat's next owner finds it.
                 return self._not_recorded(channel, envelope, error)
             if isinstance(recorded, Recorded):
                 intake = self._act_on(recorded)

@@ -19,7 +19,7 @@ from bridge.texts import local_time
 
 log = structlog.get_logger()
 
-_STALE_AFTER = 3600
+STALE_AFTER = 3600
 
 
 class Recovery:
@@ -76,7 +76,7 @@ class Recovery:
         typed = self._commands.parse(channel, envelope) or ParsedCommand(channel, envelope, "deny")
         if recorded.declined:
             await self._reception.tell_of_declined(recorded)
-        elif message.received_at < max(restored_at, time.time() - _STALE_AFTER):
+        elif message.received_at < max(restored_at, time.time() - STALE_AFTER):
             text = self._settings().say("command_dropped", time=local_time(message.received_at))
             await self._commands.reply(conversation, message, text)
         elif self._commands.command_of(typed).is_repeatable:
@@ -90,6 +90,6 @@ def _reason_not_to_run(turn: Turn, restored_at: float) -> Outcome | None:
         return Outcome.RESTORED
     if turn.state is TurnState.RUNNING:
         return None
-    if time.time() - turn.queued_at > _STALE_AFTER:
+    if time.time() - turn.queued_at > STALE_AFTER:
         return Outcome.STALE
     return Outcome.UNPREPARABLE if turn.was_preparing else None

@@ -5,6 +5,7 @@ import time
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import partial
 
 from pydantic import TypeAdapter
 
@@ -20,14 +21,13 @@ from bridge.store.postgres import shares
 from bridge.store.postgres.engine import PostgresEngine
 from bridge.store.postgres.notifications import notify
 from bridge.store.records import Outgoing, Share
-from bridge.tasks import Tasks
 
 # The names of the shares that are not one chat's.
 WHOLE_CHANNEL = "all"
 STRANGERS = "strangers"
 DUTIES = Share("", "duties")
 
-_LOOKS_AT_A_REPLY = Backoff(0.02, 2, factor=1.3)
+_PAUSES_BETWEEN_LOOKS = Backoff(0.02, 2, factor=1.3)
 _LEASES_TO_WAIT = 3
 
 
@@ -35,6 +35,7 @@ _LEASES_TO_WAIT = 3
 class Letter:
     """Holds a message, a stranger's message or a reply. With a `token`, its `sender` waits for the `Intake`."""
 
+    posted_at: float
     message: Envelope | None = None
     refused: Envelope | None = None
     reply: Reply | None = None
@@ -59,7 +60,8 @@ class Mail:
         self._engine = engine
         self._peers = peers
         self._channels = channels
-        self._tasks = Tasks()
+        self._followed: list[PendingReply] = []
+        self._has_more_to_follow = asyncio.Event()
 
     def widened(self, share: Share) -> Share:
         """Where replies need the platform's only connection, the whole channel stays on one node."""
@@ -73,12 +75,12 @@ class Mail:
         """A platform only needs to know that it is stored. The console and triggers wait to hear of its turn."""
         share = Share.of(channel, envelope.chat, envelope.sender)
         if self._channels.settings(channel).identity and not envelope.trigger:
-            await self._post([(share, Letter(message=envelope))])
+            await self._post([(share, Letter(time.time(), message=envelope))])
             return Intake("queued")
         with self._peers.expecting() as (token, replies):
-            await self._post([(share, Letter(message=envelope, sender=self._peers.run, token=token))])
+            await self._post([(share, Letter(time.time(), message=envelope, sender=self._peers.run, token=token))])
             try:
-                answer = await asyncio.wait_for(replies.get(), self._engine.lease.seconds * _LEASES_TO_WAIT)
+                _, answer = await asyncio.wait_for(replies.get(), self._engine.lease.seconds * _LEASES_TO_WAIT)
             except TimeoutError:
                 return Intake("queued")
         if answer is None:
@@ -86,23 +88,22 @@ class Mail:
         return Intake(**answer)
 
     async def pass_refusal(self, channel: str, envelope: Envelope) -> None:
-        await self._post([(Share(channel, STRANGERS), Letter(refused=envelope))])
+        await self._post([(Share(channel, STRANGERS), Letter(time.time(), refused=envelope))])
 
     async def pass_replies(
         self, channel: str, conversation_id: int | None, replies: Sequence[Reply]
     ) -> list[PendingReply]:
         outgoing = [Outgoing(None, channel, conversation_id, reply, time.time()) for reply in replies]
-        await self._post([(each.share, Letter(reply=each.reply, conversation_id=conversation_id)) for each in outgoing])
+        letters = [Letter(each.created_at, reply=each.reply, conversation_id=conversation_id) for each in outgoing]
+        await self._post([(each.share, letter) for each, letter in zip(outgoing, letters, strict=True)])
         return self.follow(outgoing)
 
     def follow(self, replies: Sequence[Outgoing]) -> list[PendingReply]:
         """Keeps the results up to date with what another node does with these stored replies."""
         followed = [PendingReply(outgoing) for outgoing in replies]
-        self._tasks.spawn(self._follow({each.outgoing.reply.id: each for each in followed}), detached=True)
+        self._followed += followed
+        self._has_more_to_follow.set()
         return followed
-
-    async def close(self) -> None:
-        await self._tasks.close()
 
     async def _post(self, letters: Sequence[tuple[Share, Letter]]) -> None:
         run = self._peers.run
@@ -130,16 +131,27 @@ class Mail:
         posted.add_done_callback(wake)  # Even if the caller stops waiting.
         await asyncio.shield(posted)
 
-    async def _follow(self, unsettled: dict[str, PendingReply]) -> None:
+    async def follow_forever(self) -> None:
         looks = 0
-        with suppress(StoreError):
-            while unsettled:
-                unsent = await self._database.read(lambda db: shares.unsent_among(db, list(unsettled)))
-                for reply_id, pending in list(unsettled.items()):
-                    state, pending.attempts, pending.error = unsent.get(reply_id, ("sent", 1, ""))
-                    if state != "pending":
-                        unsettled.pop(reply_id).settled.set()
-                    elif pending.is_withdrawn:
-                        await self._peers.tell("withdrawn", channel=pending.outgoing.channel, reply=reply_id)
-                        del unsettled[reply_id]
-                await asyncio.sleep(_LOOKS_AT_A_REPLY.after(looks := looks + 1))
+        while True:
+            with suppress(TimeoutError):
+                pause = _PAUSES_BETWEEN_LOOKS.after(looks := looks + 1) if self._followed else None
+                await asyncio.wait_for(self._has_more_to_follow.wait(), pause)
+                self._has_more_to_follow.clear()
+                looks = 0
+            started = time.monotonic()
+            await self._look_at_followed()
+            await asyncio.sleep(2 * (time.monotonic() - started))  # A long list must not keep a reader busy.
+
+    async def _look_at_followed(self) -> None:
+        followed, self._followed = self._followed, []
+        ids = [pending.outgoing.reply.id for pending in followed]
+        unsent = await self._database.read(partial(shares.unsent_among, reply_ids=ids))
+        for reply_id, pending in zip(ids, followed, strict=True):
+            state, pending.attempts, pending.error = unsent.get(reply_id, ("sent", 1, ""))
+            if state != "pending":
+                pending.settled.set()
+            elif pending.is_withdrawn:
+                await self._peers.tell("withdrawn", channel=pending.outgoing.channel, reply=reply_id)
+            else:
+                self._followed.append(pending)

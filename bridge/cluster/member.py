@@ -34,10 +34,11 @@ from bridge.tasks import Tasks
 
 log = structlog.get_logger()
 
-_WHILE_LEAVING = 0.05
+_PAUSE_WHILE_LEAVING = 0.05
 # On a node that is full while another has room, a chat that has been idle for this long may go there.
 _IDLE_ON_A_FULL_NODE = 5
 _BEATS_OF_AN_OUTAGE = 4
+_AVOIDED_AFTER_A_FAILURE = 60
 
 
 class Member(Alone):
@@ -60,9 +61,10 @@ class Member(Alone):
         self._connected_here: set[Channel] = set()
         self._nodes: list[nodes.NodeRecord] = []
         self._outages: dict[str, tuple[Outage, ...]] = {}
+        self._failed_at: float | None = None
         self._is_started = self._is_leaving = False
         self._beat_now, self._is_listening = asyncio.Event(), asyncio.Event()
-        self._tasks, self._heart = Tasks(), Tasks()
+        self._tasks, self._heart = Tasks(self._give_up_after), Tasks(self._give_up_after)
         self._mover = ChatMover(store, mail, core)
         self._own = OwnShares(store.database, peers, mail, core, channels, self._take_over)
         self._mirrors = Mirrors(peers, core, self._tasks)
@@ -71,6 +73,7 @@ class Member(Alone):
         peers.on("shares", lambda _: self._own.may_have_changed.set())
         peers.on("nodes", lambda _: self._beat_now.set())
         self._heart.spawn(self._beat_forever())
+        self._tasks.spawn(mail.follow_forever())
         self._tasks.spawn(listen(engine, peers.hear, self._on_listening))
 
     async def open_channels(self, channels: Sequence[Channel], unrecovered: Collection[str]) -> None:
@@ -124,7 +127,6 @@ class Member(Alone):
         await super().close()
         await self._tasks.close()
         await self._own.close()
-        await self._mail.close()
         await self._peers.close()
 
     async def leave(self) -> None:
@@ -148,13 +150,16 @@ class Member(Alone):
         self._engine.give_up()
         return self._engine.lease.cause
 
+    def _give_up_after(self, error: BaseException) -> None:
+        """A node that lacks one of its tasks would keep its chats and not serve them. So it joins afresh."""
+        self._engine.lease.lose(f"a task died of {type(error).__name__}")
+
     async def _beat_forever(self) -> None:
-        with suppress(StoreError):
-            while True:
-                self._beat_now.clear()
-                await asyncio.gather(self._beat(), self._own.delete_read_mail())
-                with suppress(TimeoutError):
-                    await asyncio.wait_for(self._beat_now.wait(), self._between_beats)
+        while True:
+            self._beat_now.clear()
+            await asyncio.gather(self._beat(), self._own.delete_read_mail())
+            with suppress(TimeoutError):
+                await asyncio.wait_for(self._beat_now.wait(), self._between_beats)
 
     async def _beat(self, *, tells_others: bool = False) -> None:
         run, presence = self._peers.run, self._presence()
@@ -182,7 +187,7 @@ class Member(Alone):
         channels = [DUTIES.channel, *(name for name in self._channels.enabled if name in self._opened)]
         agents = self.core.agents.values()
         slots = sum(agent.settings.max_turns for agent in agents) or 1
-        return nodes.Presence(channels if takes_work else [], slots, self._is_full, self._report())
+        return nodes.Presence(channels if takes_work else [], slots, self._is_full, self._is_failing(), self._report())
 
     def _report(self) -> Json:
         lanes = list(self.core.lanes.all())
@@ -198,6 +203,15 @@ class Member(Alone):
             "running": sum(lane.is_working for lane in lanes),
             "waiting": sum(lane.waiting_count for lane in lanes),
         }
+
+    def _is_failing(self) -> bool:
+        """Only a turn shows that an agent works again, so a node with no chats is given another try now and then."""
+        states = {agent.bridge.status().state for agent in self.core.agents.values()}
+        if states <= {"ready", "starting"}:
+            self._failed_at = None
+        elif self._failed_at is None or self._chats():
+            self._failed_at = time.monotonic()
+        return self._failed_at is not None and time.monotonic() - self._failed_at < _AVOIDED_AFTER_A_FAILURE
 
     @property
     def _is_full(self) -> bool:
@@ -256,7 +270,7 @@ class Member(Alone):
 
     async def _tidy_forever(self) -> None:
         while True:
-            await asyncio.sleep(_WHILE_LEAVING if self._is_leaving else self._between_beats)
+            await asyncio.sleep(_PAUSE_WHILE_LEAVING if self._is_leaving else self._between_beats)
             await self._hand_over_unserved()
             await (self._hand_over_chats() if self._is_leaving else self._drop_idle_chats())
 
@@ -285,9 +299,12 @@ class Member(Alone):
             self._beat_now.set()
 
     async def _drop_idle_chats(self) -> None:
-        """A chat stays for as long as its agent is warm, unless it would have to wait here and not elsewhere."""
+        """A chat stays for as long as its agent is warm, unless it would wait or fail here and not elsewhere."""
         kept_for = max((agent.settings.session_idle for agent in self.core.agents.values()), default=0)
-        if self._is_full and any(node.presence.channels and not node.presence.is_full for node in self._nodes):
+        working = [node.presence for node in self._nodes if node.presence.channels and not node.presence.is_failing]
+        if working and self._is_failing():
+            kept_for = 0
+        elif self._is_full and not all(each.is_full for each in working):
             kept_for = min(kept_for, _IDLE_ON_A_FULL_NODE)
         quiet = self._mover.quiet_among(self._chats(), may_have_queue=False)
         if idle := [each for each in quiet if time.monotonic() - each.last_busy > kept_for]:

@@ -8,7 +8,7 @@ from bridge.cluster.peers import Peers
 from bridge.model import Json
 from bridge.tasks import Tasks
 
-_BETWEEN_TIMES = 0.05
+_PAUSE = 0.05
 
 
 class Mirrors:
@@ -47,7 +47,7 @@ class Mirrors:
             self._to_tell.set()
 
     async def _tell_of_changes(self) -> None:
-        await asyncio.sleep(_BETWEEN_TIMES)  # The turn that made the change goes first.
+        await asyncio.sleep(_PAUSE)  # The turn that made the change goes first.
         changed, self._changed = list(self._changed), set()
         await self._peers.tell("changed", conversations=changed)
 
@@ -61,4 +61,4 @@ async def _whenever(is_due: asyncio.Event, work: Callable[[], Awaitable[None]]) 
         await is_due.wait()
         is_due.clear()
         await work()
-        await asyncio.sleep(_BETWEEN_TIMES)
+        await asyncio.sleep(_PAUSE)

@@ -5,6 +5,7 @@ import time
 from collections.abc import Collection, Sequence
 
 from bridge.channel.core import Core
+from bridge.channel.recovery import STALE_AFTER
 from bridge.channel.sessions import address_of
 from bridge.channel.workspaces import workspace_of
 from bridge.cluster.mail import Mail
@@ -12,9 +13,6 @@ from bridge.cluster.own_shares import Owned
 from bridge.store.records import Conversation, Share
 from bridge.store.store import Store
 from bridge.store.unfinished import unfinished_work
-
-# A turn that came with its chat can have waited this long, with no change to its conversation.
-_LONGEST_WAIT = 3600
 
 
 class ChatMover:
@@ -62,7 +60,8 @@ class ChatMover:
 
     async def _stop_agents(self, owned: Owned) -> bool:
         """False if one still works in the background. A session left open here would miss what is said elsewhere."""
-        conversations = await self._store.conversations.of_share(owned.share, owned.since - _LONGEST_WAIT)
+        # A turn that came with its chat may have been queued well before.
+        conversations = await self._store.conversations.of_share(owned.share, owned.since - STALE_AFTER)
         agents = dict(self._core.agents)
         sessions = [
             (agents[name].bridge, address_of(session))

@@ -11,8 +11,9 @@ import structlog
 
 from bridge.channel.core import Core
 from bridge.channel.host import NotRecorded
+from bridge.channel.recovery import STALE_AFTER
 from bridge.channel.registries import Channels
-from bridge.cluster.mail import LETTER_JSON, Letter, Mail
+from bridge.cluster.mail import LETTER_JSON, Mail
 from bridge.cluster.peers import Peers
 from bridge.store.connection import Connection
 from bridge.store.database import Database
@@ -25,7 +26,10 @@ log = structlog.get_logger()
 
 @dataclass(eq=False, slots=True)
 class Owned:
-    """`reading` is held while its mail is read. While `is_leaving`, its mail waits for the next owner."""
+    """`reading` is held while its mail is read. While `is_leaving`, its mail waits for the next owner.
+
+    `taken` are the ids of the letters that the tasks in `opening` work on, or have failed on.
+    """
 
     id: int
     share: Share
@@ -34,6 +38,8 @@ class Owned:
     has_mail: bool = False
     is_leaving: bool = False
     reading: asyncio.Lock = field(default_factory=asyncio.Lock)
+    taken: set[int] = field(default_factory=set)
+    opening: Tasks = field(default_factory=Tasks)
 
 
 class OwnShares:
@@ -114,6 +120,7 @@ class OwnShares:
         for owned in leaving:
             async with owned.reading:
                 owned.is_leaving = True
+            await owned.opening.wait()
         try:
             if ready := await make_ready():
                 await self.delete_read_mail()
@@ -130,30 +137,38 @@ class OwnShares:
         for owned in self._owned.values():
             owned.is_leaving = True
         await self._tasks.close()
+        for owned in self.all():
+            await owned.opening.close()
 
     async def _read(self, owned: Owned) -> None:
+        """Letters are opened side by side. They start in order, and `Reception` keeps that for each conversation."""
         async with owned.reading:
             owned.has_mail, has_more = False, True
             while has_more and not owned.is_leaving and owned.share.channel in self._channels:
-                unread = partial(shares.mail_of, share_id=owned.id, but=list(self._read_mail))
+                unread = partial(shares.mail_of, share_id=owned.id, but=[*self._read_mail, *owned.taken])
                 letters, has_more = await self._database.read(unread)
                 for mail_id, body in letters:
-                    await self._open(mail_id, owned.share.channel, LETTER_JSON.validate_json(body))
-                    owned.last_busy = time.monotonic()
+                    owned.taken.add(mail_id)
+                    owned.opening.spawn(self._open(owned, mail_id, body))
+                if has_more:
+                    await owned.opening.wait()
 
-    async def _open(self, mail_id: int, channel: str, letter: Letter) -> None:
+    async def _open(self, owned: Owned, mail_id: int, body: str) -> None:
+        """A letter that raises an error stays in `taken`. So it holds up no other, and the next owner tries it."""
+        channel, letter, intake = owned.share.channel, LETTER_JSON.validate_json(body), None
+        owned.last_busy = time.monotonic()
         if channel not in self._channels:  # A reload has just removed it.
             return
         if reply := letter.reply:
             where = (self._database.files_dir, mail_id, channel, letter.conversation_id, reply)
             self._core.delivery.send(await self._database.write(lambda db: shares.move_to_outbox(db, *where)))
-            return
-        intake = None
-        if letter.refused:
+        elif letter.refused:
             await self._core.reception.refuse_here(channel, letter.refused)
         elif letter.message:
+            is_stale = time.time() - letter.posted_at > STALE_AFTER
             with suppress(NotRecorded):  # Its sender has been told.
-                intake = await self._core.reception.receive_here(channel, letter.message)
+                intake = await self._core.reception.receive_here(channel, letter.message, is_stale=is_stale)
         self._read_mail.add(mail_id)
+        owned.taken.remove(mail_id)
         if letter.token:
-            self._tasks.spawn(self._peers.reply(letter.sender, letter.token, intake and asdict(intake)))
+            await self._peers.reply(letter.sender, letter.token, intake and asdict(intake))

@@ -1,6 +1,8 @@
 """Questions to the other nodes, and their answers."""
 
 import asyncio
+import itertools
+import math
 import secrets
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
@@ -21,11 +23,14 @@ class Peers(Nodes):
         self._database = database
         self._engine = engine
         self._expected: dict[str, asyncio.Queue[Any]] = {}
+        self._questions: set[asyncio.Queue[Any]] = set()
         self._listeners: dict[str, Callable[[Json], object]] = {"answer": self._take_answer}
         self._tasks = Tasks()
 
     def note_others(self, runs: Sequence[str]) -> None:
-        if set(self.others) - set(runs):
+        if gone := set(self.others) - set(runs):
+            for replies, run in itertools.product(self._questions, gone):
+                replies.put_nowait((run, None))
             self._one_left.set()
             self._one_left = asyncio.Event()
         self.others = runs
@@ -43,14 +48,14 @@ class Peers(Nodes):
         return next(iter(await self._gather(topic, question, timeout, enough=1)), None)
 
     async def ask_all(self, topic: str, question: object, timeout: float = USUAL_TIMEOUT) -> list[Any]:
-        return await self._gather(topic, question, timeout, enough=len(self.others))
+        return await self._gather(topic, question, timeout, enough=math.inf)
 
     async def is_running(self, run: str) -> bool:
         return await self._database.read(lambda db: has_node(db, run))
 
     @contextmanager
     def expecting(self) -> Iterator[tuple[str, asyncio.Queue[Any]]]:
-        """A token for others to `reply` to, and the queue in which their replies arrive."""
+        """A token for others to `reply` to, and the queue in which each reply arrives with its sender's run."""
         token = secrets.token_hex(8)
         self._expected[token] = asyncio.Queue()
         try:
@@ -60,7 +65,7 @@ class Peers(Nodes):
 
     async def reply(self, to: str, token: str, answer: object) -> None:
         if to == self.run:
-            self._take_answer({"token": token, "answer": answer})
+            self._take_answer({"sender": to, "token": token, "answer": answer})
         else:
             await self.tell("answer", to=to, token=token, answer=answer)
 
@@ -73,17 +78,21 @@ class Peers(Nodes):
     async def close(self) -> None:
         await self._tasks.close()
 
-    async def _gather(self, topic: str, question: object, timeout: float, *, enough: int) -> list[Any]:
+    async def _gather(self, topic: str, question: object, timeout: float, *, enough: float) -> list[Any]:
         answers: list[Any] = []
-        if not (unheard := len(self.others)):
+        if not (unheard := set(self.others)):
             return answers
         with self.expecting() as (token, replies), suppress(TimeoutError):
-            async with asyncio.timeout(timeout):
-                await self.tell(topic, token=token, question=question)
-                while unheard and len(answers) < enough:
-                    unheard -= 1
-                    if (answer := await replies.get()) is not None:
-                        answers.append(answer)
+            self._questions.add(replies)
+            try:
+                async with asyncio.timeout(timeout):
+                    await self.tell(topic, token=token, question=question)
+                    while unheard and len(answers) < enough:
+                        run, answer = await replies.get()
+                        unheard.discard(run)
+                        answers += [] if answer is None else [answer]
+            finally:
+                self._questions.remove(replies)
         return answers
 
     async def _answer(self, message: Json) -> None:
@@ -95,4 +104,4 @@ class Peers(Nodes):
 
     def _take_answer(self, message: Json) -> None:
         if (replies := self._expected.get(message["token"])) is not None:
-            replies.put_nowait(message["answer"])
+            replies.put_nowait((message["sender"], message["answer"]))

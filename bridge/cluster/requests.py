@@ -50,7 +50,8 @@ class RequestsElsewhere:
             for each in _FORWARDED.validate_python(answer["open"]):
                 entry = OpenAsk(each.ask, each.number, each.turn, each.agent_name, each.request)
                 entry.copies = self._mail.follow([each.copy])
-                entry.copies[0].attempts = 1  # Until the first look at it, so that a reply waits for that.
+                # As if it were being sent, so that the admin's "yes" waits a moment to learn whether it arrived.
+                entry.copies[0].attempts = 1
                 entry.decision.add_done_callback(partial(self._pass_on, channel, each.ask.id))
                 entries.append(entry)
         self._approvals.replace_elsewhere(channel, admin, entries)

@@ -70,7 +70,7 @@ class Database:
             raise
 
     def read_in_order(self, work: Work[T]) -> asyncio.Future[T]:
-        """A read that takes its place among the writes: it sees all those before it, and resolves before later ones."""
+        """A read that is queued as a write, so that it sees all earlier writes and resolves before later ones."""
         return self.write(work)
 
     @property

@@ -108,7 +108,7 @@ async def test_a_damaged_database_page_is_told_to_the_sender_the_admins_and_stat
     await bridge.start()
     await chat.text("<<say after>>")
     said = (await chat.next_message()).text
-    assert said == "after" or "full or damaged" in said
+    assert said == "after" or "could not save" in said
     boss = dingtalk.dm("boss")
     while "the database is damaged" not in (await boss.next_message()).text:
         pass  # A slow restart is reported first.

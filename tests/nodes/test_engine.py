@@ -77,3 +77,17 @@ async def test_a_long_notification_arrives_whole_even_if_its_pieces_are_alike(jo
     assert (await heard.get())["text"] == text
     listening.cancel()
     await asyncio.wait([listening])
+
+
+async def test_a_read_that_always_times_out_fails_and_frees_its_reader(url, tmp_path):
+    def too_slow(db):
+        db.execute("SET statement_timeout = 1")
+        db.execute("SELECT pg_sleep(1)")
+
+    database = Database(tmp_path, await asyncio.to_thread(PostgresEngine, url, Lease("a", 4), tmp_path))
+    reading = asyncio.create_task(database.read(too_slow))
+    while not reading.done():
+        await count_up(database)
+        await asyncio.wait([reading], timeout=0.1)
+    assert isinstance(reading.exception(), StoreError) and not database.has_lost_lease
+    await database.close()

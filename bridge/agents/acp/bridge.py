@@ -70,7 +70,9 @@ class AcpBridge:
             return replace(status, state="down")
         return replace(status, state="model_refused") if health.model_refused else status
 
-    async def close(self) -> None:
+    async def close(self, *, at_once: bool = False) -> None:
+        for supervisor in self._pool.supervisors if at_once else ():
+            supervisor.abort()
         for _, timer in self._awaiting_prompt.values():
             timer.cancel()
         await self._pool.close()

@@ -59,6 +59,11 @@ class Supervisor:
         if not self._tasks and not self._closed:
             self._tasks.spawn(self._supervise(), detached=True)
 
+    def abort(self) -> None:
+        self._closed = True
+        if self._process:
+            self._process.abort("the bridge has stopped it")
+
     async def close(self) -> None:
         self._closed = True
         await self._tasks.close()

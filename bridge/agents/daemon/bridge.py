@@ -167,7 +167,7 @@ class DaemonBridge:
             return AgentStatus("model_refused", len(self._sessions), restarts, link.model_refusal)
         return AgentStatus(link.state, len(self._sessions), restarts, link.last_error)
 
-    async def close(self) -> None:
+    async def close(self, *, at_once: bool = False) -> None:
         """Sessions stay live and turns run on, for the next bridge or process to pick up."""
         self._closed = True
         running = [turn for turn in self._turns if turn.committed.is_set() and turn.reservation.size]

@@ -19,8 +19,8 @@ from bridge.store.postgres.schema import make_tables
 T = TypeVar("T")
 
 _PAUSE = 0.05
-# The classes of SQLSTATE that may pass: the connection, a read-only server, a deadlock, a full disk, a shutdown, I/O.
-_PASSING = ("08", "25", "40", "53", "57", "58")
+# The classes of SQLSTATE worth another try: the link, a read-only server, deadlock, resources, locks, shutdown, I/O.
+_TRANSIENT = ("08", "25", "40", "53", "55", "57", "58")
 _CORRUPT = ("XX001", "XX002")
 
 
@@ -102,6 +102,8 @@ class PostgresEngine:
             self._discard(db)
 
     def _until_done(self, attempt: Callable[[], T]) -> T:
+        """A write that keeps failing ends the lease. A read does not, and so has a limit of its own."""
+        deadline = time.monotonic() + self.lease.seconds
         while True:
             self.lease.check()
             try:
@@ -110,9 +112,11 @@ class PostgresEngine:
                 if error.sqlstate in _CORRUPT:
                     raise Damaged(cause_of(error)) from None
                 is_link_down = isinstance(error, psycopg.OperationalError) and not error.sqlstate
-                if not (is_link_down or (error.sqlstate or "").startswith(_PASSING)):
+                if not (is_link_down or (error.sqlstate or "").startswith(_TRANSIENT)):
                     raise type(error)(cause_of(error)) from None
                 self.lease.last_failure = cause_of(error)
+                if time.monotonic() > deadline and self.lease.time_left:
+                    raise StoreError(cause_of(error)) from None
                 time.sleep(_PAUSE)
 
     def _connect(self) -> PostgresConnection:

@@ -11,7 +11,7 @@ from bridge.store.postgres.connection import PostgresConnection
 
 HAS_EXPIRED = "renewed_at + lease < clock_timestamp()"
 # The node gives up early, so that its agents have stopped by the time that another node carries on.
-_SHARE_TRUSTED = 0.8
+_PART_TRUSTED = 0.8
 _LOOK_EVERY = 0.1
 
 
@@ -70,7 +70,7 @@ class Lease:
                 self._trust()
                 return
             renewals.update(db.execute("SELECT run, commits FROM nodes WHERE name = ?", (self.name,)))
-            if len(renewals) > 2:
+            if len(renewals) > 2:  # A killed node's last commit may still land, but no second one.
                 raise StoreError(f'node: another node named "{self.name}" is running; give each a name of its own')
             time.sleep(_LOOK_EVERY)
 
@@ -98,4 +98,4 @@ class Lease:
         return bool(row and row[0] > self._commits)
 
     def _trust(self) -> None:
-        self._trusted_until = self._renewing_since + self.seconds * _SHARE_TRUSTED
+        self._trusted_until = self._renewing_since + self.seconds * _PART_TRUSTED

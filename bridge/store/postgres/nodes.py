@@ -18,11 +18,15 @@ _OUTAGES = "outages"
 
 @dataclass(frozen=True, slots=True)
 class Presence:
-    """What a node says of itself. `channels` are those whose shares it takes. `is_full`: turns wait for a slot."""
+    """What a node says of itself. `channels` are those whose shares it takes.
+
+    `is_full`: turns wait for a slot there. `is_failing`: one of its agents does not work.
+    """
 
     channels: Sequence[str]
     slots: int
     is_full: bool
+    is_failing: bool
     report: Json
 
 
@@ -38,11 +42,11 @@ class NodeRecord:
 
 
 def running_nodes(db: Connection) -> list[NodeRecord]:
-    query = f"""SELECT run, name, files_dir, {IS_LATE}, channels, slots, is_full, report FROM nodes
+    query = f"""SELECT run, name, files_dir, {IS_LATE}, channels, slots, is_full, is_failing, report FROM nodes
         WHERE NOT {HAS_EXPIRED} ORDER BY name"""
     return [
-        NodeRecord(run, name, files_dir, is_late, Presence(channels, slots, is_full, json.loads(report)))
-        for run, name, files_dir, is_late, channels, slots, is_full, report in db.execute(query)
+        NodeRecord(run, name, files_dir, is_late, Presence(channels, slots, is_full, is_failing, json.loads(report)))
+        for run, name, files_dir, is_late, channels, slots, is_full, is_failing, report in db.execute(query)
     ]
 
 
@@ -52,8 +56,15 @@ def has_node(db: Connection, run: str) -> bool:
 
 def announce(db: Connection, run: str, presence: Presence) -> None:
     db.execute(
-        "UPDATE nodes SET channels = ?::text[], slots = ?, is_full = ?, report = ? WHERE run = ?",
-        (list(presence.channels), presence.slots, presence.is_full, json.dumps(presence.report), run),
+        "UPDATE nodes SET channels = ?::text[], slots = ?, is_full = ?, is_failing = ?, report = ? WHERE run = ?",
+        (
+            list(presence.channels),
+            presence.slots,
+            presence.is_full,
+            presence.is_failing,
+            json.dumps(presence.report),
+            run,
+        ),
     )
 
 

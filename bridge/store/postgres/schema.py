@@ -23,6 +23,8 @@ def format_of(db: PostgresConnection) -> int:
         return 0
     (found,) = db.execute("SELECT format FROM dingbridge").fetchone()
     refuse_newer_format(found, FORMAT)
+    if found < FORMAT:
+        raise StoreError(f"database: it is in format {found}, for which this dingbridge has no migration")
     return int(found)
 
 

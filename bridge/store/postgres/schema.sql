@@ -259,6 +259,7 @@ CREATE TABLE nodes (
     channels TEXT[] NOT NULL DEFAULT '{}',
     slots INTEGER NOT NULL DEFAULT 1,
     is_full BOOLEAN NOT NULL DEFAULT FALSE,
+    is_failing BOOLEAN NOT NULL DEFAULT FALSE,
     report TEXT NOT NULL DEFAULT '{}'
 ) WITH (fillfactor = 10);
 

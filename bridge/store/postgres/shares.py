@@ -12,9 +12,9 @@ from bridge.store.records import Outgoing, Share
 
 _MAIL_AT_ONCE = 100
 _LOAD = "(SELECT count(*) + 1.0 FROM shares WHERE run = n.run AND name NOT IN ('duties', 'strangers')) / slots"
-# The node with the fewest chats for its slots, among those that answer and have room. The asker wins a tie.
+# The node with the fewest chats for its slots, among those that answer, work and have room. The asker wins a tie.
 _NODE_WITH_ROOM = f"""SELECT run FROM nodes n WHERE :channel = ANY(channels)
-    ORDER BY {IS_LATE}, is_full, {_LOAD}, run != :asker LIMIT 1 FOR KEY SHARE SKIP LOCKED"""
+    ORDER BY {IS_LATE}, is_failing, is_full, {_LOAD}, run != :asker LIMIT 1 FOR KEY SHARE SKIP LOCKED"""
 
 
 class Owner(NamedTuple):

@@ -88,7 +88,7 @@ def test_every_problem_that_the_bridge_reports_has_chinese_words(tmp_path, monke
     status.is_stopping, status.dead_task = True, "丙"
     problems = status.problems()
     database.failure = ""
-    monkeypatch.setattr(status, "free_bytes", lambda: 0)
+    monkeypatch.setattr(status, "_free_bytes", 0)
 
     said = {translate("zh", problem).replace("task.failed", "") for problem in (*problems, *status.problems())}
 
