@@ -45,6 +45,8 @@ class HealthWatch:
     async def run(self) -> None:
         while True:
             await asyncio.sleep(_WATCH_EVERY)
+            if self._status.is_stopping:  # Its agents and connections now end on purpose.
+                return
             for name, agent in self._agents.items():
                 self._check_agent(name, agent.bridge.status().state)
             for name, channel in self._channels.enabled.items():
