@@ -115,8 +115,7 @@ class Mail:
         def post(db: Connection) -> list[int]:
             own = []
             for share, body in encoded:
-                owner = shares.owner_of(db, share, run)
-                shares.add_mail(db, owner.share_id, body)
+                owner = shares.add_mail(db, share, body, run)
                 if owner.run == run:
                     own.append(owner.share_id)
                 else:  # Everyone hears it, since the share may be changing hands.

@@ -146,7 +146,7 @@ class OwnShares:
             owned.has_mail, has_more = False, True
             while has_more and not owned.is_leaving and owned.share.channel in self._channels:
                 unread = partial(shares.mail_of, share_id=owned.id, but=[*self._read_mail, *owned.taken])
-                letters, has_more = await self._database.read(unread)
+                letters, has_more = await self._database.read(unread, is_one_query=True)
                 for mail_id, body in letters:
                     owned.taken.add(mail_id)
                     owned.opening.spawn(self._open(owned, mail_id, body))

@@ -42,7 +42,7 @@ class Peers(Nodes):
     async def tell(self, topic: str, **fields: object) -> None:
         """With `to`, only that run hears it. A node that has lost its lease says nothing."""
         with suppress(StoreError):
-            await self._database.read(lambda db: notify(db, self._engine, topic, **fields))
+            await self._database.read(lambda db: notify(db, self._engine, topic, **fields), is_one_query=True)
 
     async def ask(self, topic: str, question: object, timeout: float = USUAL_TIMEOUT) -> Any:
         return next(iter(await self._gather(topic, question, timeout, enough=1)), None)

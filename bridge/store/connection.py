@@ -69,8 +69,8 @@ class Engine(Protocol):
     def commit(self, work: Work[T]) -> tuple[T, bool]:
         """Runs `work` atomically, perhaps more than once. Gives its result, and whether anything was written."""
 
-    def read(self, work: Work[T]) -> T:
-        """Runs `work` on one consistent snapshot."""
+    def read(self, work: Work[T], *, is_one_query: bool = False) -> T:
+        """Runs `work` on one consistent snapshot. One query has that without a transaction, and is quicker so."""
 
     @property
     def has_lost_lease(self) -> bool: ...

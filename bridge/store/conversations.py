@@ -17,19 +17,18 @@ _TURNS_PER_COMMIT = 100
 def current_conversation(db: Connection, channel: str, chat: Chat, sender: Sender, owner: str) -> Conversation:
     """`owner` is the sender's id, or empty where the chat shares one conversation. A new one keeps the agent."""
     now = time.time()
-    if chat.id and not chat.is_group:
+    values = (chat.title, sender.name, now, channel, chat.id, owner)
+    touch = """UPDATE conversations SET chat_title = ?, sender_name = ?, updated_at = ?
+        WHERE channel = ? AND chat_id = ? AND sender_id = ? AND is_current RETURNING *"""
+    row = db.execute(touch, values).fetchone()
+    if not row and chat.id and not chat.is_group:
         # A DM that we opened ourselves learns its id from the person's first message in it.
         db.execute(
             """UPDATE conversations SET chat_id = ? WHERE channel = ? AND chat_id = '' AND sender_id = ? AND NOT EXISTS
             (SELECT 1 FROM conversations WHERE channel = ? AND chat_id = ? AND sender_id = ?)""",
             (chat.id, channel, owner, channel, chat.id, owner),
         )
-    values = (chat.title, sender.name, now, channel, chat.id, owner)
-    row = db.execute(
-        """UPDATE conversations SET chat_title = ?, sender_name = ?, updated_at = ?
-        WHERE channel = ? AND chat_id = ? AND sender_id = ? AND is_current RETURNING *""",
-        values,
-    ).fetchone()
+        row = db.execute(touch, values).fetchone()
     if not row:
         row = db.execute(
             """INSERT INTO conversations

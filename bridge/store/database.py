@@ -54,12 +54,12 @@ class Database:
         self._jobs.put(_Job(work, future, retry_later))
         return future
 
-    async def read(self, work: Work[T]) -> T:
+    async def read(self, work: Work[T], *, is_one_query: bool = False) -> T:
         """Runs `work` on one consistent snapshot."""
 
         def on_snapshot() -> T:
             try:
-                return self._engine.read(work)
+                return self._engine.read(work, is_one_query=is_one_query)
             except StopIteration as error:
                 raise _without_stop_iteration(error) from error
 

@@ -35,7 +35,7 @@ class Notes:
 
     async def get(self, key: str) -> Any:
         """None if there is no such note."""
-        return await self._database.read(lambda db: note(db, self._scope, key))
+        return await self._database.read(lambda db: note(db, self._scope, key), is_one_query=True)
 
     async def change(self, key: str, new_value: Callable[[Any], T]) -> T:
         """Replaces a value in one step, even while another node does the same. A missing one is None."""

@@ -67,7 +67,8 @@ class Sessions:
     async def all_of(self, conversation_id: int) -> list[SessionRecord]:
         """The oldest first."""
         query = "SELECT * FROM sessions WHERE conversation_id = ? ORDER BY id"
-        return await self._database.read(lambda db: list(map(_session_from, db.execute(query, (conversation_id,)))))
+        rows = await self._database.read(lambda db: db.execute(query, (conversation_id,)).fetchall(), is_one_query=True)
+        return list(map(_session_from, rows))
 
     async def get(self, session_id: int | None) -> SessionRecord | None:
         query = "SELECT * FROM sessions WHERE id = ?"

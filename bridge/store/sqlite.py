@@ -81,10 +81,11 @@ class SqliteEngine:
             raise
         return result, self._writer.total_changes > before
 
-    def read(self, work: Work[T]) -> T:
+    def read(self, work: Work[T], *, is_one_query: bool = False) -> T:
         try:
             with self._reader() as reader, reader:
-                reader.execute("BEGIN")
+                if not is_one_query:
+                    reader.execute("BEGIN")
                 return work(reader)
         except sqlite3.Error as error:
             if _is_faulty_query(error):

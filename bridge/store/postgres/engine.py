@@ -68,14 +68,15 @@ class PostgresEngine:
         self.lease.committed()
         return result, True
 
-    def read(self, work: Work[T]) -> T:
+    def read(self, work: Work[T], *, is_one_query: bool = False) -> T:
         def attempt() -> T:
             try:
                 db = self._idle_readers.pop()
             except IndexError:
                 db = self._connect()
             try:
-                db.begin_reading()
+                if not is_one_query:
+                    db.begin_reading()
                 result = work(db)
                 db.raw.commit()
             except BaseException:

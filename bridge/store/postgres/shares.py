@@ -75,8 +75,13 @@ def set_free(db: Connection, share_id: int) -> None:
     db.execute("UPDATE shares SET run = NULL WHERE id = ?", (share_id,))
 
 
-def add_mail(db: Connection, share_id: int, body: str) -> None:
-    db.execute("INSERT INTO mail (share, body) VALUES (?, ?)", (share_id, body))
+def add_mail(db: Connection, share: Share, body: str, asker: str) -> Owner:
+    """The usual case, a share that exists, takes one round trip."""
+    query = """WITH known AS (SELECT id, run FROM shares WHERE channel = ? AND name = ? FOR KEY SHARE),
+        added AS (INSERT INTO mail (share, body) SELECT id, ? FROM known) SELECT id, run FROM known"""
+    while not (row := db.execute(query, (*share, body)).fetchone()):
+        owner_of(db, share, asker)
+    return Owner(*row)
 
 
 def mail_of(db: Connection, share_id: int, but: Collection[int]) -> tuple[list[tuple[int, str]], bool]:

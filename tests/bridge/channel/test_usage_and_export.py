@@ -114,7 +114,10 @@ async def test_admins_are_warned_once_when_the_forecast_passes_an_allowance(rig)
     )
     rig.channel.status = lambda: LinkStatus(healthy=True, allowances=allowances)
     status = SimpleNamespace(
-        faults=list, link_of=lambda channel: channel.status(), free_bytes=lambda: asyncio.sleep(0, 1 << 40)
+        is_stopping=False,
+        faults=list,
+        link_of=lambda channel: channel.status(),
+        free_bytes=lambda: asyncio.sleep(0, 1 << 40),
     )
     watch = HealthWatch(rig.store, rig.channels, rig.agents, status, rig.core.alerts, lambda: rig.settings)
     watching = asyncio.create_task(watch.run())
