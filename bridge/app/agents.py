@@ -18,6 +18,7 @@ from bridge.app.config import Config
 from bridge.app.workspace_options import workspace_options
 from bridge.channel.agent_tools import TOOL_NAMES
 from bridge.channel.registries import RunningAgent
+from bridge.kit.nodes import Nodes
 from bridge.settings import AcpSettings, DaemonSettings
 from bridge.workspaces.errors import Reason, WorkspaceError
 from bridge.workspaces.layout import QWEN_DEFAULTS, WORKSPACES
@@ -36,7 +37,8 @@ class AgentFactory:
     With `own_folder`, workspaces and the files for agents go there, and not into `state_dir`.
     """
 
-    def __init__(self, own_folder: Path | None = None) -> None:
+    def __init__(self, own_folder: Path | None = None, nodes: Nodes | None = None) -> None:
+        self._nodes = nodes
         self._own_folder = own_folder
         # After a reload, an agent's old and new back ends use the same workspaces for a while.
         self._with_workspaces: WeakKeyDictionary[AgentBridge, Workspaces] = WeakKeyDictionary()
@@ -48,7 +50,7 @@ class AgentFactory:
         if isinstance(settings, DaemonSettings):
             from bridge.agents.daemon.bridge import DaemonBridge
 
-            return RunningAgent(name, settings, DaemonBridge(name, settings, self._daemons))
+            return RunningAgent(name, settings, DaemonBridge(name, settings, self._daemons, self._nodes))
         from bridge.agents.acp.bridge import AcpBridge
 
         assert isinstance(settings, AcpSettings)

@@ -80,7 +80,7 @@ class Reloader:
         self._agents = agents
         self._core = core
         self._host = host
-        self._factory = AgentFactory()
+        self._factory = AgentFactory(nodes=core.nodes)
         self._log_level = log_level
         self._leaving: list[RunningAgent | Channel] = []
         self._tasks = Tasks()

@@ -139,10 +139,10 @@ class Mail:
                 self._has_more_to_follow.clear()
                 looks = 0
             started = time.monotonic()
-            await self._look_at_followed()
+            await self.look_at_followed()
             await asyncio.sleep(2 * (time.monotonic() - started))  # A long list must not keep a reader busy.
 
-    async def _look_at_followed(self) -> None:
+    async def look_at_followed(self) -> None:
         followed, self._followed = self._followed, []
         ids = [pending.outgoing.reply.id for pending in followed]
         unsent = await self._database.read(partial(shares.unsent_among, reply_ids=ids))

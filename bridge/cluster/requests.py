@@ -50,10 +50,12 @@ class RequestsElsewhere:
             for each in _FORWARDED.validate_python(answer["open"]):
                 entry = OpenAsk(each.ask, each.number, each.turn, each.agent_name, each.request)
                 entry.copies = self._mail.follow([each.copy])
-                # As if it were being sent, so that the admin's "yes" waits a moment to learn whether it arrived.
-                entry.copies[0].attempts = 1
                 entry.decision.add_done_callback(partial(self._pass_on, channel, each.ask.id))
                 entries.append(entry)
+        if entries:
+            await self._mail.look_at_followed()
+        for entry in entries:  # A copy counts as under way, so that a quick "yes" waits to learn whether it arrived.
+            entry.copies[0].attempts = entry.copies[0].attempts or 1
         self._approvals.replace_elsewhere(channel, admin, entries)
 
     async def _list(self, question: Json) -> Any:

@@ -98,8 +98,7 @@ async def test_an_admin_sees_settles_and_stops_what_runs_on_another_node(start_n
 
 async def test_a_pairing_holds_on_every_node_and_a_strangers_words_are_never_stored(start_nodes, dingtalk):
     cluster = await start_nodes("a", "b", overrides={"channels": {"team": {"allow_users": []}}})
-    query(cluster.url, "CREATE TABLE all_mail AS SELECT body FROM mail")
-    query(cluster.url, "CREATE RULE keep AS ON INSERT TO mail DO ALSO INSERT INTO all_mail VALUES (NEW.body)")
+    cluster.keep_all_mail()
     chat = dingtalk.dm("newcomer")
     for node in cluster:
         await cluster.say(chat, "my private words", through=node)
@@ -141,12 +140,16 @@ async def test_a_schedule_made_on_one_node_fires_once_from_another_and_outlives_
     await placed(cluster, "first")
     chat, owner, _ = await placed(cluster, "ann")
     assert (firing := cluster.owner_of("duties", channel="")) is not owner
-    for words in ("in 1s <<say tick>>", "in 3s <<say tock>>"):
-        await chat.text(f"/schedule {words}")
-        await next_text(chat)
-    assert (await next_text(chat)).endswith("tick")
+
+    def has_run(word):
+        return any(each.text.startswith("⏰") and each.text.endswith(word) for each in chat.messages)
+
+    await chat.text("/schedule in 1s <<say tick>>")
+    await dingtalk.until(lambda: has_run("tick"))
+    await chat.text("/schedule in 3s <<say tock>>")
+    await owner.wait_log("schedule.made", 2)
     assert await firing.stop() == 0
-    assert (await next_text(chat)).endswith("tock")
+    await dingtalk.until(lambda: has_run("tock"))
     await eventually(lambda: not query(cluster.url, "SELECT * FROM schedules"))
     assert len(cluster.agent.prompts) == 4
 

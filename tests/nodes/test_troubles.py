@@ -80,8 +80,7 @@ async def test_chats_avoid_a_node_whose_agent_does_not_work(make_cluster, dingta
 
 async def test_unreadable_and_stale_mail_holds_up_nothing_and_does_not_run(start_nodes, dingtalk):
     cluster = await start_nodes("a")
-    query(cluster.url, "CREATE TABLE all_mail AS SELECT body FROM mail")
-    query(cluster.url, "CREATE RULE keep AS ON INSERT TO mail DO ALSO INSERT INTO all_mail VALUES (NEW.body)")
+    cluster.keep_all_mail()
     await (chat := dingtalk.dm("ann")).text("<<say hello>>")
     await next_text(chat)
     letter = json.loads(query(cluster.url, "SELECT body FROM all_mail")[0][0])

@@ -40,6 +40,14 @@ async def test_measures_ours_alone_and_says_so():
     assert re.search(rf"photos, no delay \| {FIGURE} \|  \|  \|  \|", output)
 
 
+@pytest.mark.timeout(300)
+async def test_measures_nodes_and_one_of_them_resumes_the_others_session_in_the_sandbox():
+    programs.qwen()
+    output = await benchmark("stores", "takeover")
+    assert re.search(rf"PostgreSQL, three nodes \| {FIGURE}", output)
+    assert re.search(rf"kill -9 .* \| {FIGURE}", output)
+
+
 async def test_a_picture_that_does_not_arrive_fails_the_run(tmp_path_factory):
     folder = tmp_path_factory.mktemp("bench")
     async with network.serve(folder, is_private=False) as served:

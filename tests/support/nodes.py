@@ -203,6 +203,14 @@ class Cluster:
         owners = "SELECT n.name FROM shares s JOIN nodes n USING (run) WHERE channel = %s AND s.name = %s"
         return next((self.nodes[name] for (name,) in query(self.url, owners, (channel, share))), None)
 
+    def keep_all_mail(self):
+        """From now on, the table `all_mail` gets a copy of each letter."""
+        script = """CREATE TABLE all_mail (body TEXT);
+            CREATE FUNCTION keep() RETURNS trigger LANGUAGE plpgsql
+            AS 'BEGIN INSERT INTO all_mail VALUES (NEW.body); RETURN NULL; END';
+            CREATE TRIGGER keep AFTER INSERT ON mail FOR EACH ROW EXECUTE FUNCTION keep()"""
+        query(self.url, script)
+
     def other_than(self, node):
         return next(each for each in self if each is not node and each.is_running)
 

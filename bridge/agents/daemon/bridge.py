@@ -21,6 +21,7 @@ from bridge.agents.events import AgentError, AgentEvent, Ended
 from bridge.agents.models import offered_models
 from bridge.agents.permissions import permission_outcome
 from bridge.agents.protocol import AgentStatus, OnUnprompted, OnWait, Session, SessionAddress, SessionSpec
+from bridge.kit.nodes import Nodes
 from bridge.model import Prompt
 from bridge.settings import DAEMON_PICTURE_BYTES, DaemonSettings
 from bridge.tasks import Tasks
@@ -43,8 +44,11 @@ class SharedDaemon:
 
 
 class DaemonBridge:
-    def __init__(self, name: str, settings: DaemonSettings, daemons: dict[str, SharedDaemon]) -> None:
+    def __init__(
+        self, name: str, settings: DaemonSettings, daemons: dict[str, SharedDaemon], nodes: Nodes | None = None
+    ) -> None:
         """`daemons` is keyed by address, and gains an entry if this daemon is new."""
+        self._nodes = nodes or Nodes()
         self._name = name
         self._settings = settings
         self._link = DaemonLink(name, settings)
@@ -92,7 +96,8 @@ class DaemonBridge:
         if (size := sum(image.size for image in prompt.images)) > DAEMON_PICTURE_BYTES:
             cause = f"its {size} bytes of pictures would kill every session on the daemon; lower turn_picture_bytes"
             raise AgentError("upload", cause)
-        reservation = self._budget.request(size, self._settings.picture_budget)
+        # Other nodes may use the same daemon.
+        reservation = self._budget.request(size, self._nodes.part_of(self._settings.picture_budget))
         turn = self._new_turn(session.address, reservation, plans=session.plans)
         turn.begin(self._tasks, prompt, on_wait, knows_of_resume=session.resumed, accept_change=accept_change)
         try:
