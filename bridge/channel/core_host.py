@@ -161,8 +161,7 @@ class CoreHost:
             raise NoDiff(explain_error(error, self._settings())) from None
         if not diff or not diff.patch:
             return diff
-        masked = await asyncio.to_thread(self.mask, diff.patch.decode(errors="surrogateescape"))
-        return replace(diff, patch=masked.encode(errors="surrogateescape"))
+        return replace(diff, patch=await asyncio.to_thread(self._settings().secrets.mask_bytes, diff.patch))
 
     async def _unmasked_diff(self, key: str) -> Diff | None:
         record = await asyncio.to_thread(load, Layout(self.state_dir / WORKSPACES, key))

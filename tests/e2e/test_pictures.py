@@ -120,7 +120,7 @@ async def test_failed_and_cut_downloads_are_tried_again(shared_bridge, person):
 @pytest.mark.parametrize(
     ("behaviour", "reason"),
     [
-        ({"expired": True}, "its download code has expired"),
+        ({"expired": True}, "its download link has expired"),
         ({"always": "html"}, "it is not a picture that can be read"),
         ({"always": "truncate"}, "it is incomplete or damaged"),
     ],
@@ -141,7 +141,7 @@ async def test_a_picture_that_fails_keeps_its_number_and_both_sides_are_told(sha
 @shares_bridge
 async def test_no_turn_runs_when_nothing_usable_is_left(shared_bridge, person):
     await person.chat.picture(shared_bridge.dingtalk.host(ONE, expired=True))
-    assert "its download code has expired" in await person.told()
+    assert "its download link has expired" in await person.told()
 
 
 @shares_bridge

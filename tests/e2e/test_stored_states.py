@@ -40,7 +40,7 @@ async def test_a_stored_state_opens_whole_and_its_work_goes_on(make_bridge, ding
     async with aiohttp.ClientSession(bridge.http_url, headers={"Authorization": f"Bearer {TOKEN}"}) as http:
         transcript = await (await http.get("/conversations/c1")).text()
         found = await (await http.get("/", params={"q": "改前"})).text()
-    for shown in ("改前", "<strong>first</strong>", "download code has expired", "季度 plan.pdf", "cat plan"):
+    for shown in ("改前", "<strong>first</strong>", "download link has expired", "季度 plan.pdf", "cat plan"):
         assert shown in transcript
     assert "/conversations/c1" in found
 

@@ -146,7 +146,7 @@ async def test_a_teams_first_morning(start_bridge, dingtalk, model, tmp_path):
     assert used == [("Ann", "main", 1, 2), ("Bob", "main", 1, 2), ("Cat", "api", 3, 0)]
     assert all(row["input_tokens"] for row in rows)
     async with asyncio.timeout(SLOW_AGENT):
-        while "in workspaces" not in (await bridge.cli("channel", "status")).stdout:
+        while "工作区占" not in (await bridge.cli("channel", "status")).stdout:
             pass  # The size is measured in the background.
     assert (await bridge.cli("send", "--group", "Team", "下午好")).code == 0
     assert await said(ann) == "下午好"

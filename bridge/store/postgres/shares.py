@@ -17,7 +17,7 @@ _NODE_WITH_ROOM = f"""SELECT run FROM nodes n WHERE :channel = ANY(channels)
     ORDER BY {IS_LATE}, is_failing, is_full, {_LOAD}, run != :asker LIMIT 1 FOR KEY SHARE SKIP LOCKED"""
 
 
-class Owner(NamedTuple):
+class ShareOwner(NamedTuple):
     """`run` is None while no node can take the share."""
 
     share_id: int
@@ -35,7 +35,7 @@ def _lock_placement(db: Connection) -> None:
     db.execute("SELECT pg_advisory_xact_lock(hashtext('dingbridge shares ' || current_schema()))")
 
 
-def owner_of(db: Connection, share: Share, asker: str) -> Owner:
+def owner_of(db: Connection, share: Share, asker: str) -> ShareOwner:
     """Gives a new share to a node with room. The share cannot be dropped until the transaction is over."""
     find = "SELECT id, run FROM shares WHERE channel = ? AND name = ? FOR KEY SHARE"
     if not (row := db.execute(find, share).fetchone()):
@@ -43,7 +43,7 @@ def owner_of(db: Connection, share: Share, asker: str) -> Owner:
         insert = f"""INSERT INTO shares (channel, name, run) VALUES (:channel, :name, ({_NODE_WITH_ROOM}))
             RETURNING id, run"""
         row = db.execute(find, share).fetchone() or db.execute(insert, share._asdict() | {"asker": asker}).fetchone()
-    return Owner(*row)
+    return ShareOwner(*row)
 
 
 def give_out_free_shares(db: Connection, asker: str) -> set[str]:
@@ -75,13 +75,13 @@ def set_free(db: Connection, share_id: int) -> None:
     db.execute("UPDATE shares SET run = NULL WHERE id = ?", (share_id,))
 
 
-def add_mail(db: Connection, share: Share, body: str, asker: str) -> Owner:
+def add_mail(db: Connection, share: Share, body: str, asker: str) -> ShareOwner:
     """The usual case, a share that exists, takes one round trip."""
     query = """WITH known AS (SELECT id, run FROM shares WHERE channel = ? AND name = ? FOR KEY SHARE),
         added AS (INSERT INTO mail (share, body) SELECT id, ? FROM known) SELECT id, run FROM known"""
     while not (row := db.execute(query, (*share, body)).fetchone()):
         owner_of(db, share, asker)
-    return Owner(*row)
+    return ShareOwner(*row)
 
 
 def mail_of(db: Connection, share_id: int, but: Collection[int]) -> tuple[list[tuple[int, str]], bool]:

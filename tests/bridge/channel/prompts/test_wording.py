@@ -20,7 +20,7 @@ def text_of(*parts, quote=None, items=None, language="en"):
 def test_each_picture_leaves_a_marker_and_a_line():
     items = [Item("image", 1, ADDRESS), Item("image", 2, problem=Problem.EXPIRED)]
     assert text_of("改前", PICTURE, "改后", PICTURE, "哪里不一样？", items=items, language="zh") == (
-        f"改前 [图片 1] 改后 [图片 2] 哪里不一样？\n\n[图片 1] {ADDRESS}\n[图片 2] 未能获取：下载码已过期"
+        f"改前 [图片 1] 改后 [图片 2] 哪里不一样？\n\n[图片 1] {ADDRESS}\n[图片 2] 未能获取：下载链接已过期"
     )
 
 
