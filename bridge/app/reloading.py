@@ -184,26 +184,33 @@ class Reloader:
     async def _apply_channel(self, name: str, settings: ChannelSettings | None, result: ReloadReport) -> Channel | None:
         """Returns a channel that is new, and not yet connected."""
         old = self._channels.enabled.get(name)
-        # A standby channel is made anew, since applying new settings might connect it.
-        is_replaced = old and old.settings != settings and self._sharing.is_standby(old)
-        if old and settings and old.settings.type == settings.type and not is_replaced:
-            if keys := changed_keys(old.settings, settings):
-                try:
-                    await old.reconfigure(settings)
-                except ReconfigureError as error:
-                    result.failures.append(f"channels.{name}: {error}; it keeps its old settings")
-                else:
-                    result.changes += [f"channels.{name}.{key}: changed" for key in keys]
+        if not (old and settings and old.settings.type == settings.type):
+            result.changes += [f"channels.{name}: removed"] if old else []
+            result.changes += [f"channels.{name}: added"] if settings else []
+            return await self._replace_channel(name, old, settings)
+        if not (changes := [f"channels.{name}.{key}: changed" for key in changed_keys(old.settings, settings)]):
             return None
+        if self._sharing.is_standby(old):  # It is made anew, since applying new settings might connect it.
+            result.changes += changes
+            return await self._replace_channel(name, old, settings)
+        try:
+            await old.reconfigure(settings)
+        except ReconfigureError as error:
+            result.failures.append(f"channels.{name}: {error}; it keeps its old settings")
+        else:
+            result.changes += changes
+        return None
+
+    async def _replace_channel(
+        self, name: str, old: Channel | None, settings: ChannelSettings | None
+    ) -> Channel | None:
         if old:
             await old.stop_intake()
             self._channels.retire(name)
-            result.changes.append(f"channels.{name}: removed")
             self._retire(old)
         if not settings:
             return None
         self._channels.add(plugins("channels")[settings.type].load()(name, settings, self._host))
-        result.changes.append(f"channels.{name}: added")
         return self._channels[name]
 
     def _retire(self, old: RunningAgent | Channel) -> None:

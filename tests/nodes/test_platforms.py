@@ -159,7 +159,9 @@ async def test_one_node_at_a_time_holds_wecoms_connection(make_cluster):
         report = await asyncio.to_thread(cluster.status, standby)
         assert report["healthy"] and report["channels"]["work"]["connections"] == ["standby"]
         standby.configure({"language": "zh", "channels": {"work": {"secret": "another-secret-1"}}})
-        assert (await standby.cli("channel", "reload")).code == 0
+        reloaded = await standby.cli("channel", "reload", "--json")
+        assert reloaded.code == 0
+        assert reloaded.json()["changes"] == ["language: changed", "channels.work.secret: changed"]
         assert "待命" in (await standby.cli("channel", "status")).stdout
         standby.configure({"language": "en", "channels": {"work": channel}})
         standby.send_signal(signal.SIGHUP)
