@@ -211,10 +211,12 @@ class Peer(Contender):
         elif self._model:
             self._spawn(programs.qwen(), "channel", "start", "team", env=self._qwen_env(self._model.url, settings))
         else:
-            cli, entry = Path(programs.qwen()).resolve().with_name("cli.js"), self.folder / "entry.mjs"
-            entry.write_text(_PEER_ENTRY.format(agent=json.dumps(AGENT), cli=json.dumps(cli.as_uri())))
-            env = self._qwen_env(self.dingtalk.url, settings)
-            self._spawn(programs.node(), entry, "channel", "start", "team", env=env)
+            self._spawn_with_our_agent(self.dingtalk.url, settings)
+
+    def _spawn_with_our_agent(self, model_url, settings):
+        cli, entry = Path(programs.qwen()).resolve().with_name("cli.js"), self.folder / "entry.mjs"
+        entry.write_text(_PEER_ENTRY.format(agent=json.dumps(AGENT), cli=json.dumps(cli.as_uri())))
+        self._spawn(programs.node(), entry, "channel", "start", "team", env=self._qwen_env(model_url, settings))
 
     async def _settle(self):
         """It drops what comes in the moment after its socket opens."""

@@ -8,16 +8,14 @@ import ssl
 import time
 from contextlib import AsyncExitStack
 from dataclasses import replace
-from pathlib import Path
 
 import trustme
 
 from tests.benchmarks.bench import PicturesDiffer, digest_of, interleaved
-from tests.benchmarks.contenders import _PEER_ENTRY, _PEER_SETTLES, AGENT, Ours, Peer
+from tests.benchmarks.contenders import _PEER_SETTLES, Ours, Peer
 from tests.benchmarks.network import OFFICE_LINK
 from tests.benchmarks.report import Row
 from tests.benchmarks.samples import screenshots
-from tests.support import programs
 from tests.support.feishu.server import Feishu
 
 # The peer knows no other address. In the private namespace it leads to loopback, beside DingTalk's simulator.
@@ -53,9 +51,7 @@ class PeerOnFeishu(OnFeishu, Peer):
     async def _launch(self):
         account = {"type": "feishu", "clientId": self.feishu.app_id, "clientSecret": self.feishu.app_secret}
         settings = {"channels": {"team": {**account, "senderPolicy": "open", "cwd": str(self.workspace)}}}
-        cli, entry = Path(programs.qwen()).resolve().with_name("cli.js"), self.folder / "entry.mjs"
-        entry.write_text(_PEER_ENTRY.format(agent=json.dumps(AGENT), cli=json.dumps(cli.as_uri())))
-        self._spawn(programs.node(), entry, "channel", "start", "team", env=self._qwen_env(self.feishu.url, settings))
+        self._spawn_with_our_agent(self.feishu.url, settings)
 
 
 async def _ask(feishu, chat, *pictures):

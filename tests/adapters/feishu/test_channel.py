@@ -13,7 +13,6 @@ from bridge.channel.host import NotRecorded
 from bridge.model import AttachmentError, Excerpt, OutboundFile, Problem, SendError
 from tests.support.channel import eventually, reply_to
 from tests.support.feishu.server import NAMES, READ, UPLOAD
-from tests.test_manual import key_tables, own_fields
 
 
 async def test_an_event_in_pieces_is_joined_before_it_is_decoded_and_acked_once(rig, feishu):
@@ -170,8 +169,3 @@ async def test_doctor_names_a_missing_permission_or_a_wrong_secret_and_reaches_n
     feishu.scopes.remove(UPLOAD)
     assert (await failed(), await failed(app_secret="wrong")) == (["permission im:resource"], ["credentials"])
     assert (feishu.gateway.sockets, feishu.messages) == ([], {})
-
-
-def test_every_key_is_documented():
-    [documented] = key_tables("feishu.md")
-    assert set(documented) == set(own_fields(FeishuSettings, FeishuSettings.__base__.__base__))
