@@ -8,7 +8,7 @@ from pydantic import ValidationError, model_validator
 
 from bridge.app.admin_client import AdminError
 from bridge.app.hooks import message_id_for
-from bridge.app.sending import BadRequest, SentFile
+from bridge.app.sending import AddressedRequest, BadRequest, SentFile
 from bridge.channel.host import NotRecorded
 from bridge.channel.registries import Channels
 from bridge.channel.settings import CurrentSettings
@@ -16,7 +16,7 @@ from bridge.channel.triggers.starting import Data, Task, Triggers
 from bridge.channel.triggers.texts import say
 from bridge.channel.watchers import Watchers
 from bridge.model import Json, Outcome, Trigger, turn_reference
-from bridge.settings import Id, Ids, Settings
+from bridge.settings import Id, Ids
 from bridge.store.store import Store
 from bridge.store.triggers import Run
 
@@ -24,10 +24,7 @@ _SENDER = "ask:shell"
 _LONGEST_TEXT = 100_000
 
 
-class AskRequest(Settings):
-    channel: Id | None = None
-    user: Id | None = None
-    group: Id | None = None
+class AskRequest(AddressedRequest):
     agent: Id | None = None
     mention: Ids = ()
     key: Id | None = None
@@ -37,8 +34,6 @@ class AskRequest(Settings):
 
     @model_validator(mode="after")
     def _is_complete(self) -> Self:
-        if (self.user is None) == (self.group is None):
-            raise ValueError("give either a user or a group")
         if self.mention and not self.group:
             raise ValueError("people can be mentioned only in a group")
         if not (self.text or self.data or self.files):

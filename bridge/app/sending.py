@@ -36,18 +36,25 @@ class SentFile(Settings):
     base64: Annotated[bytes, BeforeValidator(_decoded)]
 
 
-class SendRequest(Settings):
+class AddressedRequest(Settings):
     channel: Id | None = None
     user: Id | None = None
     group: Id | None = None
+
+    @model_validator(mode="after")
+    def _names_one_chat(self) -> Self:
+        if (self.user is None) == (self.group is None):
+            raise ValueError("give either a user or a group")
+        return self
+
+
+class SendRequest(AddressedRequest):
     text: str = ""
     files: tuple[SentFile, ...] = ()
     timeout: PositiveFloat = 60
 
     @model_validator(mode="after")
     def _is_complete(self) -> Self:
-        if (self.user is None) == (self.group is None):
-            raise ValueError("give either a user or a group")
         if not self.text and not self.files:
             raise ValueError("give some text or a file")
         return self

@@ -24,6 +24,7 @@ from bridge.records import (
 from bridge.store import listing
 from bridge.store.connection import Connection, Row
 from bridge.store.database import Database
+from bridge.store.outbox import IS_UNDELIVERED
 from bridge.store.records import attachment_from, load_message, load_turn_messages, outgoing_from
 from bridge.store.search import search
 
@@ -48,9 +49,7 @@ class History:
         return await self._database.read(lambda db: listing.holding(db, turn_ids, limit, after))
 
     async def undelivered_elsewhere(self, limit: int) -> list[Said]:
-        query = (
-            f"SELECT * FROM outbox WHERE {listing.IS_UNDELIVERED} AND conversation_id IS NULL ORDER BY id DESC LIMIT ?"
-        )
+        query = f"SELECT * FROM outbox WHERE {IS_UNDELIVERED} AND conversation_id IS NULL ORDER BY id DESC LIMIT ?"
         return await self._database.read(
             lambda db: [_said(row, self._files_dir) for row in db.execute(query, (limit,))]
         )

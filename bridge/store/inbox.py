@@ -17,6 +17,7 @@ from bridge.store.records import (
     attachment_from,
     conversation_from,
     envelope_json,
+    file_columns,
     load_message,
 )
 from bridge.store.turns import Caps, add_turn, cap_reached
@@ -91,12 +92,10 @@ class Inbox:
 
     async def settle(self, endings: Iterable[tuple[AttachmentRecord, float]]) -> None:
         """Saves what became of each attachment, and when."""
-        rows = []
-        for record, at in endings:
-            file = record.file
-            path = str(file.path.relative_to(self._database.files_dir)) if file else None
-            details = (file.mime_type, file.size, file.width, file.height) if file else ("", 0, 0, 0)
-            rows.append((record.name, path, *details, record.problem, at, record.id))
+        rows = [
+            (record.name, *file_columns(record.file, self._database.files_dir), record.problem, at, record.id)
+            for record, at in endings
+        ]
         query = """UPDATE attachments SET name = ?, path = ?, mime_type = ?, size = ?, width = ?, height = ?,
             problem = ?, settled_at = ? WHERE id = ?"""
         await self._database.write(partial(_run_many, query, rows), retry_later=True)

@@ -6,11 +6,10 @@ from itertools import islice
 from bridge.model import Chat, TurnState
 from bridge.records import Heading, Listed, Position, Trouble
 from bridge.store.connection import Connection
+from bridge.store.outbox import IS_UNDELIVERED
 
 PREVIEW_PICTURES = 3
 PREVIEW_MESSAGES = 10
-# The first condition lets the query use the index of unsent replies.
-IS_UNDELIVERED = "state != 'sent' AND state = 'undeliverable'"
 
 # A find is a time, a conversation and maybe a turn. A place is where it puts that conversation in the list.
 Find = tuple[float, int, int | None]

@@ -12,6 +12,7 @@ from bridge.store.records import Outgoing, Wanted, outgoing_from, queue_of, repl
 
 # The first condition lets the query use the index of unsent replies.
 IS_PENDING = "state != 'sent' AND state = 'pending'"
+IS_UNDELIVERED = "state != 'sent' AND state = 'undeliverable'"
 
 
 def add_replies(
@@ -81,9 +82,7 @@ class Outbox:
         return await self._database.read(find)
 
     async def undeliverable(self) -> dict[str, int]:
-        query = (
-            "SELECT channel, count(*) FROM outbox WHERE state != 'sent' AND state = 'undeliverable' GROUP BY channel"
-        )
+        query = f"SELECT channel, count(*) FROM outbox WHERE {IS_UNDELIVERED} GROUP BY channel"
         return await self._database.read(lambda db: dict(db.execute(query).fetchall()))
 
     async def forget_loose(self, before: float) -> list[Path]:

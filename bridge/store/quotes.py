@@ -8,7 +8,7 @@ from bridge.records import AttachmentRecord, Message
 from bridge.store.connection import Connection, json_text
 from bridge.store.database import Database
 from bridge.store.indexing import index_turn, unindex_turn
-from bridge.store.records import Turn, envelope_json, load_message, load_turn_messages, outgoing_from
+from bridge.store.records import Turn, envelope_json, file_columns, load_message, load_turn_messages, outgoing_from
 
 _MESSAGES_SEARCHED = 1000
 _IN_CHAT = "JOIN conversations c ON c.id = m.conversation_id WHERE c.channel = ? AND c.chat_id = ?"
@@ -128,15 +128,12 @@ class QuotedMessages:
         await self._database.write(rewrite)
 
     def _add(self, db: Connection, message: int, position: int, like: AttachmentRecord, at: float) -> AttachmentRecord:
-        file = like.file
-        path = str(file.path.relative_to(self._files_dir)) if file else None
-        details = (file.mime_type, file.size, file.width, file.height) if file else ("", 0, 0, 0)
         (row_id,) = db.execute(
             """INSERT INTO attachments (message, position, kind, name, path, mime_type, size, width, height, problem,
             settled_at) VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?) RETURNING id""",
-            (message, position, like.kind, like.name, path, *details, like.problem, at),
+            (message, position, like.kind, like.name, *file_columns(like.file, self._files_dir), like.problem, at),
         ).fetchone()
-        return AttachmentRecord(row_id, like.kind, like.name, file, like.problem)
+        return AttachmentRecord(row_id, like.kind, like.name, like.file, like.problem)
 
 
 def _chat_of(turn: Turn) -> tuple[str, str]:

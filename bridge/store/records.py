@@ -162,6 +162,13 @@ def attachment_from(row: Row, files_dir: Path) -> AttachmentRecord:
     return record
 
 
+def file_columns(file: StoredFile | None, files_dir: Path) -> tuple[str | None, str, int, int, int]:
+    """An attachment's path, mime_type, size, width and height."""
+    if not file:
+        return None, "", 0, 0, 0
+    return str(file.path.relative_to(files_dir)), file.mime_type, file.size, file.width, file.height
+
+
 def outgoing_from(row: Row, files_dir: Path) -> Outgoing:
     reply = reply_json().validate_json(row["reply"])
     if reply.file:

@@ -7,10 +7,9 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from bridge.agents.presets import Preset
+from bridge.app.config_file import DEFAULT_STATE_DIR
 from bridge.model import Language
 from bridge.texts.operating import say
-
-STATE_DIR = "state"
 
 
 def _toml(value: object) -> str:
@@ -38,7 +37,9 @@ class NewConfig:
 
     @property
     def exposes_secrets(self) -> bool:
-        return any(path.is_relative_to(self.workspace) for path in (self.env_file, self.config.with_name(STATE_DIR)))
+        return any(
+            path.is_relative_to(self.workspace) for path in (self.env_file, self.config.with_name(DEFAULT_STATE_DIR))
+        )
 
     def write(self, channel_keys: dict[str, str], secrets: dict[str, str]) -> None:
         _create(self.env_file, "".join(f"{name}='{secret}'\n" for name, secret in secrets.items()), 0o600)
@@ -49,7 +50,7 @@ class NewConfig:
         cwd = self.workspace.relative_to(folder) if self.workspace.is_relative_to(folder) else self.workspace
         lines = [
             say(self.language, "init.config_comment"),
-            f"state_dir = {_toml(STATE_DIR)}",
+            f"state_dir = {_toml(DEFAULT_STATE_DIR)}",
             f"language = {_toml(self.language)}",
             "",
             "[agents.main]",
