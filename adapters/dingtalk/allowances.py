@@ -10,7 +10,7 @@ from dataclasses import asdict
 import structlog
 
 from adapters.dingtalk.api.client import AllowanceName
-from adapters.dingtalk.months import Changes, Month, month_end
+from adapters.dingtalk.months import Month, MonthChanges, month_end
 from adapters.dingtalk.settings import DingTalkSettings
 from adapters.dingtalk.texts import say
 from bridge.channel.host import Host
@@ -40,7 +40,7 @@ class AllowanceMeter:
         self._settings = settings
         self._clock = clock
         self._latest = Month(clock(), month_end(clock()))
-        self._unsaved = Changes()
+        self._unsaved = MonthChanges()
         self._notes = host.notes(f"dingtalk/{channel}")
         self._has_changed, self._is_urgent = asyncio.Event(), asyncio.Event()
         self._is_closing = False
@@ -68,19 +68,19 @@ class AllowanceMeter:
         return name in self._month.exhausted
 
     def spent(self, name: AllowanceName) -> None:
-        self._apply(Changes(used=Counter([name])))
+        self._apply(MonthChanges(used=Counter([name])))
         self._warn_if_near(name)
 
     def exhausted(self, name: AllowanceName) -> None:
         """DingTalk says so, whatever our count: the organisation's other apps spend it too."""
         if not self.is_exhausted(name):
-            self._apply(Changes(exhausted={name: True}))
+            self._apply(MonthChanges(exhausted={name: True}))
             log.error("allowance.exhausted", channel=self._channel, allowance=name)
         self._alert("allowance_spent", name)
 
     def restored(self, name: AllowanceName) -> None:
         if self.is_exhausted(name):
-            self._apply(Changes(exhausted={name: False}))
+            self._apply(MonthChanges(exhausted={name: False}))
             log.info("allowance.restored", channel=self._channel, allowance=name)
 
     def report(self) -> tuple[Allowance, ...]:
@@ -98,7 +98,7 @@ class AllowanceMeter:
     @property
     def _month(self) -> Month:
         if (now := self._clock()) >= self._latest.end:
-            self._latest, self._unsaved = self._latest.at(now), Changes()
+            self._latest, self._unsaved = self._latest.at(now), MonthChanges()
         return self._latest
 
     @property
@@ -106,7 +106,7 @@ class AllowanceMeter:
         settings = self._settings()
         return {"api": settings.api_allowance, "messages": settings.message_allowance}
 
-    def _apply(self, changes: Changes) -> None:
+    def _apply(self, changes: MonthChanges) -> None:
         self._latest = self._month.after(changes)
         self._unsaved = self._unsaved.then(changes)
         self._has_changed.set()
@@ -127,7 +127,7 @@ class AllowanceMeter:
     async def _exchange(self) -> None:
         """Adds what is unsaved to the stored count, and takes over the sum."""
         now, month = self._clock(), self._month
-        changes, self._unsaved = self._unsaved, Changes()
+        changes, self._unsaved = self._unsaved, MonthChanges()
 
         def added_to(stored: Json | None) -> Json:
             return asdict((Month(**stored).at(now) if stored else Month(month.since, month.end)).after(changes))
@@ -146,7 +146,7 @@ class AllowanceMeter:
     def _warn_if_near(self, name: str) -> None:
         near = self._is_near(name)
         if near != (name in self._month.warned):  # It stops being near when the limit is raised.
-            self._apply(Changes(warned={name: near}))
+            self._apply(MonthChanges(warned={name: near}))
             if near:
                 numbers = {"used": self._month.used[name], "limit": self._limits[name]}
                 log.warning("allowance.near", channel=self._channel, allowance=name, **numbers)

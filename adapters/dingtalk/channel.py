@@ -95,15 +95,12 @@ class DingTalkChannel(ChannelBase[DingTalkSettings]):
         )
 
     async def reconfigure(self, settings: DingTalkSettings) -> None:
-        if settings.stream_identity == self.settings.stream_identity:
-            self._api.apply(settings)
-        elif failure := await self._accounts.switch_to(self._new_api(settings, self._api.counts)):
+        if failure := await self._accounts.reconfigure(settings, partial(self._new_api, settings, self._api.counts)):
             raise ReconfigureError(failure)
         self.settings = settings
 
     async def stop_intake(self) -> None:
-        await self._accounts.pool.stop()
-        self._outages.down()
+        await self._accounts.pool.go_offline()
 
     async def close(self) -> None:
         await self.stop_intake()

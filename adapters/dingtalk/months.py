@@ -14,7 +14,7 @@ def month_end(now: float) -> float:
 
 
 @dataclass(slots=True)
-class Changes:
+class MonthChanges:
     """`exhausted` and `warned` hold the allowances for which that has become true or false."""
 
     used: Counter[str] = field(default_factory=Counter)
@@ -24,8 +24,8 @@ class Changes:
     def __bool__(self) -> bool:
         return bool(self.used or self.exhausted or self.warned)
 
-    def then(self, later: "Changes") -> "Changes":
-        return Changes(self.used + later.used, self.exhausted | later.exhausted, self.warned | later.warned)
+    def then(self, later: "MonthChanges") -> "MonthChanges":
+        return MonthChanges(self.used + later.used, self.exhausted | later.exhausted, self.warned | later.warned)
 
 
 @dataclass(frozen=True, slots=True)
@@ -45,7 +45,7 @@ class Month:
         end = month_end(now)
         return Month(self.end if month_end(self.end) == end else now, end)
 
-    def after(self, changes: Changes) -> "Month":
+    def after(self, changes: MonthChanges) -> "Month":
         used = {name: count + changes.used[name] for name, count in self.used.items()}
         exhausted, warned = _marked(self.exhausted, changes.exhausted), _marked(self.warned, changes.warned)
         return Month(self.since, self.end, used, exhausted, warned)

@@ -31,7 +31,7 @@ SIZE_REFUSALS = frozenset({"40006", "45001"})
 
 
 @dataclass(frozen=True, slots=True)
-class Message:
+class MessageForms:
     """The same content in the webhook's form and in the proactive API's."""
 
     webhook_body: Json
@@ -44,18 +44,20 @@ def staff_id(route: Json, person: Sender | None) -> str:
     return str(route.get("staff_id") or "") if route else person.id if person else ""
 
 
-def text_message(reply: Reply, tables: Literal["keep", "list"]) -> Message:
+def text_message(reply: Reply, tables: Literal["keep", "list"]) -> MessageForms:
     recipient = staff_id(reply.route, reply.recipient) if reply.mention else ""
     people = list(filter(None, dict.fromkeys([recipient, *reply.also_mention]))) if reply.chat.is_group else []
     at = {"at": {"atUserIds": people, "isAtAll": False}} if people else {}
     mentioned = " @".join(people)
     if reply.kind == "notice":
         content = f"@{mentioned} {reply.text}" if mentioned else reply.text
-        return Message({"msgtype": "text", "text": {"content": content}, **at}, "sampleText", {"content": reply.text})
+        return MessageForms(
+            {"msgtype": "text", "text": {"content": content}, **at}, "sampleText", {"content": reply.text}
+        )
     text = render(reply.text, tables=tables)
     plain = {"title": markdown.title_of(reply.text), "text": text}
     addressed = plain | {"text": f"@{mentioned}\n\n{text}"} if mentioned else plain
-    return Message({"msgtype": "markdown", "markdown": addressed, **at}, "sampleMarkdown", plain)
+    return MessageForms({"msgtype": "markdown", "markdown": addressed, **at}, "sampleMarkdown", plain)
 
 
 def proactive_call(robot_code: str, key: str, parameters: Json, *, group: str = "", user: str = "") -> Call:
@@ -109,7 +111,7 @@ class SendAttempt:
         """A webhook can show a picture only inside markdown, so here it is the second choice."""
         media_id = await self._api.upload(path, name, "image")
         embedded = {"msgtype": "markdown", "markdown": {"title": name, "text": f"![]({media_id})"}}
-        message = Message(embedded, "sampleImageMsg", {"photoURL": media_id})
+        message = MessageForms(embedded, "sampleImageMsg", {"photoURL": media_id})
         try:
             return await self._send_proactively(message)
         except ApiError as error:
@@ -120,9 +122,9 @@ class SendAttempt:
     async def _send_file(self, path: Path, name: str) -> str:
         media_id = await self._api.upload(path, name, "file")
         file = {"mediaId": media_id, "fileName": name, "fileType": Path(name).suffix[1:].lower()}
-        return await self._send(Message({"msgtype": "file", "file": file}, "sampleFile", file))
+        return await self._send(MessageForms({"msgtype": "file", "file": file}, "sampleFile", file))
 
-    async def _send(self, message: Message) -> str:
+    async def _send(self, message: MessageForms) -> str:
         temporary: ApiError | None = None
         try:
             if await self._send_by_webhook(message):
@@ -138,7 +140,7 @@ class SendAttempt:
         except ApiError as error:
             raise temporary or error from None
 
-    async def _send_by_webhook(self, message: Message) -> bool:
+    async def _send_by_webhook(self, message: MessageForms) -> bool:
         """False if there is no webhook to use."""
         route = self._reply.route
         address, expires = route.get("webhook"), route.get("webhook_expires")
@@ -153,7 +155,7 @@ class SendAttempt:
         await self._api.post_webhook(url, message.webhook_body | {"msgUuid": str(identity)})
         return True
 
-    async def _send_proactively(self, message: Message) -> str:
+    async def _send_proactively(self, message: MessageForms) -> str:
         chat, robot_code = self._reply.chat, self._api.robot_code(self._reply.route)
         group = chat.id if chat.is_group else ""
         call = proactive_call(robot_code, message.key, message.parameters, group=group, user=self._user)

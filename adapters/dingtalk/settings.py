@@ -42,6 +42,5 @@ class DingTalkSettings(LinkSettings):
         return self.client_id
 
     @property
-    def stream_identity(self) -> tuple[object, ...]:
-        """What cannot change without new connections."""
+    def connection_identity(self) -> tuple[object, ...]:
         return self.client_id, self.client_secret, self.api_url, self.connections

@@ -34,7 +34,7 @@ RESOURCE = "im/v1/messages/{message_id}/resources/{key}?type={type}"
 _PLACEHOLDER = re.compile(r"\{(\w+)\}")
 _PROBLEMS = {"234043": Problem.NOT_PROVIDED, "234037": Problem.TOO_LARGE}
 
-Outcome = Callable[[str, ApiError | None], None]
+OnOutcome = Callable[[str, ApiError | None], None]
 
 
 def host_rules(api_url: str, *own: str) -> HostRules:
@@ -48,7 +48,7 @@ class Api:
     """
 
     def __init__(
-        self, channel: str, settings: FeishuSettings, nodes: Nodes, counts: LinkCounts, on_outcome: Outcome | None
+        self, channel: str, settings: FeishuSettings, nodes: Nodes, counts: LinkCounts, on_outcome: OnOutcome | None
     ) -> None:
         self.channel = channel
         self.settings = settings

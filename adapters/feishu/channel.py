@@ -7,10 +7,10 @@ from functools import partial
 
 from adapters.feishu import content, stream
 from adapters.feishu.api import Api
+from adapters.feishu.context import ProgressContext
 from adapters.feishu.diagnosis import diagnose
 from adapters.feishu.errors import next_action
 from adapters.feishu.inbound import Inbound
-from adapters.feishu.live_card import ProgressContext
 from adapters.feishu.progress import TurnProgress, add_reaction
 from adapters.feishu.replies import Replies
 from adapters.feishu.settings import FeishuSettings
@@ -93,15 +93,12 @@ class FeishuChannel(ChannelBase[FeishuSettings]):
         )
 
     async def reconfigure(self, settings: FeishuSettings) -> None:
-        if settings.connection_identity == self.settings.connection_identity:
-            self._accounts.client.apply(settings)
-        elif failure := await self._accounts.switch_to(self._new_api(settings)):
+        if failure := await self._accounts.reconfigure(settings, partial(self._new_api, settings)):
             raise ReconfigureError(failure)
         self.settings = settings
 
     async def stop_intake(self) -> None:
-        await self._accounts.pool.stop()
-        self._outages.down()
+        await self._accounts.pool.go_offline()
 
     async def close(self) -> None:
         await self.stop_intake()

@@ -3,41 +3,27 @@
 import asyncio
 import math
 import uuid
-from collections.abc import Callable
-from dataclasses import dataclass
 from functools import partial
 
 import structlog
 
 from adapters.feishu import content
 from adapters.feishu.api import Api
-from adapters.feishu.replies import Replies, patch_call
+from adapters.feishu.context import ProgressContext
+from adapters.feishu.replies import patch_call
 from bridge.channel.host import LiveTurn
 from bridge.kit.backoff import Backoff
 from bridge.kit.calls import Call
-from bridge.kit.cleanups import Cleanups
 from bridge.kit.faults import ApiError
 from bridge.kit.markdown.previews import preview
 from bridge.kit.updates import LiveUpdates
-from bridge.model import Json, Reply
-from bridge.tasks import Tasks
+from bridge.model import Reply
 
 log = structlog.get_logger()
 
 PREVIEW_BYTES = 12_000
 # Each wait is this much longer than the last, so that the capped updates last through a long turn.
 SLOWING = 1.15
-
-
-@dataclass(frozen=True, slots=True)
-class ProgressContext:
-    """What a channel's cards and reactions share. `api_for` takes a message's route."""
-
-    api_for: Callable[[Json], Api]
-    replies: Replies
-    cleanups: Cleanups
-    tasks: Tasks
-    say: Callable[[str], str]
 
 
 class LiveCard:

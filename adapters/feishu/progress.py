@@ -9,7 +9,8 @@ import structlog
 
 from adapters.feishu import content
 from adapters.feishu.api import Api
-from adapters.feishu.live_card import LiveCard, ProgressContext
+from adapters.feishu.context import ProgressContext
+from adapters.feishu.live_card import LiveCard
 from adapters.feishu.replies import patch_call
 from adapters.feishu.settings import FeishuSettings
 from bridge.channel.host import AskOutcome, LiveTurn

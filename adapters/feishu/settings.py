@@ -29,5 +29,4 @@ class FeishuSettings(LinkSettings):
 
     @property
     def connection_identity(self) -> tuple[object, ...]:
-        """What cannot change without a new connection."""
         return self.app_id, self.app_secret, self.api_url

@@ -108,8 +108,7 @@ class Robot:
         self.settings, self.network.rules = settings, host_rules(settings)
 
     async def _restart(self, settings: WeComSettings, *, is_replaced: bool = False) -> None:
-        await self.pool.stop()
-        self._outages.down()
+        await self.pool.go_offline()
         self._apply(settings)
         self.pool = self._new_pool()
         if is_replaced:

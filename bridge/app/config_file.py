@@ -118,13 +118,13 @@ class ConfigFile:
         return value
 
     def _variable(self, name: str, key: str) -> str:
-        value = os.environ.get(name) or self._dotenv_values.get(name, os.environ.get(name))
+        value = os.environ.get(name) or self.dotenv_variables.get(name, os.environ.get(name))
         if value is None:
             raise ConfigError(phrase("config.unset", path=self.path, key=key, name=name, dotenv=self.dotenv))
         return value
 
     @cached_property
-    def _dotenv_values(self) -> dict[str, str | None]:
+    def dotenv_variables(self) -> dict[str, str | None]:
         from io import StringIO
 
         from dotenv import dotenv_values

@@ -15,7 +15,7 @@ _NO_SECRET = re.compile(r"[/~].*|[A-Za-z]{,11}")
 def secret_values(config: Config) -> Iterator[str]:
     yield from config.secret_values()
     agents_own = [agent.env for agent in config.agents.values() if isinstance(agent, AcpSettings)]
-    sources: list[Mapping[str, str | None]] = [os.environ, config.file._dotenv_values, *agents_own]
+    sources: list[Mapping[str, str | None]] = [os.environ, config.file.dotenv_variables, *agents_own]
     for variables in sources:
         for name, value in variables.items():
             if value and _SECRET_NAME.search(name) and not _NO_SECRET.fullmatch(value):

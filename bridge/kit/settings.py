@@ -33,3 +33,8 @@ class LinkSettings(ChannelSettings):
     retry_delay: PositiveFloat = 0.4
     ping_interval: PositiveFloat = 5
     ping_timeout: PositiveFloat = 7
+
+    @property
+    def connection_identity(self) -> tuple[object, ...]:
+        """What cannot change without new connections."""
+        return (self.identity,)

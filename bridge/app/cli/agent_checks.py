@@ -13,7 +13,7 @@ from bridge.agents import events
 from bridge.agents.events import AgentError
 from bridge.agents.protocol import AgentBridge, Session, SessionSpec
 from bridge.app.agents import AgentFactory
-from bridge.app.cli.striped_pictures import make_riddle
+from bridge.app.cli.striped_pictures import make_sight_test
 from bridge.app.cli.workspace_checks import SECRETS, check_isolation, check_sandbox, check_workspace
 from bridge.app.config import Config, General
 from bridge.app.workspace_options import workspace_options
@@ -122,8 +122,8 @@ class _Probes:
         if not self.settings.images or not self.session.accepts_images:
             why = phrase("agent.no_images") if self.settings.images else "images = false"
             return Check(_PICTURE, "warn", phrase("agent.only_addresses", why=why), phrase("agent.use_vision"))
-        riddle = await asyncio.to_thread(make_riddle, self.scratch)
-        self.sees = riddle.is_solved_by((await self._ask(riddle.prompt)).answer)
+        sight_test = await asyncio.to_thread(make_sight_test, self.scratch)
+        self.sees = sight_test.is_passed_by((await self._ask(sight_test.prompt)).answer)
         if self.sees:
             return Check(_PICTURE, "ok", phrase("agent.sees"))
         fix = phrase("agent.vision_by_name")
@@ -136,11 +136,11 @@ class _Probes:
         limits = self.general.limits
         count = min(limits.session_pictures, _MOST_PICTURES)
         each = min(limits.picture_bytes, min(limits.session_picture_bytes, _MOST_BYTES) // count)
-        riddle = await asyncio.to_thread(make_riddle, self.scratch, count, each)
+        sight_test = await asyncio.to_thread(make_sight_test, self.scratch, count, each)
         size = phrase(
-            "agent.pictures", count=count, megabytes=f"{sum(image.size for image in riddle.prompt.images) / MB:.1f}"
+            "agent.pictures", count=count, megabytes=f"{sum(image.size for image in sight_test.prompt.images) / MB:.1f}"
         )
-        if riddle.is_solved_by((await self._ask(riddle.prompt)).answer):
+        if sight_test.is_passed_by((await self._ask(sight_test.prompt)).answer):
             return Check(_FULL, "ok", phrase("agent.saw_all", pictures=size))
         return Check(_FULL, "fail", phrase("agent.missed_some", pictures=size), _LOWER_THE_LIMITS)
 

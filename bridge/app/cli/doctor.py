@@ -22,10 +22,10 @@ from bridge.store.sqlite import MIGRATIONS, format_of, reading
 from bridge.store.sqlite_inspection import has_database, verify
 from bridge.texts.operating import phrase
 
-Report = Callable[[str, Check], None]
+OnCheck = Callable[[str, Check], None]
 
 
-async def diagnose(config: Config, report: Report) -> None:
+async def diagnose(config: Config, report: OnCheck) -> None:
     refuse_writable_projects(config)
     report("config", Check(phrase("check.file"), "ok", str(config.file.path)))
     dotenv = config.file.dotenv

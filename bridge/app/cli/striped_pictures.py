@@ -19,18 +19,18 @@ _SPARE_BYTES, _SPARE_SHARE = 4000, 0.005
 
 
 @dataclass(frozen=True, slots=True)
-class Riddle:
+class SightTest:
     """A prompt that only a model that sees its first and last picture can answer."""
 
     prompt: Prompt
     colours: list[str]
 
-    def is_solved_by(self, answer: str) -> bool:
+    def is_passed_by(self, answer: str) -> bool:
         named = re.findall(rf"\b(?:{'|'.join(_COLOURS)})\b", answer.lower(), re.ASCII)
         return named[-len(self.colours) :] == self.colours
 
 
-def make_riddle(folder: Path, count: int = 1, bytes_each: int = 0) -> Riddle:
+def make_sight_test(folder: Path, count: int = 1, bytes_each: int = 0) -> SightTest:
     """Noise beneath the stripes brings each picture to just under that size. It blocks."""
     stripes, images = [random.sample(_COLOURS, _STRIPES) for _ in range(count)], []
     for number, colours in enumerate(stripes, 1):
@@ -38,12 +38,12 @@ def make_riddle(folder: Path, count: int = 1, bytes_each: int = 0) -> Riddle:
         images.append(PromptImage(number, path, "image/png", path.stat().st_size))
     if count == 1:
         question = "Name the colours of the four stripes in this picture from left to right: four English words."
-        return Riddle(Prompt(tuple(images), question), stripes[0])
+        return SightTest(Prompt(tuple(images), question), stripes[0])
     question = (
         "Each picture has four stripes at its top. Name their colours from left to right, for the first picture and "
         "then for the last: eight English words."
     )
-    return Riddle(Prompt(tuple(images), question), [*stripes[0], *stripes[-1]])
+    return SightTest(Prompt(tuple(images), question), [*stripes[0], *stripes[-1]])
 
 
 def _draw(colours: list[str], size: int) -> Image.Image:

@@ -1,8 +1,9 @@
 """Changing a channel's account on a reload, with no gap and with no message left without its client."""
 
 from collections.abc import Callable
-from typing import Generic, Protocol, TypeVar
+from typing import Any, Generic, Protocol, TypeVar
 
+from bridge.kit.settings import LinkSettings
 from bridge.kit.sockets.connection import Link
 from bridge.kit.sockets.pool import ConnectionPool
 
@@ -10,6 +11,9 @@ FORMER_CLIENTS = 4
 
 
 class Client(Link, Protocol):
+    def apply(self, settings: Any) -> None:
+        """Takes settings that need no new connection."""
+
     async def close(self) -> None: ...
 
 
@@ -30,8 +34,15 @@ class Accounts(Generic[C]):
         """The client of that account, or else the present one."""
         return next((each for each in (self.client, *self._former) if each.settings.identity == identity), self.client)
 
-    async def switch_to(self, client: C) -> str:
-        """Connects, and only then closes the old connections. If it cannot, it changes nothing and returns why."""
+    async def reconfigure(self, settings: LinkSettings, new_client: Callable[[], C]) -> str:
+        """If the settings need new connections and those cannot be opened, it changes nothing and returns why."""
+        if settings.connection_identity != self.client.settings.connection_identity:
+            return await self._switch_to(new_client())
+        self.client.apply(settings)
+        return ""
+
+    async def _switch_to(self, client: C) -> str:
+        """Connects, and only then closes the old connections."""
         pool = self._pool_of(client)
         # The new account's first message may arrive before it takes over.
         self._former.insert(0, client)

@@ -76,6 +76,11 @@ class ConnectionPool:
             self._discard(connection)
         await self._closing.wait()
 
+    async def go_offline(self) -> None:
+        """Stops with no other pool to take over, so an outage begins."""
+        await self.stop()
+        self._outages.down()
+
     async def _until(self, condition: Callable[[], bool]) -> None:
         async with self._changed:
             await self._changed.wait_for(condition)
