@@ -23,7 +23,7 @@ from bridge.channel.signing import Signer
 from bridge.media.blocks import Room
 from bridge.model import Excerpt, Part, Problem, Prompt
 from bridge.records import AttachmentRecord, Message, PastTurn, Step
-from bridge.settings import AgentSettings
+from bridge.settings import AgentSettings, Limits
 from bridge.store.history import History
 from bridge.store.records import SessionRecord, Turn
 from bridge.store.turns import Turns
@@ -33,15 +33,19 @@ EARLIER_PICTURES = 20
 
 @dataclass(frozen=True, slots=True)
 class GatheredMessages:
-    """A turn's messages, downloaded and with their quotes filled in, and the room that their pictures want."""
+    """A turn's messages, downloaded and with their quotes filled in."""
 
     turn: Turn
     messages: list[Message]
-    wanted: Room
+    model_sees: bool
 
     @property
     def records(self) -> list[AttachmentRecord]:
         return [record for message in self.messages for record in message.attachments]
+
+    async def room_wanted(self, limits: Limits) -> Room:
+        """For their pictures. It matters only where those must share the session with earlier ones."""
+        return await wanted_by(self.records if self.model_sees else [], limits)
 
 
 @dataclass(frozen=True, slots=True)
@@ -90,8 +94,7 @@ class PromptBuilder:
         settings = self._settings()
         await self._quotes.fill_in(turn, self._downloads, settings.media_folder(turn.conversation.id), settings.limits)
         messages = await self._quotes.with_names(turn)
-        records = [record for message in messages for record in message.attachments if model_sees]
-        return GatheredMessages(turn, messages, await wanted_by(records, settings.limits))
+        return GatheredMessages(turn, messages, model_sees)
 
     async def build(
         self,
@@ -172,7 +175,8 @@ class PromptBuilder:
         groups = await self._turns.earlier_pictures(material.turn, limits.pictures_per_turn + EARLIER_PICTURES)
         groups = [[r for r in group if r.file and r.file.path.exists() and r.file not in own] for group in groups]
         latest = [record for record in groups[0] if not record.is_suspect] if groups and attachments.model_sees else []
-        again = await newest_that_fit(latest[: limits.pictures_per_turn], material.wanted, room, limits)
+        wanted = await material.room_wanted(limits)
+        again = await newest_that_fit(latest[: limits.pictures_per_turn], wanted, room, limits)
         rest = [record for group in groups for record in group if record not in again][:EARLIER_PICTURES]
         both = await attachments.add([*again, *rest])
         for each in both:

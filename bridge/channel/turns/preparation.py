@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from functools import partial
 
 from bridge.agents.protocol import PreparedPrompt, SessionAddress, SessionChanged
-from bridge.channel.prompts.assembly import BuiltPrompt, PromptBuilder
+from bridge.channel.prompts.assembly import BuiltPrompt, GatheredMessages, PromptBuilder
 from bridge.channel.prompts.pictures import resuming_makes_room, room_left
 from bridge.channel.registries import Channel, RunningAgent
 from bridge.channel.sessions import OpenSession, SessionOpener
@@ -16,7 +16,6 @@ from bridge.channel.turns.control import Stopped
 from bridge.channel.turns.recorder import TurnRecorder
 from bridge.channel.turns.waits import Waits
 from bridge.channel.workspaces import WorkspaceNews, file_list, workspace_of
-from bridge.media.blocks import Room
 from bridge.model import Outcome
 from bridge.store.records import Turn
 from bridge.workspaces.errors import WorkspaceError
@@ -116,7 +115,7 @@ class Preparer:
                 async with self._recorder.marked_as_preparing(turn):
                     sees = session.live.accepts_images and agent.settings.images
                     material = await self._prompts.gather(turn, model_sees=sees)
-                    session = await self._with_room(session, material.wanted, work)
+                    session = await self._with_room(session, material, work)
                     news = await self._news.untold(workspace.key) if workspace else []
                     built = await self._prompts.build(material, session, agent.settings, work.channel, news)
         if not built.prompt:
@@ -126,9 +125,12 @@ class Preparer:
                 preparing = agent.bridge.prepare(session.live, built.prompt, on_wait, accept_change=accept_change)
                 return session, built, await work.held.enter_async_context(preparing)
 
-    async def _with_room(self, session: OpenSession, wanted: Room, work: TurnToPrepare) -> OpenSession:
+    async def _with_room(self, session: OpenSession, material: GatheredMessages, work: TurnToPrepare) -> OpenSession:
         """The same session, unless its old pictures leave too little room for the new ones."""
-        if not session.record.picture_blocks or room_left(session.record, work.settings.limits).holds(wanted):
+        if not session.record.picture_blocks:
+            return session
+        wanted = await material.room_wanted(work.settings.limits)
+        if room_left(session.record, work.settings.limits).holds(wanted):
             return session
         may_resume = resuming_makes_room(session.record, wanted, work.settings.limits)
         async with work.slot.lent_on_wait(work.waits.tell_once) as on_wait:
