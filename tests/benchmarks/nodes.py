@@ -9,6 +9,7 @@ from tests.benchmarks.bench import ask, interleaved, warm_chat
 from tests.benchmarks.contenders import Ours
 from tests.benchmarks.report import Row
 from tests.benchmarks.waits import ANSWER, wait_for_answer
+from tests.benchmarks.wide import turns_a_second
 from tests.support.fake_model import FakeModel
 from tests.support.postgres import Postgres, query
 
@@ -110,4 +111,23 @@ async def takeover(bench):
     yield Row("From kill -9 of a node to the next answer in one of its chats", [seconds], under=10)
 
 
-WORKLOADS = [stores, scaling, takeover]
+async def thousand(bench):
+    """The bridge's own cost with that many people, when the agent takes no time."""
+    people = 50 if bench.is_quick else 1000
+    with closing(Postgres()) as postgres:
+        async with started(bench, postgres, 3, _UNPACED) as nodes:
+            chats, size = [nodes[0].new_chat() for _ in range(people)], "SELECT pg_database_size(current_database())"
+            yield Row(f"{people:,} people on three nodes: first messages", [[await turns_a_second(chats)]], "a second")
+            [(before,)] = query(nodes[0].database, size)
+            rates = [await turns_a_second(chats) for _ in range(bench.rounds(5))]
+            [(after,)] = query(nodes[0].database, size)
+            yield Row("... later messages", [rates], "a second")
+            yield Row("... memory of each node, without agents", [[node.memory() for node in nodes]], "MB")
+            yield Row(
+                "... the database's growth for 1,000 short turns",
+                [[(after - before) * 1000 / people / len(rates)]],
+                "MB",
+            )
+
+
+WORKLOADS = [stores, scaling, takeover, thousand]

@@ -161,7 +161,7 @@ async def throughput(bench):
             chats = {each: [each.new_chat() for _ in range(count)] for each in both}
 
             async def sweep(contender, chats=chats):
-                return await _rate(chats[contender])
+                return await turns_a_second(chats[contender])
 
             name = f"{count:,} conversations"
             yield Row(f"{name}: first messages", await interleaved(both, 1, sweep, warm_ups=0), "a second")
@@ -170,7 +170,7 @@ async def throughput(bench):
             yield Row("... memory", [[each.memory()] for each in both], "MB")
 
 
-async def _rate(chats):
+async def turns_a_second(chats):
     async def worker():
         for chat in waiting:
             await ask(chat)
