@@ -1,5 +1,7 @@
 """Reading the config file. Light enough for the commands that need only a top-level key or two from it."""
 
+from __future__ import annotations
+
 import os
 import re
 import tomllib
@@ -7,10 +9,12 @@ import unicodedata
 from contextlib import suppress
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-from bridge.model import Language
 from bridge.texts.operating import phrase
+
+if TYPE_CHECKING:  # The command line starts faster without it.
+    from bridge.model import Language
 
 DEFAULT_STATE_DIR = "state"
 DEFAULT_LANGUAGE: Language = "zh"

@@ -53,7 +53,7 @@ def add_usage(db: Connection, turn: Turn, spent: Spent) -> None:
 
 
 def usage_since(
-    db: Connection, first_day: date, by: Sequence[str] = tuple(_COLUMNS), only: Mapping[str, str] | None = None
+    db: Connection, first_day: date, by: Sequence[str], only: Mapping[str, str] | None = None, last_day: date = date.max
 ) -> list[UsageRow]:
     """A row for each group and currency, in the order of `by`. `only` holds the values that columns must have."""
     fields, only = _columns(by), only or {}
@@ -61,12 +61,12 @@ def usage_since(
     # A person may have been renamed. With the day before each name, the greatest is the latest.
     name = "substr(max(day || name), 11)" if "person" in by else "''"
     query = f"""SELECT {", ".join(["currency", "sum(cost)", name, *counts, *fields])} FROM usage
-        WHERE day >= ? {"".join(f" AND {column} = ?" for column in only)}
+        WHERE day BETWEEN ? AND ? {"".join(f" AND {column} = ?" for column in only)}
         GROUP BY {", ".join([*fields, "currency"])} ORDER BY {", ".join([*fields, "max(day)"])}"""
     names = ("name", *_COUNTS, *fields)
     return [
         UsageRow(**dict(zip(names, values, strict=True)), costs={currency: cost} if cost else {})
-        for currency, cost, *values in db.execute(query, (first_day.isoformat(), *only.values()))
+        for currency, cost, *values in db.execute(query, (first_day.isoformat(), last_day.isoformat(), *only.values()))
     ]
 
 

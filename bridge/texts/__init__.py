@@ -1,11 +1,15 @@
 """Texts for people, in Chinese and in English: the core's own, and the loader that every package uses."""
 
+from __future__ import annotations
+
 import time
 import tomllib
 from functools import cache
 from pathlib import Path
+from typing import TYPE_CHECKING
 
-from bridge.model import Json, Language, Problem
+if TYPE_CHECKING:  # The command line starts faster without it.
+    from bridge.model import Json, Language, Problem
 
 
 class Catalogue:

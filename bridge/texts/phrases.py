@@ -1,9 +1,13 @@
 """Texts for an operator, made by code that does not know which language they will be shown in."""
 
-from typing import Self
+from __future__ import annotations
 
-from bridge.model import Language
+from typing import TYPE_CHECKING, Self
+
 from bridge.texts import Catalogue
+
+if TYPE_CHECKING:  # The command line starts faster without it.
+    from bridge.model import Language
 
 
 class Phrase(str):

@@ -1,16 +1,20 @@
 """Reports as text for a terminal."""
 
+from __future__ import annotations
+
 import time
 import unicodedata
 from collections.abc import Iterator, Sequence
 from functools import partial
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import click
 
-from bridge.model import Language
 from bridge.texts.operating import say, word
 from bridge.texts.phrases import translate
+
+if TYPE_CHECKING:  # The command line starts faster without it.
+    from bridge.model import Language
 
 Report = dict[str, Any]
 _OUTAGES_SHOWN = 5

@@ -36,7 +36,7 @@ def usage(
         raise click.UsageError("--since is after --until.")
     keys = list(dict.fromkeys(by or _LABELS))
     columns = [*(column for key in keys for column in _LABELS[key]), *_COUNTS]
-    found = [row for row in read_state(config, lambda db: usage_since(db, first)) if row.day <= last.isoformat()]
+    found = read_state(config, lambda db: usage_since(db, first, keys, last_day=last))
     rows = [{column: getattr(row, column) for column in (*columns, "costs")} for row in summed(found, keys)]
     if as_csv:
         _write_csv(rows, columns)

@@ -1,9 +1,14 @@
 """What `init`, `doctor` and the status say to an operator."""
 
-from pathlib import Path
+from __future__ import annotations
 
-from bridge.model import Language
+from pathlib import Path
+from typing import TYPE_CHECKING
+
 from bridge.texts.phrases import Phrases
+
+if TYPE_CHECKING:  # The command line starts faster without it.
+    from bridge.model import Language
 
 _catalogue = Phrases(Path(__file__).parent)
 say = _catalogue.say
