@@ -19,7 +19,7 @@ from bridge.channel.base import ReconfigureError
 from bridge.channel.core import Core
 from bridge.channel.host import Host
 from bridge.channel.registries import Channel, Channels, RunningAgent
-from bridge.cluster.alone import Alone
+from bridge.cluster.sharing import Sharing
 from bridge.settings import ChannelSettings, Settings
 from bridge.tasks import Tasks
 from bridge.workspaces.errors import WorkspaceError
@@ -71,7 +71,7 @@ class Reloader:
         core: Core,
         host: Host,
         log_level: LevelFilter,
-        sharing: Alone,
+        sharing: Sharing,
     ) -> None:
         self._sharing = sharing
         self._path = path

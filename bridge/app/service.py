@@ -35,7 +35,7 @@ from bridge.channel.core import Core
 from bridge.channel.core_host import CoreHost
 from bridge.channel.registries import Channels, RunningAgent
 from bridge.channel.signing import Signer
-from bridge.cluster.alone import Alone
+from bridge.cluster.sharing import Sharing
 from bridge.model import StoreError
 from bridge.store.store import Store
 from bridge.tasks import TASK_FAILED, Tasks
@@ -75,9 +75,9 @@ async def serve(config: Config, process: Process, engine: "PostgresEngine | None
         if engine:
             from bridge.cluster.member import Member
 
-            sharing: Alone = Member(make_core, store, engine, channels)
+            sharing: Sharing = Member(make_core, store, engine, channels)
         else:
-            sharing = Alone(make_core())
+            sharing = Sharing(make_core())
         running.push_async_callback(sharing.leave)
         core = sharing.core
         status = Status(store, channels, agents, core, sharing)
@@ -145,7 +145,7 @@ async def _signer(store: Store) -> Signer:
     return Signer(bytes.fromhex(key))
 
 
-async def _wind_down(core: Core, sharing: Alone, reloader: Reloader, grace: float) -> None:
+async def _wind_down(core: Core, sharing: Sharing, reloader: Reloader, grace: float) -> None:
     """The platform keeps no messages for us, so the last node takes them until everything slow has been done."""
     log.info("bridge.stopping", grace=grace)
     core.lanes.start_no_more()
@@ -159,7 +159,7 @@ async def _wind_down(core: Core, sharing: Alone, reloader: Reloader, grace: floa
     await reloader.stop_intake()
 
 
-async def _stop_at_once(core: Core, sharing: Alone, reloader: Reloader) -> None:
+async def _stop_at_once(core: Core, sharing: Sharing, reloader: Reloader) -> None:
     """Another node is about to carry on in the same workspaces."""
     reloader.refuse_reloads()
     await asyncio.gather(

@@ -12,7 +12,7 @@ from typing import get_args
 
 from bridge.channel.core import Core
 from bridge.channel.registries import Agents, Channels
-from bridge.cluster.alone import Alone
+from bridge.cluster.sharing import Sharing
 from bridge.model import Json, Language, StoreError
 from bridge.settings import MB
 from bridge.store.store import Store
@@ -33,7 +33,7 @@ def _version() -> str:
 
 
 class Status:
-    def __init__(self, store: Store, channels: Channels, agents: Agents, core: Core, sharing: Alone) -> None:
+    def __init__(self, store: Store, channels: Channels, agents: Agents, core: Core, sharing: Sharing) -> None:
         self.link_of = sharing.link_of
         self._sharing = sharing
         self.http_url: str | None = None

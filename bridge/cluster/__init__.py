@@ -1,1 +1,1 @@
-"""Running as one of several nodes on PostgreSQL. Only `alone` may be imported without its driver."""
+"""Running as one of several nodes on PostgreSQL. Only `sharing` may be imported without its driver."""

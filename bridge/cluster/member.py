@@ -13,13 +13,13 @@ import structlog
 from bridge.channel.core import Core
 from bridge.channel.registries import Channel, Channels
 from bridge.channel.reports import LinkStatus
-from bridge.cluster.alone import Alone, Duty
 from bridge.cluster.mail import DUTIES, STRANGERS, WHOLE_CHANNEL, Mail
 from bridge.cluster.mirrors import Mirrors
 from bridge.cluster.moving import ChatMover
 from bridge.cluster.own_shares import Owned, OwnShares
 from bridge.cluster.peers import Peers
 from bridge.cluster.requests import RequestsElsewhere
+from bridge.cluster.sharing import Duty, Sharing
 from bridge.kit.outages import Outage
 from bridge.kit.sockets.pool import CONNECTED
 from bridge.model import Json, StoreError
@@ -41,7 +41,7 @@ _BEATS_OF_AN_OUTAGE = 4
 _AVOIDED_AFTER_A_FAILURE = 60
 
 
-class Member(Alone):
+class Member(Sharing):
     def __init__(
         self, make_core: Callable[[Peers, Mail], Core], store: Store, engine: PostgresEngine, channels: Channels
     ) -> None:

@@ -82,7 +82,7 @@ async def starting_agent(bench):
     alone, first, later = [], [], []
     async with FakeModel() as model, bench.contenders(model=model, peer=False) as (ours,):
         model.answer = ANSWER
-        for _ in range(bench.warm_ups + bench.rounds(5)):
+        for _ in range(bench.warm_ups + bench.rounds(15)):
             alone.append(await _agent_alone(ours.workspace, ours.qwen_env))
             first.append(await wait_for_answer(chat := ours.new_chat()))
             await ours.stop()

@@ -21,7 +21,7 @@ from bridge.agents.protocol import AgentStatus
 from bridge.app.status import Status
 from bridge.channel.registries import Channels
 from bridge.channel.signing import Signer
-from bridge.cluster.alone import Alone
+from bridge.cluster.sharing import Sharing
 from bridge.kit.nodes import Nodes
 from bridge.model import Excerpt, Outcome, Problem
 from bridge.store.records import Origin
@@ -84,7 +84,7 @@ def test_every_problem_that_the_bridge_reports_has_chinese_words(tmp_path, monke
     agents = {str(n): SimpleNamespace(bridge=having(state=state)) for n, state in enumerate(states)}
     database = SimpleNamespace(failure="甲", damage="乙", files_dir=tmp_path)
     core = SimpleNamespace(delivery=SimpleNamespace(pending=lambda _: [SimpleNamespace(created_at=0)]))
-    status = Status(SimpleNamespace(database=database), channels, agents, core, Alone(core))
+    status = Status(SimpleNamespace(database=database), channels, agents, core, Sharing(core))
     status.is_stopping, status.dead_task = True, "丙"
     problems = status.problems()
     database.failure = ""

@@ -13,8 +13,8 @@ from bridge.tasks import Tasks
 Duty = Callable[[], Coroutine[None, None, None]]
 
 
-class Alone:
-    """`Member` overrides this for one of several nodes."""
+class Sharing:
+    """On one machine, nothing is shared. `Member` overrides this for one of several nodes."""
 
     def __init__(self, core: Core) -> None:
         self.core = core
