@@ -60,7 +60,7 @@ def open_engine(request, tmp_path):
         return lambda: SqliteEngine(tmp_path)
     from tests.support.postgres import engine_opener
 
-    return engine_opener(request.getfixturevalue("postgres").new_database(), tmp_path)
+    return engine_opener(request.getfixturevalue("postgres").emptied_database(), tmp_path)
 
 
 @pytest.fixture

@@ -58,7 +58,7 @@ async def stores(bench):
             results.append((turn.prompt, chat.messages[-1].at - turn.push.sent_at))
         return results
 
-    with closing(Postgres()) as postgres:
+    with closing(Postgres(syncs=True)) as postgres:
         async with AsyncExitStack() as running:
             kinds = {
                 "SQLite": (None, 1),
@@ -82,7 +82,7 @@ async def scaling(bench):
             await ask(chat, words=f"take {_TURN_SECONDS} seconds")
 
     rates, turns_each = [], bench.rounds(_TURNS_EACH)
-    with closing(Postgres()) as postgres:
+    with closing(Postgres(syncs=True)) as postgres:
         for count in (3, 1):
             async with started(bench, postgres, count, _UNPACED | {"agents": {"main": {"max_turns": _SLOTS}}}) as nodes:
                 begun = time.monotonic()
@@ -95,7 +95,7 @@ async def scaling(bench):
 async def takeover(bench):
     """Default settings and real Qwen Code, which has to start in its sandbox and resume the session."""
     seconds = []
-    with closing(Postgres()) as postgres:
+    with closing(Postgres(syncs=True)) as postgres:
         async with FakeModel() as model, started(bench, postgres, 2, model=model) as nodes:
             model.answer = ANSWER
             for _ in range(bench.rounds(5)):
@@ -114,7 +114,7 @@ async def takeover(bench):
 async def thousand(bench):
     """The bridge's own cost with that many people, when the agent takes no time."""
     people = 50 if bench.is_quick else 1000
-    with closing(Postgres()) as postgres:
+    with closing(Postgres(syncs=True)) as postgres:
         async with started(bench, postgres, 3, _UNPACED) as nodes:
             chats, size = [nodes[0].new_chat() for _ in range(people)], "SELECT pg_database_size(current_database())"
             yield Row(f"{people:,} people on three nodes: first messages", [[await turns_a_second(chats)]], "a second")

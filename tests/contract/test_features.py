@@ -48,8 +48,9 @@ async def test_a_schedule_answers_in_the_chat_where_it_was_made(stage, in_group)
 async def test_a_hook_answers_in_a_group_and_names_people_and_the_next_message_or_a_quote_brings_its_data(stage):
     _, chat = stage.newcomer(in_group=True)
     await greet(chat)
-    assert (await call_hook(stage.bridge, "ci", "job 4711 failed")).status == 202
+    called = await call_hook(stage.bridge, "ci", "job 4711 failed")
     answer = await chat.next()
+    await stage.bridge.wait_log("reply.sent", turn=called.body["reference"])  # No person replies sooner than this.
     assert "Hook ci" in answer.text and answer.text.count(f"@{ON_CALL}") == 1 and answer.text.endswith("build is red")
     assert answer.notified == (() if "notifies" in stage.platform.cannot else (ON_CALL,))
     _, first_to_write = stage.newcomer(in_group=True)

@@ -2,6 +2,7 @@
 
 import shutil
 import sqlite3
+import time
 from contextlib import closing
 from pathlib import Path
 
@@ -57,7 +58,7 @@ async def test_a_backup_of_running_nodes_is_restored_in_place_and_into_sqlite(st
 def post(url, name, **content):
     share = "INSERT INTO shares (channel, name) VALUES ('team', %s) RETURNING id"
     ((share_id,),) = query(url, share, (f"dm:{name}",))
-    body = LETTER_JSON.dump_json(Letter(**content), exclude_defaults=True).decode()
+    body = LETTER_JSON.dump_json(Letter(time.time(), **content), exclude_defaults=True).decode()
     query(url, "INSERT INTO mail (share, body) VALUES (%s, %s)", (share_id, body))
 
 

@@ -116,7 +116,7 @@ class Bridge(Changes):
 
     in_use: ClassVar[list["Bridge"]] = []
 
-    def __init__(self, dingtalk, overrides=None, *, agent_flags=(), env=None, program=DINGBRIDGE):
+    def __init__(self, dingtalk, overrides=None, *, agent_flags=(), env=None, program=None):
         super().__init__()
         self._program = program
         # Not under pytest's tmp_path, which is too long for the admin socket's address.
@@ -154,7 +154,7 @@ class Bridge(Changes):
         """Starts it and waits for nothing."""
         self._older_connections = len(self.dingtalk.connections)
         self.process = await asyncio.create_subprocess_exec(
-            *(*self._program, "run", "--config", str(self.config_path)),
+            *(*(self._program or DINGBRIDGE), "run", "--config", str(self.config_path)),
             stdin=asyncio.subprocess.DEVNULL,
             stdout=asyncio.subprocess.PIPE,
             stderr=asyncio.subprocess.STDOUT,

@@ -30,9 +30,11 @@ def _programs():
 
 
 class Postgres:
-    """Its methods block."""
+    """Its methods block. Unless it `syncs`, what it commits outlives a crash of the server but not of the machine."""
 
-    def __init__(self):
+    def __init__(self, *, syncs=False):
+        self._syncs = syncs
+        self._reused = None
         self._programs = _programs()
         self._folder = Path(tempfile.mkdtemp(prefix="pg-", dir="/tmp"))
         self._as_user = {"user": "nobody"} if os.geteuid() == 0 else {}  # It refuses to run as root.
@@ -51,7 +53,7 @@ class Postgres:
         subprocess.run(command, cwd=self._folder, check=True, stdout=subprocess.DEVNULL, **self._as_user)
 
     def start(self):
-        options = f"-p {self.port} -c listen_addresses=127.0.0.1 -c unix_socket_directories=''"
+        options = f"-p {self.port} -c listen_addresses=127.0.0.1 -c unix_socket_directories='' -c fsync={self._syncs}"
         self._run("pg_ctl", "start", "--pgdata=data", "--log=log", "--options", options)
 
     def stop(self, mode="fast"):
@@ -72,6 +74,15 @@ class Postgres:
         rules = self._folder / "data/pg_hba.conf"
         rules.write_text(f"host {url.rpartition('/')[2]} all 127.0.0.1/32 trust\n{rules.read_text()}")
         self._run("pg_ctl", "reload", "--pgdata=data")
+
+    def emptied_database(self):
+        """The same one each time, since hundreds would take gigabytes."""
+        self._reused = self._reused or self.new_database()
+        others = "FROM pg_stat_activity WHERE datname = current_database() AND pid != pg_backend_pid()"
+        query(
+            self._reused, f"SELECT pg_terminate_backend(pid) {others}; DROP SCHEMA public CASCADE; CREATE SCHEMA public"
+        )
+        return self._reused
 
     def close(self):
         if (pid_file := self._folder / "data/postmaster.pid").exists():

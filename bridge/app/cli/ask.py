@@ -82,9 +82,12 @@ def _repaired(argument: str) -> str:
 
 def _waited_for(result: dict[str, Any], state_dir: Path, deadline: float) -> dict[str, Any]:
     """The turn is stored, so the wait goes on through a restart. An answer is not held back for a chat that is down."""
-    while result["state"] == "pending" and (left := deadline - time.monotonic()) > 0:
+    # A quick turn may have ended before the first look, with its answer still on the way.
+    is_awaited = "pending" in (result["state"], result["delivery"])
+    while is_awaited and (left := deadline - time.monotonic()) > 0:
         try:
             result = call(state_dir, "ask.result", {"id": result["id"], "wait": min(left, _ONE_WAIT)})
+            is_awaited = result["state"] == "pending"
         except AdminError:
             time.sleep(min(left, 0.5))
     return result

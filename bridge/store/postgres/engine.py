@@ -19,6 +19,7 @@ from bridge.store.postgres.schema import make_tables
 T = TypeVar("T")
 
 _PAUSE = 0.05
+_LEASES_OF_TRYING = 3
 # The classes of SQLSTATE worth another try: the link, a read-only server, deadlock, resources, locks, shutdown, I/O.
 _TRANSIENT = ("08", "25", "40", "53", "55", "57", "58")
 _CORRUPT = ("XX001", "XX002")
@@ -104,7 +105,7 @@ class PostgresEngine:
 
     def _until_done(self, attempt: Callable[[], T]) -> T:
         """A write that keeps failing ends the lease. A read does not, and so has a limit of its own."""
-        deadline = time.monotonic() + self.lease.seconds
+        deadline = time.monotonic() + self.lease.seconds * _LEASES_OF_TRYING
         while True:
             self.lease.check()
             try:
