@@ -41,6 +41,13 @@ def free_port():
         return probe.getsockname()[1]
 
 
+def _of_each(processes, read):
+    """Leaves out a process that ends meanwhile, as a git command does."""
+    for process in processes:
+        with suppress(psutil.NoSuchProcess, OSError):
+            yield read(process)
+
+
 class Contender:
     """One or more programs that together make a bridge. Its CPU and memory leave the agent out.
 
@@ -114,20 +121,22 @@ class Contender:
         return [*parents, *(child for parent in parents for child in parent.children(recursive=True))]
 
     def _own(self):
-        agents = [each for each in self._family() if {"--acp", agent.__file__} & set(each.cmdline())]
-        return [each for each in self._family() if not {each, *each.parents()} & set(agents)]
+        commands = _of_each(self._family(), lambda each: (each, each.cmdline()))
+        agents = {each for each, command in commands if {"--acp", agent.__file__} & set(command)}
+        lineages = _of_each(self._family(), lambda each: (each, {each, *each.parents()}))
+        return [each for each, lineage in lineages if not lineage & agents]
 
     def cpu_seconds(self):
         if sys.platform != "linux":
-            return sum(sum(each.cpu_times()[:2]) for each in self._own())
+            return sum(_of_each(self._own(), lambda each: sum(each.cpu_times()[:2])))
         # The id of a process's CPU clock, which counts nanoseconds where /proc counts hundredths.
-        return sum(time.clock_gettime(~each.pid << 3 | 2) for each in self._own())
+        return sum(_of_each(self._own(), lambda each: time.clock_gettime(~each.pid << 3 | 2)))
 
     def memory(self):
-        return sum(each.memory_info().rss for each in self._own())
+        return sum(_of_each(self._own(), lambda each: each.memory_info().rss))
 
     def memory_with_agents(self):
-        return sum(each.memory_full_info().pss for each in self._family())
+        return sum(_of_each(self._family(), lambda each: each.memory_full_info().pss))
 
     def peak_memory(self):
         """The most that it has held since it started. None where the system does not say."""

@@ -56,6 +56,7 @@ async def exchange(bridge, chat, hook, body, **options):
     called = await call_hook(bridge, hook, body, **options)
     assert called.status == 202, called
     answer = await chat.next_message()
+    await bridge.wait_log("reply.sent", turn=called.body["reference"])  # No person replies sooner than this.
     return bridge.agent.prompts[-1], answer
 
 
