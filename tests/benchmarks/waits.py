@@ -4,7 +4,7 @@ import asyncio
 import json
 import re
 import time
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, suppress
 from functools import partial
 from statistics import median
 
@@ -114,7 +114,8 @@ async def _agent_alone(folder, env):
         return time.time() - started
     finally:
         for child in psutil.Process(agent.pid).children(recursive=True):
-            child.kill()
+            with suppress(psutil.NoSuchProcess):
+                child.kill()
         agent.kill()
         await agent.communicate()
 

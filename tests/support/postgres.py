@@ -67,7 +67,6 @@ class Postgres:
         """The address of an empty one."""
         name = f"test{next(self._numbers)}"
         query(self.url("postgres"), f"CREATE DATABASE {name} {options}")
-        query(self.url(name), "CHECKPOINT")  # Or recovering from a crash would replay all the tests before this one.
         return self.url(name)
 
     def trust(self, url):
