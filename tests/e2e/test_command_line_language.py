@@ -11,6 +11,7 @@ import pytest
 from click.testing import CliRunner
 
 from bridge.app.cli import main
+from bridge.app.cli.display import status_text
 from bridge.app.config_file import ConfigFile
 from tests.support.bridge import DINGBRIDGE, clean_environment, run_command
 
@@ -84,6 +85,12 @@ def test_status_of_a_stopped_bridge_says_so_in_chinese(tmp_path):
     (config := tmp_path / "config.toml").touch()
     result = CliRunner().invoke(main, ["channel", "status", "--config", str(config)])
     assert (result.exit_code, "dingbridge 没有在运行" in result.stderr) == (1, True)
+
+
+@pytest.mark.parametrize(("language", "advice"), [("en", "Restart the bridge"), ("zh", "请重启")])
+def test_status_asks_for_a_restart_while_another_version_still_runs(language, advice):
+    text = status_text(language, {"version": "0.1.1", "healthy": True})
+    assert "dingbridge 0.1.1" in text and advice in text
 
 
 def test_init_in_a_script_speaks_and_writes_chinese_whatever_the_locale(tmp_path):

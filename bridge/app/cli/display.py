@@ -51,9 +51,12 @@ def _size(count: int) -> str:
 
 
 def status_text(language: Language, report: Report) -> str:
+    from importlib.metadata import version
+
     text = partial(say, language)
-    # After an upgrade, the bridge that still runs may be one that reports in English only.
-    problems = text("status.separator").join(report.get("problems_by_language", {}).get(language, report["problems"]))
+    if report["version"] != (installed := version("dingbridge")):  # Its report may have other keys.
+        return text("status.other_version", running=printable(report["version"]), installed=installed)
+    problems = text("status.separator").join(report["problems_by_language"][language])
     health = text("status.healthy") if report["healthy"] else text("status.unhealthy", problems=problems)
     channels = [
         (
@@ -69,13 +72,13 @@ def status_text(language: Language, report: Report) -> str:
         for name, a in report["agents"].items()
     ]
     disk, http = report["disk"], report["http_url"] or text("status.no_http", error=report["http_problem"])
-    of_which = text("status.in_workspaces", size=_size(size)) if (size := disk.get("workspaces_bytes")) else ""
+    of_which = text("status.in_workspaces", size=_size(size)) if (size := disk["workspaces_bytes"]) else ""
     used, free = _size(disk["used_bytes"]), _size(disk["free_bytes"])
     blocks = [
         text("status.title", version=report["version"], since=moment(report["started_at"]), health=printable(health)),
         table([text("status.channel_headings").split(","), *channels]),
         table([text("status.agent_headings").split(","), *agents]),
-        _nodes_table(language, report.get("nodes", [])),
+        _nodes_table(language, report["nodes"]),
         "\n".join(map(printable, _remarks(language, report))),
         text("status.machine", used=used, workspaces=of_which, free=free, http=http),
     ]
