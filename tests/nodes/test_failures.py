@@ -78,6 +78,7 @@ async def test_a_node_that_is_cut_off_closes_its_connections_stops_its_agent_and
     await owner.wait_log("bridge.ready", 2)
     await cluster.settled()
     assert not [entry for entry in cluster.logs if "exception" in entry]
+    assert owner.events("agent.exited", pid=agent.pid, reason="the bridge has stopped it")  # With no time to finish.
     assert cluster.status(owner)["channels"]["team"]["outages"] == []
 
 
@@ -145,7 +146,7 @@ def outages_at(cluster, name):
     return cluster.status(cluster[name])["channels"]["team"]["outages"]
 
 
-async def test_a_second_node_of_the_same_name_and_a_newer_format_are_refused(start_nodes):
+async def test_a_second_node_of_the_same_name_and_another_format_are_refused(start_nodes):
     cluster = await start_nodes("a", overrides={"node_timeout": 10})
 
     async def refusal(name, overrides=None):
@@ -157,4 +158,6 @@ async def test_a_second_node_of_the_same_name_and_a_newer_format_are_refused(sta
     assert "same path on every node" in await refusal("apart", {"shared_dir": cluster.folder / "elsewhere"})
     query(cluster.url, "UPDATE dingbridge SET format = format + 1")
     assert "from a newer dingbridge" in await refusal("old")
+    query(cluster.url, "UPDATE dingbridge SET format = 1")
+    assert "has no migration" in await refusal("new")
     assert query(cluster.url, "SELECT name FROM nodes") == [("a",)]

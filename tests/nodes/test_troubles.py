@@ -93,6 +93,16 @@ async def test_unreadable_and_stale_mail_holds_up_nothing_and_does_not_run(start
     assert len(cluster.agent.prompts) == 2 and len(cluster.events("task.failed")) == 1
 
 
+async def test_one_persons_slow_commands_do_not_hold_up_the_rest_of_their_group(make_cluster, dingtalk):
+    cluster = make_cluster({"channels": {"team": {"allow_groups": ["*"]}}})
+    await cluster.add("a", overrides={"agents": {"main": {"command": cluster.agent.command("--gated")}}})
+    ann, bo = dingtalk.group(user="ann"), dingtalk.group(user="bo")
+    slow = [await cluster.say(ann, "/model", through=cluster["a"]) for _ in range(5)]  # Each waits for the agent.
+    quick = await cluster.say(bo, "/whoami", through=cluster["a"])
+    await cluster["a"].wait_log("command.received", message_id=quick.message_id)
+    assert not cluster.events("command.received", message_id=slow[-1].message_id)
+
+
 async def test_someone_whom_only_one_node_admits_is_asked_to_write_again(make_cluster, dingtalk):
     cluster = await make_cluster({"channels": {"team": {"allow_users": ["ann"]}}}).add("a")
     await dingtalk.dm("stranger").text("hello")
