@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from bridge.channel.fetching.downloads import Downloads
 from bridge.channel.prompts.attachments import Attached, Attachments
 from bridge.channel.prompts.context import NOTHING_TO_REPORT, RECAP_TURNS, briefing, recap, time_now
+from bridge.channel.prompts.copying import WorkspaceCopier
 from bridge.channel.prompts.pictures import (
     Pictures,
     less_a_reserve,
@@ -79,6 +80,7 @@ class PromptBuilder:
         self._history = history
         self._quotes = quotes
         self._downloads = downloads
+        self._copier = WorkspaceCopier()
         self._signer = signer
         self._settings = settings
 
@@ -110,7 +112,9 @@ class PromptBuilder:
         if len(envelopes) == 1 and envelopes[0].starts_with_command(channel.settings.agent_commands):
             return BuiltPrompt(Prompt((), envelopes[0].text, is_command=True), session.record)
 
-        attachments = Attachments(turn.conversation.id, session, agent, self._downloads, self._signer, settings)
+        attachments = Attachments(
+            turn.conversation.id, session, agent, self._downloads, self._copier, self._signer, settings
+        )
         own, room = await attachments.add(material.records), room_left(session.record, settings.limits)
         again, older = await self._earlier(material, attachments, room) if session.has_lost_pictures else ([], [])
         shown = [each for each in own if attachments.is_shown(each.item)]

@@ -1,6 +1,5 @@
 """The attachments of one prompt: the number of each, and the address at which the agent finds it."""
 
-import asyncio
 from collections import Counter
 from collections.abc import Sequence
 from pathlib import Path
@@ -8,11 +7,11 @@ from typing import NamedTuple
 from urllib.parse import quote
 
 from bridge.channel.fetching.downloads import Downloads
+from bridge.channel.prompts.copying import WorkspaceCopier
 from bridge.channel.prompts.wording import Item
 from bridge.channel.sessions import OpenSession
 from bridge.channel.settings import CoreSettings
 from bridge.channel.signing import Signer
-from bridge.media.workspace import copy_to_workspace
 from bridge.model import Problem, conversation_key
 from bridge.records import AttachmentRecord
 from bridge.settings import AgentSettings
@@ -34,6 +33,7 @@ class Attachments:
         session: OpenSession,
         agent: AgentSettings,
         downloads: Downloads,
+        copier: WorkspaceCopier,
         signer: Signer,
         settings: CoreSettings,
     ) -> None:
@@ -42,6 +42,7 @@ class Attachments:
         self._workspace = session.folder
         self._file_access = agent.file_access
         self._downloads = downloads
+        self._copier = copier
         self._signer = signer
         self._settings = settings
         self._counts: Counter[str] = Counter()
@@ -69,11 +70,9 @@ class Attachments:
         return added
 
     async def _copies(self, files: list[Path]) -> dict[Path, Path]:
-        """Copied on one thread, after the downloads. More threads would only contend for the GIL."""
         if not (files and self._workspace and self._file_access == "path"):
             return {}
-        key = conversation_key(self._conversation_id)
-        return await asyncio.to_thread(copy_to_workspace, self._workspace, key, files)
+        return await self._copier.copy(self._workspace, conversation_key(self._conversation_id), files)
 
     async def _address(self, record: AttachmentRecord, copies: dict[Path, Path]) -> str:
         """Empty where the agent has no way to get at the file."""
