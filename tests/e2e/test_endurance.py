@@ -10,6 +10,7 @@ import pytest
 
 from adapters.dingtalk.simulator.journal import PATIENCE
 from bridge.settings import MB
+from bridge.texts import say
 from tests.support.pictures import noise
 from tests.support.soak import IS_LONG, SEED, UNPACED, lift_rate_limits, status_at_rest
 
@@ -44,6 +45,7 @@ async def exchange(dingtalk, number, random):
     if number % 17 == 0:
         stranger = dingtalk.dm(f"stranger{number}")
         return await dingtalk.acked(await stranger.text("let me in", senderCorpId="elsewhere", senderStaffId=None))
+    is_told_of_hologram = any(say("en", "declined.unsupported") in each.text for each in chat.messages)
     kinds = [
         (40, lambda: chat.text(f"<<tool look>><<say {'answer ' * 100}>> {'question ' * 100}")),
         (20, lambda: chat.rich_text("compare", shot, dingtalk.host(shot, faults=["cut"] * (number % 10 == 0)))),
@@ -52,7 +54,8 @@ async def exchange(dingtalk, number, random):
         (3, lambda: chat.picture(dingtalk.host(shot, expired=True))),
         (2, lambda: chat.text("<<image>>")),
         (4, lambda: chat.text("<<error>>")),
-        (2, lambda: chat.send({"msgtype": "hologram"})),
+        # Someone who has just been told about an unreadable message is not told again.
+        (2 * (not is_told_of_hologram), lambda: chat.send({"msgtype": "hologram"})),
         (16, lambda: chat.text("/new")),
         (8, lambda: chat.text(random.choice(["/help", "/status", "/retry", "/stop", "/approve"]))),
     ]

@@ -11,6 +11,7 @@ from bridge.store.trace import trace
 from bridge.texts import say
 from tests.support.people import digests
 
+_BURST_SECONDS = 30
 _TAG = re.compile(r"note(\d+)x")
 _REFERENCE = re.compile(r"\(ref\. (T\d+)\)")
 _PICTURE_LINE = re.compile(r"^\[Image (\d+)\] (/.+|Not available: .+)$", re.MULTILINE)
@@ -54,10 +55,7 @@ class Audit:
         bridge.read_state(self._sort_replies)
 
     def _sort_replies(self, db):
-        """An answer names its messages. A notice has a reference, which is looked up as an operator would.
-
-        The notice of a full queue has neither, since there is no turn, so the message's trace must show it sent.
-        """
+        """An answer names its messages. A notice has a reference, which is looked up as an operator would."""
         by_id = {note.push.message_id: note.number for note in self._notes}
         for message in self._messages:
             if message.kind == "markdown":
@@ -74,10 +72,19 @@ class Audit:
             else:
                 continue
             self._endings += [(number, message) for number in numbers]
-        for number in self.without_an_ending():
-            found = trace(db, self._notes[number].push.message_id)
-            if found and found["state"] == "declined" and found["timeline"][-1]["event"] == "reply.sent":
-                self.declined.add(number)
+        self._find_declined(db)
+
+    def _find_declined(self, db):
+        """The notice of a full queue has no reference, so the trace must show it sent. One notice serves a burst."""
+        declined, told_at = {}, defaultdict(list)
+        for note in (self._notes[number] for number in self.without_an_ending()):
+            if (found := trace(db, note.push.message_id)) and found["state"] == "declined":
+                declined[note] = found["timeline"][0]["at"]
+                if found["timeline"][-1]["event"] == "reply.sent":
+                    told_at[note.conversation].append(declined[note])
+        for note, at in declined.items():
+            if any(0 <= at - told < _BURST_SECONDS for told in told_at[note.conversation]):
+                self.declined.add(note.number)
 
     def without_an_ending(self):
         return sorted(set(range(len(self._notes))) - self.answered - self.told - self.declined)
