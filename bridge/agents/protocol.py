@@ -39,6 +39,7 @@ class ToolServer:
     env: Mapping[str, str] = field(repr=False)
     approved_tools: tuple[str, ...] = ()
     listed: asyncio.Event | None = field(default=None, compare=False)
+    grant: object = field(default=None, compare=False, repr=False)  # Its token works while this is held.
 
 
 @dataclass(frozen=True, slots=True)
@@ -95,6 +96,7 @@ class Session:
     has_tools: bool = False
     models: tuple[Model, ...] = ()
     model: str = ""
+    spec: SessionSpec | None = field(default=None, compare=False, repr=False)  # In case `prepare` must resume it.
 
 
 class SessionChanged(Exception):

@@ -10,7 +10,7 @@ from bridge.agents.acp.output import SessionOutput
 from bridge.agents.acp.pool import ProcessLease, ProcessPool
 from bridge.agents.acp.prepared import AcpPrompt
 from bridge.agents.acp.prompt_line import check_pictures
-from bridge.agents.acp.sessions import MOST_SESSIONS, AcpSessions, LiveSession
+from bridge.agents.acp.sessions import AcpSessions, LiveSession
 from bridge.agents.events import AgentError, AgentEvent, Ended
 from bridge.agents.json_values import object_at
 from bridge.agents.protocol import (
@@ -40,8 +40,6 @@ class AcpBridge:
         self._pool = ProcessPool(name, settings, launcher, max_processes, keeps_shared_process)
         # Sessions that were opened and await their prompt, with the timer that ends that wait.
         self._awaiting_prompt: dict[SessionAddress, tuple[ProcessLease, asyncio.TimerHandle]] = {}
-        # How each recent session was opened, in case `prepare` has to resume it.
-        self._specs: dict[SessionAddress, SessionSpec] = {}
         self._on_unprompted: OnUnprompted | None = None
 
     def start(self, on_unprompted: OnUnprompted | None = None) -> None:
@@ -88,10 +86,6 @@ class AcpBridge:
             lease.release()
             raise
         self._await_prompt(address := SessionAddress(spec.process_key, live.id), lease)
-        self._specs.pop(address, None)
-        self._specs[address] = spec
-        if len(self._specs) > MOST_SESSIONS:
-            del self._specs[next(iter(self._specs))]
         sees = object_at(sessions.process.abilities, "promptCapabilities").get("image") is True
         return Session(
             address,
@@ -104,6 +98,7 @@ class AcpBridge:
             has_tools=sessions.tools.reach(live.folder, live.tool_servers),
             models=live.menu.models,
             model=live.menu.current,
+            spec=spec,
         )
 
     @asynccontextmanager
@@ -118,7 +113,7 @@ class AcpBridge:
             check_pictures(prompt)
             lease = lease or await self._pool.lease(address.process_key, on_wait)
             sessions = await lease.supervisor.running()
-            live = await self._find_again(sessions, address)
+            live = await self._find_again(sessions, session)
             if not accept_change and (live is None or (live.resumed and not session.resumed)):
                 # The caller is about to open it again, and must not lose its place meanwhile.
                 self._await_prompt(address, lease)
@@ -187,8 +182,8 @@ class AcpBridge:
         supervisor = self._pool.find(address.process_key)
         return supervisor.sessions if supervisor else None
 
-    async def _find_again(self, sessions: AcpSessions, address: SessionAddress) -> LiveSession | None:
-        if (spec := self._specs.get(address)) and (live := await sessions.find(address.id, spec)):
+    async def _find_again(self, sessions: AcpSessions, session: Session) -> LiveSession | None:
+        if (spec := session.spec) and (live := await sessions.find(session.address.id, spec)):
             await sessions.adjust(live, spec)
             return live
         return None

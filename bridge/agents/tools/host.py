@@ -4,7 +4,8 @@ import asyncio
 import secrets
 from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from weakref import WeakValueDictionary
 
 from bridge.agents.events import AgentError
 from bridge.agents.protocol import ToolServer
@@ -20,7 +21,7 @@ CONNECTIONS_PER_CONVERSATION = 8
 _TOKEN_BYTES = 32
 
 
-@dataclass(slots=True)
+@dataclass(slots=True, weakref_slot=True)
 class _Grant:
     conversation_id: int
     token: str = field(default_factory=lambda: secrets.token_hex(_TOKEN_BYTES), repr=False)
@@ -31,8 +32,9 @@ class _Grant:
 class ToolHost:
     def __init__(self, tools: Sequence[Tool]) -> None:
         self._tools = {tool.name: tool for tool in tools}
-        self._by_conversation: dict[int, _Grant] = {}
-        self._by_token: dict[bytes, _Grant] = {}
+        # Weak, so that a conversation with no session and no relay takes no memory.
+        self._by_conversation: WeakValueDictionary[int, _Grant] = WeakValueDictionary()
+        self._by_token: WeakValueDictionary[bytes, _Grant] = WeakValueDictionary()
         self._unidentified: list[asyncio.StreamWriter] = []
         self._server: asyncio.Server | None = None
         self._opening = asyncio.Lock()
@@ -40,14 +42,15 @@ class ToolHost:
         self._tasks = Tasks()
 
     async def server_for(self, conversation_id: int) -> ToolServer:
-        """The same each time, until `forget`. The first call opens the port."""
+        """The same for as long as anyone holds it, or until `forget`. The first call opens the port."""
         async with self._opening:
             if self._closed:
                 raise AgentError("unavailable", "the bridge is stopping")
             self._server = self._server or await asyncio.start_server(self._accept, "127.0.0.1", 0, limit=LINE_BYTES)
         grant = self._by_conversation.setdefault(conversation_id, _Grant(conversation_id))
         self._by_token[f"{grant.token}\n".encode()] = grant
-        return relay_server(self._server.sockets[0].getsockname()[1], grant.token, tuple(self._tools), grant.listed)
+        port = self._server.sockets[0].getsockname()[1]
+        return replace(relay_server(port, grant.token, tuple(self._tools), grant.listed), grant=grant)
 
     def forget(self, conversation_id: int) -> None:
         """Its token stops working and its relays end. A session that is still live has no tools until it is resumed."""

@@ -1,5 +1,6 @@
 import asyncio
 import base64
+import gc
 import json
 import os
 from contextlib import asynccontextmanager
@@ -56,10 +57,11 @@ async def host(images, waiting):
 
 @pytest.fixture
 async def connect(host):
-    writers = []
+    writers, servers = [], []
 
     async def connect(token=None):
-        env = (await host.server_for(1)).env
+        servers.append(await host.server_for(1))
+        env = servers[-1].env
         reader, writer = await asyncio.open_connection("127.0.0.1", int(env[PORT_VARIABLE]))
         writers.append(writer)
         writer.write((env[TOKEN_VARIABLE] + "\n" if token is None else token).encode())
@@ -115,8 +117,8 @@ async def test_the_official_client_lists_and_calls_tools_for_its_own_conversatio
 
 
 async def test_a_wrong_missing_or_forgotten_token_opens_nothing(host, connect, monkeypatch):
-    token = (await host.server_for(1)).env[TOKEN_VARIABLE]
-    assert token not in repr(await host.server_for(1))
+    token = (server := await host.server_for(1)).env[TOKEN_VARIABLE]
+    assert token not in repr(server)
     assert await is_closed((await connect("0" * len(token) + "\n"))[0])
     assert await works(*(known := await connect()))
     host.forget(1)
@@ -124,6 +126,26 @@ async def test_a_wrong_missing_or_forgotten_token_opens_nothing(host, connect, m
     assert await is_closed((await connect(token + "\n"))[0])
     monkeypatch.setattr(host_module, "TOKEN_WAIT", 0.01)
     assert await is_closed((await connect(""))[0])
+
+
+async def test_a_token_lasts_as_long_as_its_session_and_no_longer(host, connect, tmp_path):
+    settings = AcpSettings(command=ScriptedAgent(tmp_path / "agent").command(), cwd=tmp_path)
+    backend = AcpBridge("main", settings, launcher(settings.command, tmp_path, {}))
+
+    async def token():
+        return (await host.server_for(4)).env[TOKEN_VARIABLE]
+
+    try:
+        address = (await backend.open_session(SessionSpec(tool_servers=(await host.server_for(4),)))).address
+        first = await token()
+        gc.collect()
+        assert await token() == first
+        await backend.release(address)
+        await asyncio.sleep(0)
+        gc.collect()
+        assert await is_closed((await connect(first + "\n"))[0])
+    finally:
+        await backend.close()
 
 
 @pytest.mark.parametrize(("token", "limit"), [("", UNIDENTIFIED_CONNECTIONS), (None, CONNECTIONS_PER_CONVERSATION)])
