@@ -85,7 +85,8 @@ class LivePages:
                     sent = shown
                     await asyncio.sleep(rest)
                     with suppress(TimeoutError):
-                        await asyncio.wait_for(changed.wait(), wait)
+                        async with asyncio.timeout(wait):
+                            await changed.wait()
             except Refusal as refusal:
                 await response.write(_event("end", {"message": refusal.message(context.host.language)}))
             finally:

@@ -83,7 +83,11 @@ async def _read_field(request: web.Request, part: BodyPartReader) -> bytes:
 
 async def _pieces(read: _Read, timeout: float) -> AsyncIterator[bytes]:
     try:
-        while piece := await asyncio.wait_for(read(), timeout):
+        while True:
+            async with asyncio.timeout(timeout):
+                piece = await read()
+            if not piece:
+                break
             yield piece
     except TimeoutError:
         raise AttachmentError(Problem.STALLED) from None

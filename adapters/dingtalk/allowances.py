@@ -118,7 +118,8 @@ class AllowanceMeter:
             if not self._host.nodes.name:  # On one machine, nobody else adds to the count.
                 await self._has_changed.wait()
             with suppress(TimeoutError):
-                await asyncio.wait_for(self._is_urgent.wait(), BATCH)
+                async with asyncio.timeout(BATCH):
+                    await self._is_urgent.wait()
             if not self._is_closing:
                 self._has_changed.clear()
                 self._is_urgent.clear()

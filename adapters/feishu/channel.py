@@ -105,7 +105,8 @@ class FeishuChannel(ChannelBase[FeishuSettings]):
         for progress in list(self._turns.values()):
             await progress.close(TurnState.INTERRUPTED)
         with suppress(TimeoutError):  # What is not cleared up by then stays stored, for the next run.
-            await asyncio.wait_for(self._context.tasks.wait(), CLOSING_TIME)
+            async with asyncio.timeout(CLOSING_TIME):
+                await self._context.tasks.wait()
         await self._context.tasks.close()
         await self._context.cleanups.close()
         await self._accounts.close()

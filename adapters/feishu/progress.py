@@ -91,7 +91,8 @@ class TurnProgress:
     async def _react(self, delay: float) -> None:
         """The reaction appears only after `delay`, so that a quick turn costs no calls."""
         with suppress(TimeoutError):
-            await asyncio.wait_for(self._over.wait(), delay)
+            async with asyncio.timeout(delay):
+                await self._over.wait()
             return
         context, route, key = self._context, self._turn.envelope.route, uuid.uuid4().hex
         api = context.api_for(route)

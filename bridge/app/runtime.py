@@ -93,7 +93,8 @@ async def _run_as_node(config: Config, process: Process) -> None:
         try:
             while True:
                 with suppress(TimeoutError):
-                    await asyncio.wait_for(process.stopping.wait(), _JOINING_PAUSES.after(failures := failures + 1))
+                    async with asyncio.timeout(_JOINING_PAUSES.after(failures := failures + 1)):
+                        await process.stopping.wait()
                     return None
                 try:
                     return await joined(lost.run)

@@ -152,7 +152,8 @@ async def _wind_down(core: Core, sharing: Sharing, reloader: Reloader, grace: fl
     reloader.refuse_reloads()
     await sharing.begin_leaving()
     with suppress(TimeoutError):
-        await asyncio.wait_for(core.lanes.until_idle(), grace)
+        async with asyncio.timeout(grace):
+            await core.lanes.until_idle()
     await core.lanes.close()
     await _send_the_last(core)
     await reloader.close_agents()
@@ -170,7 +171,8 @@ async def _stop_at_once(core: Core, sharing: Sharing, reloader: Reloader) -> Non
 
 async def _send_the_last(core: Core) -> None:
     with suppress(TimeoutError):
-        await asyncio.wait_for(core.flush(), _LAST_SENDS)
+        async with asyncio.timeout(_LAST_SENDS):
+            await core.flush()
 
 
 def _on_loop_error(status: Status, store: Store, loop: asyncio.AbstractEventLoop, context: dict[str, Any]) -> None:

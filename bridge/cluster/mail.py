@@ -80,7 +80,8 @@ class Mail:
         with self._peers.expecting() as (token, replies):
             await self._post([(share, Letter(time.time(), message=envelope, sender=self._peers.run, token=token))])
             try:
-                _, answer = await asyncio.wait_for(replies.get(), self._engine.lease.seconds * _LEASES_TO_WAIT)
+                async with asyncio.timeout(self._engine.lease.seconds * _LEASES_TO_WAIT):
+                    _, answer = await replies.get()
             except TimeoutError:
                 return Intake("queued")
         if answer is None:
@@ -135,7 +136,8 @@ class Mail:
         while True:
             with suppress(TimeoutError):
                 pause = _PAUSES_BETWEEN_LOOKS.after(looks := looks + 1) if self._followed else None
-                await asyncio.wait_for(self._has_more_to_follow.wait(), pause)
+                async with asyncio.timeout(pause):
+                    await self._has_more_to_follow.wait()
                 self._has_more_to_follow.clear()
                 looks = 0
             started = time.monotonic()

@@ -159,7 +159,8 @@ class Member(Sharing):
             self._beat_now.clear()
             await asyncio.gather(self._beat(), self._own.delete_read_mail())
             with suppress(TimeoutError):
-                await asyncio.wait_for(self._beat_now.wait(), self._between_beats)
+                async with asyncio.timeout(self._between_beats):
+                    await self._beat_now.wait()
 
     async def _beat(self, *, tells_others: bool = False) -> None:
         run, presence = self._peers.run, self._presence()
@@ -246,7 +247,8 @@ class Member(Sharing):
     async def _look_forever(self) -> None:
         while True:
             with suppress(TimeoutError):
-                await asyncio.wait_for(self._own.may_have_changed.wait(), self._engine.lease.seconds)
+                async with asyncio.timeout(self._engine.lease.seconds):
+                    await self._own.may_have_changed.wait()
             await self._own.look()
 
     async def _take_over(self, new: Collection[Share]) -> None:

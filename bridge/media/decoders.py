@@ -104,7 +104,8 @@ class Decoders:
                 start_new_session=True,
             )
         try:
-            output, _ = await asyncio.wait_for(process.communicate(pickle.dumps(job)), self._limits.seconds)
+            async with asyncio.timeout(self._limits.seconds):
+                output, _ = await process.communicate(pickle.dumps(job))
         except TimeoutError:
             return _out_of_time(picture)
         finally:

@@ -46,7 +46,8 @@ async def run(
         code = None
         try:
             with suppress(TimeoutError):
-                code = await asyncio.wait_for(process.wait(), timeout)
+                async with asyncio.timeout(timeout):
+                    code = await process.wait()
         finally:
             if process.returncode is None:
                 with suppress(ProcessLookupError, PermissionError):

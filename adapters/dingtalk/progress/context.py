@@ -96,6 +96,7 @@ class ProgressContext:
     async def close(self) -> None:
         """Cleanups that do not finish in time stay stored, for the channel's next run."""
         with suppress(TimeoutError):
-            await asyncio.wait_for(self.tasks.wait(), CLOSING_TIME)
+            async with asyncio.timeout(CLOSING_TIME):
+                await self.tasks.wait()
         await self.tasks.close()
         await self.cleanups.close()

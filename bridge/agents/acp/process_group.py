@@ -75,7 +75,8 @@ class ProcessGroup:
     async def wait(self, timeout: float | None = None) -> None:
         if self._leader:
             with suppress(TimeoutError):
-                await asyncio.wait_for(self._leader.wait(), timeout)
+                async with asyncio.timeout(timeout):
+                    await self._leader.wait()
 
     async def stop(self, grace: float) -> None:
         """Ends its input, gives it `grace` seconds to leave, and then signals whatever is left of the group."""

@@ -92,4 +92,5 @@ class BridgeProcess:
             for end in (process.terminate, process.kill):
                 with suppress(ProcessLookupError, TimeoutError):
                     end()
-                    await asyncio.wait_for(process.communicate(), _EXIT_TIMEOUT)
+                    async with asyncio.timeout(_EXIT_TIMEOUT):
+                        await process.communicate()

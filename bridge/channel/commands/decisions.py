@@ -170,5 +170,6 @@ async def _is_seen(entry: OpenAsk, envelope: Envelope) -> bool:
         return False
     if not copy.settled.is_set():
         with suppress(TimeoutError):
-            await asyncio.wait_for(copy.settled.wait(), _CONFIRMATION_LAG)
+            async with asyncio.timeout(_CONFIRMATION_LAG):
+                await copy.settled.wait()
     return copy.settled.is_set() and not copy.error

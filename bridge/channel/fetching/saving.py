@@ -22,7 +22,8 @@ class _Batch:
 
     async def _save(self, inbox: Inbox) -> set[int]:
         with suppress(TimeoutError):
-            await asyncio.wait_for(self.is_due.wait(), _LONGEST_WAIT)
+            async with asyncio.timeout(_LONGEST_WAIT):
+                await self.is_due.wait()
         self.is_due.set()
         synced = await asyncio.to_thread(sync_what_can_be, [each.file.path for each, _ in self.endings if each.file])
         endings = [(record, at) for record, at in self.endings if not record.file or record.file.path in synced]

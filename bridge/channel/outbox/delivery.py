@@ -173,7 +173,8 @@ class Delivery:
                     await self._tell_of_trouble(pending.outgoing, "delayed")
                 else:
                     with suppress(TimeoutError):
-                        await asyncio.wait_for(queue.arrived.wait(), pause_after(pending.attempts))
+                        async with asyncio.timeout(pause_after(pending.attempts)):
+                            await queue.arrived.wait()
         finally:
             del self._queues[key], self._workers[key]
 

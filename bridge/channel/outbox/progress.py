@@ -58,7 +58,8 @@ class ProgressDisplays:
     async def _close(self, turn_id: int, state: TurnState, replies: Sequence[_PendingReply]) -> None:
         if replies:
             with suppress(TimeoutError):
-                await asyncio.wait_for(replies[0].settled.wait(), _LONGEST_WAIT_FOR_DELIVERY)
+                async with asyncio.timeout(_LONGEST_WAIT_FOR_DELIVERY):
+                    await replies[0].settled.wait()
         with _harmless():
             await self._shown.pop(turn_id).close(state)
 

@@ -53,7 +53,8 @@ class Scheduler:
             self._schedules.changed.clear()
             await self.look()
             with suppress(TimeoutError):
-                await asyncio.wait_for(self._schedules.changed.wait(), self._pause())
+                async with asyncio.timeout(self._pause()):
+                    await self._schedules.changed.wait()
 
     def _pause(self) -> float:
         if self._store_failed:  # Each new attempt tells the chat that it could not be saved.

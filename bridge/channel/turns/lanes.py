@@ -288,5 +288,6 @@ class Lanes:
             return head
         lane.changed.clear()
         with suppress(TimeoutError):
-            await asyncio.wait_for(lane.changed.wait(), batch - time.monotonic())
+            async with asyncio.timeout(batch - time.monotonic()):
+                await lane.changed.wait()
         return None
