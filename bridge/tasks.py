@@ -1,7 +1,8 @@
-"""Background tasks: who owns them, and how much of the loop they get."""
+"""Background tasks: who owns them, how long they wait, and how much of the loop they get."""
 
 import asyncio
-from collections.abc import Callable, Coroutine
+from collections.abc import AsyncIterator, Callable, Coroutine
+from contextlib import asynccontextmanager, suppress
 from contextvars import Context
 from typing import Any, TypeVar
 
@@ -12,6 +13,14 @@ T = TypeVar("T")
 def report_failure(error: BaseException) -> None:
     """For a fault of our own. The loop's handler logs it and makes the bridge unhealthy."""
     asyncio.get_running_loop().call_exception_handler({"message": TASK_FAILED, "exception": error})
+
+
+@asynccontextmanager
+async def at_most(seconds: float | None) -> AsyncIterator[None]:
+    """Leaves the block when that time has passed, and goes on after it with no error."""
+    with suppress(TimeoutError):
+        async with asyncio.timeout(seconds):
+            yield
 
 
 class Tasks:

@@ -11,6 +11,7 @@ from adapters.console.context import RequestContext
 from adapters.console.refusal import Refusal
 from adapters.console.responses import HEADERS, to_json
 from bridge.model import Json
+from bridge.tasks import at_most
 
 Load = Callable[[RequestContext], Awaitable[Json]]
 
@@ -84,9 +85,8 @@ class LivePages:
                     await response.write(await context.renderer.run(_update, sent, shown, rest + wait))
                     sent = shown
                     await asyncio.sleep(rest)
-                    with suppress(TimeoutError):
-                        async with asyncio.timeout(wait):
-                            await changed.wait()
+                    async with at_most(wait):
+                        await changed.wait()
             except Refusal as refusal:
                 await response.write(_event("end", {"message": refusal.message(context.host.language)}))
             finally:

@@ -4,7 +4,6 @@ import asyncio
 import time
 from collections import Counter
 from collections.abc import Callable
-from contextlib import suppress
 from dataclasses import asdict
 
 import structlog
@@ -16,7 +15,7 @@ from adapters.dingtalk.texts import say
 from bridge.channel.host import Host
 from bridge.channel.reports import Allowance
 from bridge.model import Json, StoreError
-from bridge.tasks import Tasks
+from bridge.tasks import Tasks, at_most
 
 log = structlog.get_logger()
 
@@ -117,9 +116,8 @@ class AllowanceMeter:
         while not self._is_closing:
             if not self._host.nodes.name:  # On one machine, nobody else adds to the count.
                 await self._has_changed.wait()
-            with suppress(TimeoutError):
-                async with asyncio.timeout(BATCH):
-                    await self._is_urgent.wait()
+            async with at_most(BATCH):
+                await self._is_urgent.wait()
             if not self._is_closing:
                 self._has_changed.clear()
                 self._is_urgent.clear()

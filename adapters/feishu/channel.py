@@ -1,8 +1,6 @@
 """The Feishu channel: joins the long connection, downloads, replies and progress to the core."""
 
-import asyncio
 from collections.abc import AsyncGenerator
-from contextlib import suppress
 from functools import partial
 
 from adapters.feishu import content, stream
@@ -26,7 +24,7 @@ from bridge.kit.outages import Outages
 from bridge.kit.sockets.accounts import Accounts
 from bridge.kit.sockets.pool import ConnectionPool
 from bridge.model import Attachment, Envelope, Json, Reply, Sender, TurnState
-from bridge.tasks import Tasks
+from bridge.tasks import Tasks, at_most
 
 CLOSING_TIME = 3
 # Feishu allows three seconds for the answer to a press.
@@ -104,9 +102,8 @@ class FeishuChannel(ChannelBase[FeishuSettings]):
         await self.stop_intake()
         for progress in list(self._turns.values()):
             await progress.close(TurnState.INTERRUPTED)
-        with suppress(TimeoutError):  # What is not cleared up by then stays stored, for the next run.
-            async with asyncio.timeout(CLOSING_TIME):
-                await self._context.tasks.wait()
+        async with at_most(CLOSING_TIME):  # What is not cleared up by then stays stored, for the next run.
+            await self._context.tasks.wait()
         await self._context.tasks.close()
         await self._context.cleanups.close()
         await self._accounts.close()

@@ -3,7 +3,6 @@
 import asyncio
 import uuid
 from collections.abc import Callable
-from contextlib import suppress
 
 import structlog
 
@@ -17,6 +16,7 @@ from bridge.channel.host import AskOutcome, LiveTurn
 from bridge.kit.calls import Call
 from bridge.kit.faults import ApiError, text_at
 from bridge.model import Ask, Reply, TurnState
+from bridge.tasks import at_most
 
 log = structlog.get_logger()
 
@@ -90,9 +90,8 @@ class TurnProgress:
 
     async def _react(self, delay: float) -> None:
         """The reaction appears only after `delay`, so that a quick turn costs no calls."""
-        with suppress(TimeoutError):
-            async with asyncio.timeout(delay):
-                await self._over.wait()
+        async with at_most(delay):
+            await self._over.wait()
             return
         context, route, key = self._context, self._turn.envelope.route, uuid.uuid4().hex
         api = context.api_for(route)

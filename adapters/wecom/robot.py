@@ -2,7 +2,6 @@
 
 import asyncio
 from collections.abc import Callable
-from contextlib import suppress
 
 from adapters.wecom.connection import REPLACED, Handler, RobotConnection
 from adapters.wecom.settings import WeComSettings
@@ -16,7 +15,7 @@ from bridge.kit.outages import Outages
 from bridge.kit.sockets.connection import open_socket
 from bridge.kit.sockets.pool import ConnectionPool
 from bridge.model import Json
-from bridge.tasks import Tasks
+from bridge.tasks import Tasks, at_most
 
 # Not all of myqcloud.com, under which anyone can rent a name.
 MEDIA_HOST = "ww-aibot-img-1258476243.cos.ap-guangzhou.myqcloud.com"
@@ -69,12 +68,11 @@ class Robot:
 
     async def connection(self) -> RobotConnection:
         """The subscribed connection. It waits a little for one, so that a short gap hardly delays an answer."""
-        with suppress(TimeoutError):
-            async with asyncio.timeout(self.settings.request_timeout):
-                while not self.is_replaced:
-                    if self.pool.connected and self._connection and not self._connection.has_ended:
-                        return self._connection
-                    await asyncio.sleep(0.05)
+        async with at_most(self.settings.request_timeout):
+            while not self.is_replaced:
+                if self.pool.connected and self._connection and not self._connection.has_ended:
+                    return self._connection
+                await asyncio.sleep(0.05)
         raise ApiError("WebSocket", Fault.UNREACHABLE, self.pool.states[0])
 
     async def call(self, cmd: str, body: Json, req_id: str = "") -> Json:

@@ -22,6 +22,7 @@ from bridge.app.workspace_options import refuse_unusable_workspaces
 from bridge.kit.backoff import Backoff
 from bridge.model import Json, StoreError
 from bridge.store.connection import Unwritable
+from bridge.tasks import at_most
 
 log = structlog.get_logger()
 
@@ -92,9 +93,8 @@ async def _run_as_node(config: Config, process: Process) -> None:
         await (admin := AdminServer(general.state_dir, refuse)).start()
         try:
             while True:
-                with suppress(TimeoutError):
-                    async with asyncio.timeout(_JOINING_PAUSES.after(failures := failures + 1)):
-                        await process.stopping.wait()
+                async with at_most(_JOINING_PAUSES.after(failures := failures + 1)):
+                    await process.stopping.wait()
                     return None
                 try:
                     return await joined(lost.run)

@@ -17,6 +17,7 @@ from bridge.channel.settings import CurrentSettings
 from bridge.model import Chat, Json, Reply, StoreError
 from bridge.settings import Id, Limits, Settings
 from bridge.store.conversations import Conversations
+from bridge.tasks import at_most
 
 
 class BadRequest(Exception):
@@ -92,10 +93,9 @@ class ScriptSender:
             queued = await self._delivery.store_and_send(channel.name, None, replies)
         except (OSError, StoreError) as failure:
             return {"state": "undeliverable", "error": f"the message could not be stored: {failure}"}
-        with suppress(TimeoutError):
-            async with asyncio.timeout(request.timeout):
-                for pending in queued:
-                    await pending.settled.wait()
+        async with at_most(request.timeout):
+            for pending in queued:
+                await pending.settled.wait()
         for pending in queued:
             if not pending.settled.is_set():
                 return {

@@ -38,7 +38,7 @@ from bridge.channel.signing import Signer
 from bridge.cluster.sharing import Sharing
 from bridge.model import StoreError
 from bridge.store.store import Store
-from bridge.tasks import TASK_FAILED, Tasks
+from bridge.tasks import TASK_FAILED, Tasks, at_most
 
 if TYPE_CHECKING:
     from bridge.store.postgres.engine import PostgresEngine
@@ -151,9 +151,8 @@ async def _wind_down(core: Core, sharing: Sharing, reloader: Reloader, grace: fl
     core.lanes.start_no_more()
     reloader.refuse_reloads()
     await sharing.begin_leaving()
-    with suppress(TimeoutError):
-        async with asyncio.timeout(grace):
-            await core.lanes.until_idle()
+    async with at_most(grace):
+        await core.lanes.until_idle()
     await core.lanes.close()
     await _send_the_last(core)
     await reloader.close_agents()
@@ -170,9 +169,8 @@ async def _stop_at_once(core: Core, sharing: Sharing, reloader: Reloader) -> Non
 
 
 async def _send_the_last(core: Core) -> None:
-    with suppress(TimeoutError):
-        async with asyncio.timeout(_LAST_SENDS):
-            await core.flush()
+    async with at_most(_LAST_SENDS):
+        await core.flush()
 
 
 def _on_loop_error(status: Status, store: Store, loop: asyncio.AbstractEventLoop, context: dict[str, Any]) -> None:

@@ -3,7 +3,6 @@
 import asyncio
 import re
 from collections.abc import Awaitable, Callable
-from contextlib import suppress
 from pathlib import PurePath
 from typing import Any, NamedTuple
 
@@ -17,6 +16,7 @@ from bridge.media.blocks import Room
 from bridge.media.fitting import zoom
 from bridge.model import AttachmentError, PromptImage, Reply, StoredFile
 from bridge.store.turns import Turns
+from bridge.tasks import at_most
 from bridge.texts import explain
 
 TOOL_NAMES = ("zoom", "send_file", "send_message", "schedule", "list_schedules", "cancel_schedule")
@@ -133,10 +133,9 @@ class AgentTools:
     async def _deliver(self, running: RunningTurn, replies: list[Reply]) -> ToolResult:
         conversation = running.turn.conversation
         queued = await asyncio.shield(self._delivery.post(conversation.channel, conversation.id, replies))
-        with suppress(TimeoutError):
-            async with asyncio.timeout(_LONGEST_WAIT_FOR_DELIVERY):
-                for pending in queued:
-                    await pending.settled.wait()
+        async with at_most(_LONGEST_WAIT_FOR_DELIVERY):
+            for pending in queued:
+                await pending.settled.wait()
         if any(pending.settled.is_set() and pending.error for pending in queued):
             return failure("The chat platform refused it, so it was not delivered.")
         if all(pending.settled.is_set() for pending in queued):

@@ -3,7 +3,6 @@
 import asyncio
 import time
 from collections.abc import Callable, Sequence
-from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
 
@@ -21,6 +20,7 @@ from bridge.store.postgres import shares
 from bridge.store.postgres.engine import PostgresEngine
 from bridge.store.postgres.notifications import notify
 from bridge.store.records import Outgoing, Share
+from bridge.tasks import at_most
 
 # The names of the shares that are not one chat's.
 WHOLE_CHANNEL = "all"
@@ -134,10 +134,9 @@ class Mail:
     async def follow_forever(self) -> None:
         looks = 0
         while True:
-            with suppress(TimeoutError):
-                pause = _PAUSES_BETWEEN_LOOKS.after(looks := looks + 1) if self._followed else None
-                async with asyncio.timeout(pause):
-                    await self._has_more_to_follow.wait()
+            pause = _PAUSES_BETWEEN_LOOKS.after(looks := looks + 1) if self._followed else None
+            async with at_most(pause):
+                await self._has_more_to_follow.wait()
                 self._has_more_to_follow.clear()
                 looks = 0
             started = time.monotonic()

@@ -30,7 +30,7 @@ from bridge.store.postgres.lease import remove_expired
 from bridge.store.postgres.notifications import listen, notify
 from bridge.store.records import Share
 from bridge.store.store import Store
-from bridge.tasks import Tasks
+from bridge.tasks import Tasks, at_most
 
 log = structlog.get_logger()
 
@@ -158,9 +158,8 @@ class Member(Sharing):
         while True:
             self._beat_now.clear()
             await asyncio.gather(self._beat(), self._own.delete_read_mail())
-            with suppress(TimeoutError):
-                async with asyncio.timeout(self._between_beats):
-                    await self._beat_now.wait()
+            async with at_most(self._between_beats):
+                await self._beat_now.wait()
 
     async def _beat(self, *, tells_others: bool = False) -> None:
         run, presence = self._peers.run, self._presence()
@@ -246,9 +245,8 @@ class Member(Sharing):
 
     async def _look_forever(self) -> None:
         while True:
-            with suppress(TimeoutError):
-                async with asyncio.timeout(self._engine.lease.seconds):
-                    await self._own.may_have_changed.wait()
+            async with at_most(self._engine.lease.seconds):
+                await self._own.may_have_changed.wait()
             await self._own.look()
 
     async def _take_over(self, new: Collection[Share]) -> None:

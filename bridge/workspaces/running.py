@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from typing import IO
 
 from bridge.agents.protocol import Launch
+from bridge.tasks import at_most
 from bridge.workspaces.errors import Reason, WorkspaceError
 
 _LARGEST_OUTPUT = 64 << 20
@@ -45,9 +46,8 @@ async def run(
             raise WorkspaceError(Reason.NO_PROGRAM, f"{launch.command[0]}: {error.strerror}") from error
         code = None
         try:
-            with suppress(TimeoutError):
-                async with asyncio.timeout(timeout):
-                    code = await process.wait()
+            async with at_most(timeout):
+                code = await process.wait()
         finally:
             if process.returncode is None:
                 with suppress(ProcessLookupError, PermissionError):

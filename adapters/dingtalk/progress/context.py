@@ -1,9 +1,7 @@
 """What a channel's reactions and cards share, including when to do without them."""
 
-import asyncio
 import time
 from collections.abc import Callable, Sequence
-from contextlib import suppress
 
 import structlog
 
@@ -17,7 +15,7 @@ from bridge.kit.calls import Call
 from bridge.kit.cleanups import Cleanups
 from bridge.kit.faults import ApiError, Fault
 from bridge.model import Json
-from bridge.tasks import Tasks
+from bridge.tasks import Tasks, at_most
 
 log = structlog.get_logger()
 
@@ -95,8 +93,7 @@ class ProgressContext:
 
     async def close(self) -> None:
         """Cleanups that do not finish in time stay stored, for the channel's next run."""
-        with suppress(TimeoutError):
-            async with asyncio.timeout(CLOSING_TIME):
-                await self.tasks.wait()
+        async with at_most(CLOSING_TIME):
+            await self.tasks.wait()
         await self.tasks.close()
         await self.cleanups.close()

@@ -23,7 +23,7 @@ from bridge.agents.protocol import Launch
 from bridge.agents.redaction import Redactor
 from bridge.model import Json
 from bridge.settings import AcpSettings
-from bridge.tasks import Tasks
+from bridge.tasks import Tasks, at_most
 
 log = structlog.get_logger()
 
@@ -184,14 +184,13 @@ class AgentProcess:
             return
         if not call.sent:
             call.settle({"stopReason": "cancelled"})
-        with suppress(TimeoutError):
-            async with asyncio.timeout(self.settings.cancel_timeout):
-                # An agent misses a cancel that comes while it is still taking the prompt in.
-                while turn.in_flight:
-                    self.connection.notify("session/cancel", {"sessionId": session_id})
-                    if output:
-                        output.requests.cancel_all()
-                    await _settled(call, _CANCEL_REPEAT)
+        async with at_most(self.settings.cancel_timeout):
+            # An agent misses a cancel that comes while it is still taking the prompt in.
+            while turn.in_flight:
+                self.connection.notify("session/cancel", {"sessionId": session_id})
+                if output:
+                    output.requests.cancel_all()
+                await _settled(call, _CANCEL_REPEAT)
         if turn.in_flight:
             self.abort(f"it ignored a cancel for {self.settings.cancel_timeout:g} s")
             await self.ended()

@@ -11,6 +11,7 @@ from contextlib import ExitStack, suppress
 from pathlib import Path
 
 from bridge.agents.events import AgentError
+from bridge.tasks import at_most
 
 _SIGNAL_GRACE = 1
 # Room for several pieces of a picture, so that we encode while the agent reads. The system may grant less.
@@ -74,9 +75,8 @@ class ProcessGroup:
 
     async def wait(self, timeout: float | None = None) -> None:
         if self._leader:
-            with suppress(TimeoutError):
-                async with asyncio.timeout(timeout):
-                    await self._leader.wait()
+            async with at_most(timeout):
+                await self._leader.wait()
 
     async def stop(self, grace: float) -> None:
         """Ends its input, gives it `grace` seconds to leave, and then signals whatever is left of the group."""

@@ -3,7 +3,6 @@
 import asyncio
 import time
 from collections.abc import Awaitable, Callable
-from contextlib import suppress
 
 import structlog
 
@@ -16,7 +15,7 @@ from bridge.agents.model_errors import MODEL_REFUSALS
 from bridge.agents.protocol import Launch, SessionSpec
 from bridge.kit.backoff import Backoff
 from bridge.settings import AcpSettings
-from bridge.tasks import Tasks
+from bridge.tasks import Tasks, at_most
 
 log = structlog.get_logger()
 
@@ -138,9 +137,8 @@ class Supervisor:
             delay = _RESTARTS.after(failures) if self._keeps_up else None
             log.warning("agent.down", agent=self._name, reason=self._health.last_error, retry_in=delay)
             await asyncio.sleep(_RESTARTS.first)
-            with suppress(TimeoutError):
-                async with asyncio.timeout(None if delay is None else delay - _RESTARTS.first):
-                    await self._wanted.wait()
+            async with at_most(None if delay is None else delay - _RESTARTS.first):
+                await self._wanted.wait()
             self._health.restarts += 1
 
     async def _run_once(self) -> None:

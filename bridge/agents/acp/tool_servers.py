@@ -1,12 +1,11 @@
 """Hands sessions their tool servers, in such a way that no session can use another conversation's."""
 
-import asyncio
-from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
 from bridge.agents.protocol import ToolServer
 from bridge.model import Json
+from bridge.tasks import at_most
 
 _LISTING_WAIT = 3
 
@@ -46,7 +45,6 @@ class ToolServers:
     async def until_listed(self, servers: tuple[ToolServer, ...]) -> None:
         """Qwen Code starts a session's servers in the background, and would send the first prompt without them."""
         if self._program == "qwen-code":
-            with suppress(TimeoutError):
-                async with asyncio.timeout(_LISTING_WAIT):
-                    for listed in filter(None, (server.listed for server in servers)):
-                        await listed.wait()
+            async with at_most(_LISTING_WAIT):
+                for listed in filter(None, (server.listed for server in servers)):
+                    await listed.wait()

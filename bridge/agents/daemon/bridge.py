@@ -24,7 +24,7 @@ from bridge.agents.protocol import AgentStatus, OnUnprompted, OnWait, Session, S
 from bridge.kit.nodes import Nodes
 from bridge.model import Prompt
 from bridge.settings import DAEMON_PICTURE_BYTES, DaemonSettings
-from bridge.tasks import Tasks
+from bridge.tasks import Tasks, at_most
 from daemon_client import Cursor, DaemonError, DaemonSession, NotFound, Refused, SessionNotFound, Unauthorized
 
 log = structlog.get_logger()
@@ -293,6 +293,5 @@ class DaemonBridge:
 
     async def _close_session(self, session_id: str, *, force: bool) -> None:
         if not self._closed:
-            with suppress(TimeoutError):
-                async with asyncio.timeout(_CLOSE_TIMEOUT):
-                    await self._sessions.close(session_id, force=force)
+            async with at_most(_CLOSE_TIMEOUT):
+                await self._sessions.close(session_id, force=force)

@@ -3,7 +3,6 @@
 import asyncio
 import time
 from collections.abc import Sequence
-from contextlib import suppress
 
 import structlog
 
@@ -11,6 +10,7 @@ from bridge.agents.daemon.link import as_agent_error
 from bridge.agents.daemon.sessions import DaemonSessions, SessionState
 from bridge.agents.events import AgentError
 from bridge.model import PromptImage
+from bridge.tasks import at_most
 from daemon_client import Attachment, DaemonError
 
 log = structlog.get_logger()
@@ -53,10 +53,9 @@ class Uploads:
     async def delete(self) -> None:
         if not self._made or not (session := self._state.joined):
             return
-        with suppress(TimeoutError):
-            async with asyncio.timeout(_CLEANUP_TIMEOUT):
-                deletions = (session.delete_attachment(made.attachment_id) for made in self._made.values())
-                await asyncio.gather(*deletions, return_exceptions=True)
+        async with at_most(_CLEANUP_TIMEOUT):
+            deletions = (session.delete_attachment(made.attachment_id) for made in self._made.values())
+            await asyncio.gather(*deletions, return_exceptions=True)
 
     async def _send_one(self, position: int, image: PromptImage) -> None:
         async with self._room:

@@ -1,8 +1,6 @@
 """Settling a request by typing: which one a reply means, and what its writer is told."""
 
-import asyncio
 import re
-from contextlib import suppress
 from dataclasses import replace
 from unicodedata import normalize
 
@@ -14,6 +12,7 @@ from bridge.channel.commands.table import CommandCall, ParsedCommand, command
 from bridge.channel.registries import Channels
 from bridge.model import Envelope, only_words
 from bridge.store.requests import Requests
+from bridge.tasks import at_most
 
 # A platform can show a message, and bring us the reply, a moment before it confirms the send.
 _CONFIRMATION_LAG = 0.2
@@ -168,8 +167,6 @@ async def _is_seen(entry: OpenAsk, envelope: Envelope) -> bool:
     copy = entry.copy_for(envelope)
     if not copy or not copy.attempts or copy.error:
         return False
-    if not copy.settled.is_set():
-        with suppress(TimeoutError):
-            async with asyncio.timeout(_CONFIRMATION_LAG):
-                await copy.settled.wait()
+    async with at_most(_CONFIRMATION_LAG):
+        await copy.settled.wait()
     return copy.settled.is_set() and not copy.error

@@ -2,13 +2,12 @@
 
 import asyncio
 import time
-from contextlib import suppress
 
 from bridge.media.disk import sync_what_can_be
 from bridge.model import StoreError
 from bridge.records import AttachmentRecord
 from bridge.store.inbox import Inbox
-from bridge.tasks import Tasks
+from bridge.tasks import Tasks, at_most
 
 # Syncing the files waits up to this long for their turn's first commit, which would otherwise queue behind it.
 _LONGEST_WAIT = 0.25
@@ -21,9 +20,8 @@ class _Batch:
         self.saved = tasks.spawn(self._save(inbox), detached=True)
 
     async def _save(self, inbox: Inbox) -> set[int]:
-        with suppress(TimeoutError):
-            async with asyncio.timeout(_LONGEST_WAIT):
-                await self.is_due.wait()
+        async with at_most(_LONGEST_WAIT):
+            await self.is_due.wait()
         self.is_due.set()
         synced = await asyncio.to_thread(sync_what_can_be, [each.file.path for each, _ in self.endings if each.file])
         endings = [(record, at) for record, at in self.endings if not record.file or record.file.path in synced]

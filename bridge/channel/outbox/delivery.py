@@ -19,7 +19,7 @@ from bridge.kit.backoff import Backoff
 from bridge.model import Reply, SendError, StoreError, conversation_key, turn_reference
 from bridge.store.outbox import Outbox
 from bridge.store.records import Outgoing, Share
-from bridge.tasks import Tasks
+from bridge.tasks import Tasks, at_most
 
 log = structlog.get_logger()
 
@@ -172,9 +172,8 @@ class Delivery:
                     queue.stuck_files.append(line.popleft())
                     await self._tell_of_trouble(pending.outgoing, "delayed")
                 else:
-                    with suppress(TimeoutError):
-                        async with asyncio.timeout(pause_after(pending.attempts)):
-                            await queue.arrived.wait()
+                    async with at_most(pause_after(pending.attempts)):
+                        await queue.arrived.wait()
         finally:
             del self._queues[key], self._workers[key]
 

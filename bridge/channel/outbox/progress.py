@@ -2,7 +2,7 @@
 
 import asyncio
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from typing import Protocol
 
 import structlog
@@ -10,7 +10,7 @@ import structlog
 from bridge.channel.host import AskOutcome, LiveTurn, Progress
 from bridge.channel.registries import Channel
 from bridge.model import Reply, SendError, TurnState
-from bridge.tasks import Tasks
+from bridge.tasks import Tasks, at_most
 
 log = structlog.get_logger()
 
@@ -57,9 +57,8 @@ class ProgressDisplays:
 
     async def _close(self, turn_id: int, state: TurnState, replies: Sequence[_PendingReply]) -> None:
         if replies:
-            with suppress(TimeoutError):
-                async with asyncio.timeout(_LONGEST_WAIT_FOR_DELIVERY):
-                    await replies[0].settled.wait()
+            async with at_most(_LONGEST_WAIT_FOR_DELIVERY):
+                await replies[0].settled.wait()
         with _harmless():
             await self._shown.pop(turn_id).close(state)
 

@@ -2,10 +2,11 @@
 
 import asyncio
 from collections.abc import Sequence
-from contextlib import AsyncExitStack, suppress
+from contextlib import AsyncExitStack
 from pathlib import Path
 
 from bridge.media.workspace import AgentFolder, copy_to_workspace
+from bridge.tasks import at_most
 
 _LONGEST_WAIT = 0.5
 
@@ -19,7 +20,6 @@ class WorkspaceCopier:
 
     async def copy(self, workspace: AgentFolder, conversation: str, files: Sequence[Path]) -> dict[Path, Path]:
         async with AsyncExitStack() as held:
-            with suppress(TimeoutError):  # Someone's huge or stalled copy must not hold up the others.
-                async with asyncio.timeout(self._longest_wait):
-                    await held.enter_async_context(self._one_at_a_time)
+            async with at_most(self._longest_wait):  # Someone's huge or stalled copy must not hold up the others.
+                await held.enter_async_context(self._one_at_a_time)
             return await asyncio.to_thread(copy_to_workspace, workspace, conversation, files)

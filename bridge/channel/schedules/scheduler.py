@@ -2,7 +2,6 @@
 
 import asyncio
 from collections.abc import Awaitable, Callable, Sequence
-from contextlib import suppress
 from dataclasses import replace
 from datetime import tzinfo
 
@@ -16,7 +15,7 @@ from bridge.kit.notes import Notes
 from bridge.model import Outcome, StoreError, TurnState
 from bridge.store.schedules import Schedule
 from bridge.store.triggers import Run, TriggerRecords
-from bridge.tasks import report_failure
+from bridge.tasks import at_most, report_failure
 
 log = structlog.get_logger()
 
@@ -52,9 +51,8 @@ class Scheduler:
         while True:
             self._schedules.changed.clear()
             await self.look()
-            with suppress(TimeoutError):
-                async with asyncio.timeout(self._pause()):
-                    await self._schedules.changed.wait()
+            async with at_most(self._pause()):
+                await self._schedules.changed.wait()
 
     def _pause(self) -> float:
         if self._store_failed:  # Each new attempt tells the chat that it could not be saved.

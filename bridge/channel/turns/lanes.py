@@ -3,7 +3,6 @@
 import asyncio
 import time
 from collections.abc import Callable, Coroutine, Iterator, Sequence
-from contextlib import suppress
 from dataclasses import dataclass, field
 
 import structlog
@@ -20,7 +19,7 @@ from bridge.channel.turns.recorder import TurnRecorder, log_fields
 from bridge.channel.turns.running import RunningTurn
 from bridge.model import Outcome, Sender, TurnState
 from bridge.store.records import Conversation, Turn
-from bridge.tasks import Tasks
+from bridge.tasks import Tasks, at_most
 
 _TELL_OF_QUEUE_AFTER = 5
 
@@ -287,7 +286,6 @@ class Lanes:
             merge(head, batch[1:])
             return head
         lane.changed.clear()
-        with suppress(TimeoutError):
-            async with asyncio.timeout(batch - time.monotonic()):
-                await lane.changed.wait()
+        async with at_most(batch - time.monotonic()):
+            await lane.changed.wait()
         return None

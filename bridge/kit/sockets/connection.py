@@ -18,7 +18,7 @@ from bridge.kit.calls import LinkCounts
 from bridge.kit.faults import ApiError, Fault, describe
 from bridge.kit.network import Network
 from bridge.kit.settings import LinkSettings
-from bridge.tasks import LoopThrottle, Tasks
+from bridge.tasks import LoopThrottle, Tasks, at_most
 
 LARGEST_FRAME = 16 << 20
 MOST_UNACKED_FRAMES = 256
@@ -118,12 +118,11 @@ class Connection(ABC):
         """Acknowledges what is being recorded first. A frame that arrives meanwhile is still recorded."""
         self.end(Disconnect("closed"))
         try:
-            with suppress(TimeoutError):
-                async with asyncio.timeout(DRAIN_TIMEOUT):
-                    await self._handling.wait()
-                    await self.socket.close()
-                    await asyncio.wait([self._reading])
-                    await self._handling.wait()
+            async with at_most(DRAIN_TIMEOUT):
+                await self._handling.wait()
+                await self.socket.close()
+                await asyncio.wait([self._reading])
+                await self._handling.wait()
         finally:
             self.socket.transport.abort()
             await self._loops.close()

@@ -3,7 +3,6 @@
 import asyncio
 import time
 from collections.abc import Awaitable, Callable
-from contextlib import suppress
 
 import structlog
 from yarl import URL
@@ -12,7 +11,7 @@ from bridge.kit.backoff import Backoff
 from bridge.kit.faults import ApiError, Fault
 from bridge.kit.outages import Outages
 from bridge.kit.sockets.connection import Connection, Link
-from bridge.tasks import Tasks
+from bridge.tasks import Tasks, at_most
 
 log = structlog.get_logger()
 
@@ -175,9 +174,8 @@ class ConnectionPool:
 
     async def _retire(self, connection: Connection, slot: int) -> None:
         """Closes a connection that the platform has retired, once its replacement is open."""
-        with suppress(TimeoutError):
-            async with asyncio.timeout(REPLACEMENT_TIMEOUT):
-                await self._until(lambda: self.states[slot] == CONNECTED)
+        async with at_most(REPLACEMENT_TIMEOUT):
+            await self._until(lambda: self.states[slot] == CONNECTED)
         self._discard(connection)
 
     def _discard(self, connection: Connection) -> None:
